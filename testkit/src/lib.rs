@@ -1,1 +1,3 @@
 //! What the tests, the demo and the benchmarks stand on. None of it ships.
+
+pub mod pinot;

@@ -1,0 +1,300 @@
+//! What brokers, controllers and load balancers have alike: an address, a login, faults and a log.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::net::TcpSocket;
+use tokio_rustls::TlsAcceptor;
+
+use super::certificate::{Authority, Certificate};
+use super::fault::{Fault, On};
+use super::log::{Outcome, Request};
+use super::reply::{self, Reply};
+use super::server::{self, Server};
+
+/// How long a test waits for a request before it fails.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The resources behind an endpoint.
+pub(super) trait Resources: Send + Sync {
+    /// Answers a request for `path`, which is free of any prefix.
+    fn answer<'a>(&'a self, request: &'a Request, path: &'a str)
+    -> BoxFuture<'a, (Outcome, Reply)>;
+}
+
+/// The credentials that a server asks for.
+#[derive(Clone, Debug)]
+pub struct Login(String);
+
+impl Login {
+    /// A user name and a password.
+    pub fn basic(username: &str, password: &str) -> Self {
+        let pair = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        Self(format!("Basic {pair}"))
+    }
+
+    /// A bearer token.
+    pub fn bearer(token: &str) -> Self {
+        Self(format!("Bearer {token}"))
+    }
+
+    /// The `Authorization` header that it stands for.
+    pub fn header(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+struct State {
+    tls: Option<TlsAcceptor>,
+    login: Option<Login>,
+    prefix: String,
+    faults: Vec<(On, Fault, usize)>,
+    connections: usize,
+    connections_to_drop: usize,
+    log: Vec<Request>,
+}
+
+/// The part of an endpoint that its connections share.
+pub(super) struct Front {
+    state: Mutex<State>,
+    resources: Arc<dyn Resources>,
+}
+
+impl Front {
+    /// Numbers a new connection, unless it is to be dropped.
+    pub(super) fn admit(&self) -> Option<usize> {
+        let mut state = self.state.lock();
+        state.connections += 1;
+        if state.connections_to_drop > 0 {
+            state.connections_to_drop -= 1;
+            return None;
+        }
+        Some(state.connections)
+    }
+
+    pub(super) fn acceptor(&self) -> Option<TlsAcceptor> {
+        self.state.lock().tls.clone()
+    }
+
+    pub(super) async fn answer(
+        &self,
+        head: &http::request::Parts,
+        connection: usize,
+    ) -> io::Result<Reply> {
+        let request = Request::arriving(head, connection);
+        let (line, fault) = self.log_arrival(&request);
+        let right = async {
+            let (outcome, reply) = self.answer_rightly(&request).await;
+            self.state.lock().log[line].outcome = outcome;
+            reply
+        };
+        let reply = match fault {
+            Some(fault) => fault.strike(right).await?,
+            None => right.await,
+        };
+        self.state.lock().log[line].status = Some(reply.status().as_u16());
+        Ok(reply)
+    }
+
+    fn log_arrival(&self, request: &Request) -> (usize, Option<Fault>) {
+        let mut state = self.state.lock();
+        let mut faults = state.faults.iter_mut();
+        let fault = faults.find(|(on, _, left)| *left > 0 && on.matches(request));
+        let fault = fault.map(|(_, fault, left)| {
+            *left -= 1;
+            fault.clone()
+        });
+        let mut logged = request.clone();
+        if fault.is_some() {
+            logged.outcome = Outcome::Faulted;
+        }
+        state.log.push(logged);
+        (state.log.len() - 1, fault)
+    }
+
+    async fn answer_rightly(&self, request: &Request) -> (Outcome, Reply) {
+        let path = {
+            let state = self.state.lock();
+            let wanted = state.login.as_ref().map(Login::header);
+            if wanted.is_some() && wanted != request.authorization.as_deref() {
+                return (Outcome::Refused, reply::error(401));
+            }
+            request.path.strip_prefix(&state.prefix)
+        };
+        match path {
+            Some(path) => self.resources.answer(request, path).await,
+            None => (Outcome::Other, reply::error(404)),
+        }
+    }
+}
+
+/// A simulated server as the network sees it.
+pub struct Endpoint {
+    front: Arc<Front>,
+    address: Mutex<SocketAddr>,
+    server: Mutex<Option<Server>>,
+}
+
+impl Endpoint {
+    pub(super) fn start(socket: TcpSocket, resources: Arc<dyn Resources>) -> Self {
+        let front = Arc::new(Front {
+            state: Mutex::default(),
+            resources,
+        });
+        Self {
+            address: Mutex::new(socket.local_addr().expect("a bound socket")),
+            server: Mutex::new(Some(Server::start(socket, front.clone()))),
+            front,
+        }
+    }
+
+    /// Where it listens, or last listened.
+    pub fn address(&self) -> SocketAddr {
+        *self.address.lock()
+    }
+
+    /// Its loopback address.
+    pub fn ip(&self) -> IpAddr {
+        self.address().ip()
+    }
+
+    /// Its port: 8099 for a broker and 9000 for a controller, as in Pinot's chart.
+    pub fn port(&self) -> u16 {
+        self.address().port()
+    }
+
+    /// Its base URL, with no trailing slash.
+    pub fn url(&self) -> String {
+        let state = self.front.state.lock();
+        let scheme = if state.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}{}", self.address(), state.prefix)
+    }
+
+    /// Whether it is listening.
+    pub fn is_running(&self) -> bool {
+        self.server.lock().is_some()
+    }
+
+    /// Closes its connections and refuses new ones.
+    pub fn stop(&self) {
+        let server = self.server.lock().take();
+        drop(server);
+    }
+
+    /// Stops, if it is running, and listens again at the same address.
+    pub fn restart(&self) {
+        self.stop();
+        // A child process that was forked a moment ago holds the old socket until it execs.
+        let started = Instant::now();
+        loop {
+            let listening = std::net::TcpStream::connect(self.address()).is_ok();
+            match server::bind(self.address()) {
+                Ok(socket) if !listening => return self.listen(socket),
+                _ => assert!(started.elapsed() < PATIENCE, "{} is taken", self.address()),
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// Stops, if it is running, and listens again at a new address, with the same port.
+    pub fn restart_elsewhere(&self) {
+        self.stop();
+        self.listen(server::bind_anew(self.port()));
+    }
+
+    fn listen(&self, socket: TcpSocket) {
+        *self.address.lock() = socket.local_addr().expect("a bound socket");
+        let server = Server::start(socket, self.front.clone());
+        *self.server.lock() = Some(server);
+    }
+
+    /// Answers 401 to requests without these credentials.
+    pub fn require(&self, login: Login) {
+        self.front.state.lock().login = Some(login);
+    }
+
+    /// Speaks TLS on new connections.
+    pub fn serve_tls(&self, certificate: &Certificate) {
+        self.front.state.lock().tls = Some(certificate.acceptor(None));
+    }
+
+    /// Speaks TLS on new connections, and only to clients that `clients` has certified.
+    pub fn serve_mutual_tls(&self, certificate: &Certificate, clients: &Authority) {
+        self.front.state.lock().tls = Some(certificate.acceptor(Some(clients)));
+    }
+
+    /// Answers only under a path such as `/pinot`, as behind an ingress.
+    pub fn serve_under(&self, prefix: &str) {
+        self.front.state.lock().prefix = prefix.into();
+    }
+
+    /// Strikes every such request until [`heal`](Self::heal). The earliest matching fault wins.
+    pub fn fail(&self, on: On, fault: Fault) {
+        self.fail_times(usize::MAX, on, fault);
+    }
+
+    /// Strikes the next `times` such requests.
+    pub fn fail_times(&self, times: usize, on: On, fault: Fault) {
+        self.front.state.lock().faults.push((on, fault, times));
+    }
+
+    /// Closes the next `times` connections as soon as they are made.
+    pub fn drop_connections(&self, times: usize) {
+        self.front.state.lock().connections_to_drop = times;
+    }
+
+    /// Removes all faults. Requests that hang already go on hanging.
+    pub fn heal(&self) {
+        let mut state = self.front.state.lock();
+        state.faults.clear();
+        state.connections_to_drop = 0;
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.front.state.lock().connections
+    }
+
+    /// Every request so far, in order of arrival.
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests_that(|_| true)
+    }
+
+    /// Every DELETE so far, whatever came of it.
+    pub fn deletes(&self) -> Vec<Request> {
+        self.requests_that(Request::is_delete)
+    }
+
+    /// Every request for a list so far, whatever came of it.
+    pub fn lists(&self) -> Vec<Request> {
+        self.requests_that(Request::is_list)
+    }
+
+    /// The requests so far that `wanted` picks.
+    pub fn requests_that(&self, wanted: impl Fn(&Request) -> bool) -> Vec<Request> {
+        let state = self.front.state.lock();
+        state.log.iter().filter(|r| wanted(r)).cloned().collect()
+    }
+
+    /// Waits until `count` such requests have arrived in all. Panics if they never do.
+    pub async fn until_asked(&self, count: usize, on: On) {
+        let asked = || self.requests_that(|request| on.matches(request)).len() >= count;
+        self.until(&format!("{count} requests ({on:?})"), asked)
+            .await;
+    }
+
+    pub(super) async fn until(&self, what: &str, holds: impl Fn() -> bool) {
+        let started = Instant::now();
+        while !holds() {
+            let address = self.address();
+            assert!(started.elapsed() < PATIENCE, "{address} never saw {what}");
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}

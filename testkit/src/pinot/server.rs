@@ -1,0 +1,125 @@
+//! Listening on loopback, with or without TLS.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, mpsc};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::endpoint::Front;
+use super::reply;
+
+pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .thread_name("pinot")
+        .enable_all()
+        .build()
+        .expect("a runtime for the simulator")
+});
+
+/// An address in 127.192.0.0/10 that this process has not used. The start is random, so that
+/// processes running side by side do not take the address of each other's stopped servers.
+fn unused_ip() -> Ipv4Addr {
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..)));
+    loop {
+        let [_, b, c, d] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+        if d != 0 && d != 255 {
+            return Ipv4Addr::new(127, b | 0b1100_0000, c, d);
+        }
+    }
+}
+
+/// A socket bound to `address`.
+pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
+}
+
+/// A socket bound to `port` of a new address.
+pub(super) fn bind_anew(port: u16) -> TcpSocket {
+    (0..100)
+        .find_map(|_| bind((unused_ip(), port).into()).ok())
+        .unwrap_or_else(|| panic!("port {port} is taken on every loopback address"))
+}
+
+/// A running server. Once it is dropped, its port and all its connections are closed.
+pub(super) struct Server {
+    stop: Option<oneshot::Sender<()>>,
+    stopped: mpsc::Receiver<()>,
+}
+
+impl Server {
+    pub(super) fn start(socket: TcpSocket, front: Arc<Front>) -> Self {
+        let _runtime = RUNTIME.enter();
+        let listener = socket.listen(4096).expect("a listening socket");
+        let (stop, mut stopping) = oneshot::channel();
+        let (done, stopped) = mpsc::channel();
+        RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                tokio::select! {
+                    _ = &mut stopping => break,
+                    Some(_) = connections.join_next() => {}
+                    accepted = listener.accept() => if let Ok((stream, _)) = accepted {
+                        connections.spawn(connect(stream, front.clone()));
+                    }
+                }
+            }
+            drop(listener);
+            connections.shutdown().await;
+            // The front may hold brokers, whose own servers cannot be stopped from this thread.
+            drop(front);
+            drop(done);
+        });
+        Self {
+            stop: Some(stop),
+            stopped,
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        let _ = self.stopped.recv();
+    }
+}
+
+async fn connect(stream: TcpStream, front: Arc<Front>) {
+    let Some(connection) = front.admit() else {
+        return;
+    };
+    let _ = stream.set_nodelay(true);
+    match front.acceptor() {
+        None => serve(stream, front, connection).await,
+        Some(tls) => match tls.accept(stream).into_fallible().await {
+            Ok(stream) => serve(stream, front, connection).await,
+            // Closing with unread bytes would reset the connection, and might lose the TLS alert.
+            Err((_, mut stream)) => {
+                let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
+                let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+            }
+        },
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, front: Arc<Front>, connection: usize) {
+    let service = service_fn(|request: http::Request<_>| {
+        let (head, _) = request.into_parts();
+        let front = front.clone();
+        async move { front.answer(&head, connection).await.map(reply::framed) }
+    });
+    // A broken connection is the client's business, and often the point of the test.
+    let _ = http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
+}
