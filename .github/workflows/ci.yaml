@@ -1,0 +1,39 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cargo/registry
+            .tools
+            target
+          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/install-tools') }}
+      - run: .ci/run
+
+  image:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: docker build --tag response-store-operator .
+      - name: Run it as the chart does
+        run: docker run --rm --read-only --cap-drop ALL response-store-operator crds --kind run | diff - crds/cleanupruns.yaml

@@ -1,0 +1,154 @@
+# For `promtool test rules`. scripts/check-chart renders rules.yaml, with selector job="operator".
+# A value is one minute, and time starts at 0.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: no leader fires when only standbys are left, whoever leads another release
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator", pod="a"}', values: 1+0x9 0+0x20}
+      - {series: 'response_store_leader{job="operator", pod="b"}', values: 0+0x30}
+      - {series: 'response_store_leader{job="another", pod="c"}', values: 1+0x30}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoLeader, eval_time: 14m, exp_alerts: []}
+      - alertname: ResponseStoreNoLeader
+        eval_time: 15m
+        exp_alerts: &no-leader
+          - exp_labels: {severity: critical, namespace: ops, job: response-store-operator}
+            exp_annotations:
+              summary: No replica leads, so no response store is cleaned.
+              description: Check the operator's pods, their logs and the Lease.
+              runbook_url: docs/operations.md#responsestorenoleader
+
+  - name: no leader fires when nothing is scraped
+    interval: 1m
+    alert_rule_test:
+      - {alertname: ResponseStoreNoLeader, eval_time: 5m, exp_alerts: *no-leader}
+
+  - name: a failover is not a lack of a leader
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator", pod="a"}', values: 1+0x9 stale}
+      - {series: 'response_store_leader{job="operator", pod="b"}', values: 0+0x10 1+0x20}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoLeader, eval_time: 16m, exp_alerts: []}
+
+  - name: no recent success fires for a policy that never worked, and outlasts a failover
+    interval: 1m
+    input_series:
+      - {series: 'response_store_policy_created_timestamp_seconds{job="operator", pod="a", policy_namespace="data", policy="pinot"}', values: 0+0x69 stale}
+      - {series: 'response_store_policy_created_timestamp_seconds{job="operator", pod="b", policy_namespace="data", policy="pinot"}', values: _x70 0+0x20}
+      - {series: 'response_store_policy_ready{job="operator", pod="a", policy_namespace="data", policy="pinot"}', values: 0+0x69 stale}
+      - {series: 'response_store_policy_ready{job="operator", pod="b", policy_namespace="data", policy="pinot"}', values: _x70 0+0x20}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoRecentSuccess, eval_time: 75m, exp_alerts: []}
+      - alertname: ResponseStoreNoRecentSuccess
+        eval_time: 76m
+        exp_alerts: &no-success
+          - exp_labels: &policy {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot}
+            exp_annotations:
+              summary: Policy data/pinot keeps failing.
+              description: "For the cause: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorenorecentsuccess
+
+  - name: no recent success counts from the last success
+    interval: 1m
+    input_series:
+      - {series: 'response_store_policy_created_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x200}
+      - {series: 'response_store_last_success_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 0+60x59 3600+0x140}
+      - {series: 'response_store_policy_ready{job="operator", policy_namespace="data", policy="pinot"}', values: 1+0x60 0+0x140}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoRecentSuccess, eval_time: 135m, exp_alerts: []}
+      - {alertname: ResponseStoreNoRecentSuccess, eval_time: 136m, exp_alerts: *no-success}
+
+  - name: a daily schedule is quiet between its runs
+    interval: 1m
+    input_series:
+      - {series: 'response_store_last_success_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x1400}
+      - {series: 'response_store_next_run_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 86400+0x1400}
+      - {series: 'response_store_policy_ready{job="operator", policy_namespace="data", policy="pinot"}', values: 1+0x1400}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoRecentSuccess, eval_time: 23h, exp_alerts: []}
+      - {alertname: ResponseStoreRunOverdue, eval_time: 23h, exp_alerts: []}
+
+  - name: run overdue fires when the next run stays in the past, not when it is always just due
+    interval: 1m
+    input_series:
+      - {series: 'response_store_next_run_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 300+0x120}
+      - {series: 'response_store_next_run_timestamp_seconds{job="operator", policy_namespace="data", policy="busy"}', values: -5+60x120}
+    alert_rule_test:
+      - {alertname: ResponseStoreRunOverdue, eval_time: 96m, exp_alerts: []}
+      - alertname: ResponseStoreRunOverdue
+        eval_time: 97m
+        exp_alerts:
+          - exp_labels: *policy
+            exp_annotations:
+              summary: The next run of policy data/pinot has not started.
+              description: "Look for an unfinished run: kubectl -n data get rsrun"
+              runbook_url: docs/operations.md#responsestorerunoverdue
+
+  - name: broker not listed names the broker that stays away, not the one that came back
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_listed{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x70}
+      - {series: 'response_store_broker_listed{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 0+0x30 1+0x40}
+    alert_rule_test:
+      - {alertname: ResponseStoreBrokerNotListed, eval_time: 59m, exp_alerts: []}
+      - alertname: ResponseStoreBrokerNotListed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: &broker {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-0}
+            exp_annotations:
+              summary: Broker broker-0 cannot be listed, so nothing on it is deleted.
+              description: "For the cause: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorebrokernotlisted
+
+  - name: over budget fires for a real policy, not for a dry one
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 1+0x40}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 0+0x40}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="trial", broker="broker-0"}', values: 1+0x40}
+      - {series: 'response_store_policy_dry_run{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x40}
+      - {series: 'response_store_policy_dry_run{job="operator", policy_namespace="data", policy="trial"}', values: 1+0x40}
+    alert_rule_test:
+      - {alertname: ResponseStoreOverBudget, eval_time: 29m, exp_alerts: []}
+      - alertname: ResponseStoreOverBudget
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: *broker
+            exp_annotations:
+              summary: Runs leave broker broker-0 over its budget.
+              description: "WithinBudget says why: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestoreoverbudget
+
+  - name: runs interrupted fires from the third in a row
+    interval: 1m
+    input_series:
+      - {series: 'response_store_consecutive_interruptions{job="operator", policy_namespace="data", policy="pinot"}', values: 2+0x9 3+0x10}
+    alert_rule_test:
+      - {alertname: ResponseStoreRunsInterrupted, eval_time: 14m, exp_alerts: []}
+      - alertname: ResponseStoreRunsInterrupted
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: *policy
+            exp_annotations:
+              summary: The last 3 runs of policy data/pinot were interrupted.
+              description: Check whether the operator's pods are killed for memory, or lose the Lease.
+              runbook_url: docs/operations.md#responsestorerunsinterrupted
+
+  - name: a suspended policy raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'response_store_policy_suspended{job="operator", policy_namespace="data", policy="pinot"}', values: 1+0x120}
+      - {series: 'response_store_policy_created_timestamp_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x120}
+      - {series: 'response_store_policy_ready{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x120}
+      - {series: 'response_store_consecutive_interruptions{job="operator", policy_namespace="data", policy="pinot"}', values: 3+0x120}
+      - {series: 'response_store_broker_listed{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x120}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1+0x120}
+    alert_rule_test:
+      - {alertname: ResponseStoreNoRecentSuccess, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreBrokerNotListed, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreOverBudget, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreRunsInterrupted, eval_time: 2h, exp_alerts: []}
