@@ -1,0 +1,15 @@
+"""Installs one conda-forge package into a prefix: install_with_rattler.py PREFIX SPEC."""
+
+import asyncio
+import sys
+
+from rattler import VirtualPackage, install, solve
+
+
+async def main(prefix: str, spec: str) -> None:
+    records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
