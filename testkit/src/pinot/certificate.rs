@@ -60,19 +60,23 @@ impl Authority {
 
 impl Certificate {
     pub(super) fn acceptor(&self, clients: Option<&Authority>) -> TlsAcceptor {
+        #[expect(deprecated, reason = "ring is the provider that kube links")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match clients {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(authority) => {
                 let mut roots = RootCertStore::empty();
                 roots.add(authority.0.der().clone()).expect("a valid root");
-                WebPkiClientVerifier::builder(roots.into())
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
                     .build()
                     .expect("a client verifier")
             }
         };
         let chain = vec![CertificateDer::from_pem_slice(self.pem.as_bytes()).expect("valid PEM")];
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes()).expect("valid PEM");
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("supported protocol versions")
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key)
             .expect("a key that fits its certificate");

@@ -63,10 +63,13 @@ impl Controller {
 impl Tenants {
     fn find(&self, target: &str) -> Option<Value> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let state = query
+            .split('&')
+            .find_map(|pair| pair.strip_prefix("state="));
         let describe = |brokers: &Vec<Broker>| -> Value {
-            let wanted = |broker: &&Broker| match query {
-                "state=ONLINE" => broker.is_running(),
-                "state=OFFLINE" => !broker.is_running(),
+            let wanted = |broker: &&Broker| match state {
+                Some("ONLINE") => broker.is_running(),
+                Some("OFFLINE") => !broker.is_running(),
                 _ => true,
             };
             brokers.iter().filter(wanted).map(instance).collect()

@@ -56,6 +56,8 @@ pub enum Fault {
     EndlessEntry,
     /// This status, with a body that never ends.
     EndlessBody(u16),
+    /// A redirect to this location, whose connection breaks in the middle of the body.
+    BrokenRedirect(String),
     /// This reply, and nothing is done.
     Reply {
         /// Its status.
@@ -111,14 +113,11 @@ impl Fault {
                 Ok(right.await)
             }
             Self::Trickle => Ok(trickled(right.await)),
-            Self::CutShort => Ok(halved(right.await).map(|half| {
-                // The pause lets the first half reach the client before the connection breaks.
-                let cut = stream::once(async {
-                    sleep(Duration::from_millis(20)).await;
-                    Err(broken())
-                });
-                half.chain(cut).boxed()
-            })),
+            Self::CutShort => Ok(cut_short(right.await)),
+            Self::BrokenRedirect(location) => {
+                let headers = vec![("location", location)];
+                Ok(cut_short(canned(307, headers, "Temporary Redirect".into())))
+            }
             Self::Truncate => Ok(halved(right.await)),
             Self::EndlessEntry => Ok(endless(200, r#"[{"requestId":"1","traceInfo":{"trace":""#)),
             Self::EndlessBody(status) => Ok(endless(status, "java.lang.StackOverflowError ")),
@@ -126,16 +125,27 @@ impl Fault {
                 status,
                 headers,
                 body,
-            } => {
-                let mut reply = reply::text(status, body);
-                for (name, value) in headers {
-                    let value = value.parse().expect("a valid header value");
-                    reply.headers_mut().insert(name, value);
-                }
-                Ok(reply)
-            }
+            } => Ok(canned(status, headers, body)),
         }
     }
+}
+
+fn canned(status: u16, headers: Vec<(&'static str, String)>, body: String) -> Reply {
+    let mut reply = reply::text(status, body);
+    for (name, value) in headers {
+        let value = value.parse().expect("a valid header value");
+        reply.headers_mut().insert(name, value);
+    }
+    reply
+}
+
+fn cut_short(reply: Reply) -> Reply {
+    // The pause lets the first half reach the client before the connection breaks.
+    let cut = stream::once(async {
+        sleep(Duration::from_millis(20)).await;
+        Err(broken())
+    });
+    halved(reply).map(|half| half.chain(cut).boxed())
 }
 
 fn broken() -> io::Error {
