@@ -1,6 +1,7 @@
 """Installs one conda-forge package into a prefix: install_with_rattler.py PREFIX SPEC."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,5 @@ async def main(prefix: str, spec: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # The library's threads can crash an interpreter that shuts down in the usual way.
+    os._exit(0)

@@ -1,4 +1,5 @@
 //! What the tests, the demo and the benchmarks stand on. None of it ships.
 
+pub mod cluster;
 pub mod pinot;
 pub mod sweep;

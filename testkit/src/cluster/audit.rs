@@ -1,0 +1,62 @@
+//! What operators have written, according to the API server's audit log.
+
+use serde_json::{Value, json};
+
+use super::Namespace;
+use super::pattern::text;
+use super::process::read_log;
+
+/// Records the writes of service accounts, which only operators use here.
+pub(super) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
+            {
+                "level": "Metadata",
+                "userGroups": ["system:serviceaccounts"],
+                "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+            },
+        ],
+    })
+}
+
+/// One attempt of an operator to change an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    /// `create`, `update`, `patch` or `delete`.
+    pub verb: String,
+    /// As RBAC names it, such as `leases` or `cleanupruns/status`.
+    pub resource: String,
+    /// The object's name.
+    pub name: String,
+    /// The status of the answer.
+    pub code: u64,
+}
+
+impl Namespace {
+    /// Every write so far to this namespace by an operator that the chart installed.
+    pub fn writes(&self) -> Vec<Write> {
+        let log = read_log(&self.control_plane().audit_log());
+        let here = format!(r#""namespace":"{}""#, self.name());
+        let lines = log.lines().filter(|line| line.contains(&here));
+        // The last line may be half written.
+        let events = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let write = |event: Value| {
+            let object = &event["objectRef"];
+            let resource = text(&object["resource"]);
+            Write {
+                verb: text(&event["verb"]).into(),
+                resource: match object["subresource"].as_str() {
+                    Some(part) => format!("{resource}/{part}"),
+                    None => resource.into(),
+                },
+                name: text(&object["name"]).into(),
+                code: event["responseStatus"]["code"].as_u64().unwrap_or(0),
+            }
+        };
+        events.map(write).collect()
+    }
+}

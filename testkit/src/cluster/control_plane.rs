@@ -1,0 +1,225 @@
+//! etcd, kube-apiserver and kube-controller-manager, as local processes.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::pod_runner::PodRunner;
+use super::process::{Output, Process, read_log, scratch, tail};
+use super::programs::{repository, tool};
+use super::wait::eventually;
+use super::{RUNTIME, audit, unused_ip};
+
+const CONTROLLERS: &str =
+    "garbagecollector,namespace,serviceaccount,deployment,replicaset,clusterrole-aggregation";
+
+/// A cluster without nodes, whose operator pods run as local processes. It stops when dropped.
+pub struct ControlPlane {
+    pub(super) pods: PodRunner,
+    access: Access,
+    controllers: Mutex<Option<Process>>,
+    api_server: Mutex<Option<Process>>,
+    _etcd: Process,
+}
+
+/// How to reach a control plane.
+#[derive(Clone)]
+pub(super) struct Access {
+    folder: PathBuf,
+    ip: Ipv4Addr,
+    admin_token: String,
+}
+
+impl Access {
+    pub(super) fn address(&self) -> SocketAddr {
+        (self.ip, 6443).into()
+    }
+
+    pub(super) fn kubeconfig(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
+        let authority = self.folder.join("apiserver.crt");
+        let cluster =
+            json!({"server": format!("https://{server}"), "certificate-authority": authority});
+        let context = json!({"cluster": "local", "user": "local", "namespace": namespace});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "local", "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": context}],
+        });
+        let path = scratch().join("kubeconfig");
+        fs::write(&path, config.to_string()).expect("a writable folder");
+        path
+    }
+
+    pub(super) fn admin_kubeconfig(&self, namespace: &str) -> PathBuf {
+        self.kubeconfig(self.address(), &self.admin_token, namespace)
+    }
+
+    /// Starts a server in the control plane's folder. No flag has a space in it.
+    fn serve(&self, program: &str, flags: &str) -> Process {
+        let mut command = Command::new(tool(program));
+        command.env_clear().current_dir(&self.folder);
+        // etcd 3.4 wants to be told that it may run on Arm.
+        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        Process::start(command.args(flags.split_whitespace()), &self.log(program))
+    }
+
+    fn log(&self, program: &str) -> PathBuf {
+        self.folder.join(format!("{program}.log"))
+    }
+}
+
+impl ControlPlane {
+    /// The one that this process's tests share, with the CRDs installed.
+    pub async fn shared() -> Arc<Self> {
+        static SHARED: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+        SHARED.get_or_init(Self::start_with_crds).await.clone()
+    }
+
+    /// A private one with the CRDs installed.
+    pub async fn start_with_crds() -> Arc<Self> {
+        let plane = Self::start().await;
+        plane.install_crds().await;
+        plane
+    }
+
+    /// A private, empty one, for a test that needs the cluster to itself.
+    pub async fn start() -> Arc<Self> {
+        let access = Access {
+            folder: scratch(),
+            ip: unused_ip(),
+            admin_token: format!("{:032x}", fastrand::u128(..)),
+        };
+        let key = rcgen::KeyPair::generate().expect("a key");
+        let admin = format!("{},admin,admin,system:masters", access.admin_token);
+        for (name, content) in [
+            ("accounts.key", key.serialize_pem()),
+            ("accounts.pub", key.public_key_pem()),
+            ("tokens.csv", admin),
+            ("audit.json", audit::policy().to_string()),
+        ] {
+            fs::write(access.folder.join(name), content).expect("a writable folder");
+        }
+        let ip = access.ip;
+        let etcd = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://{ip}:2380
+             --listen-client-urls=http://{ip}:2379 --advertise-client-urls=http://{ip}:2379"
+        );
+        let plane = Self {
+            _etcd: access.serve("etcd", &etcd),
+            api_server: Mutex::default(),
+            controllers: Mutex::default(),
+            pods: PodRunner::default(),
+            access,
+        };
+        plane.start_api_server().await;
+        plane.start_controllers();
+        plane.pods.start(&RUNTIME, plane.access.clone());
+        Arc::new(plane)
+    }
+
+    fn start_controllers(&self) {
+        let flags = format!(
+            "--kubeconfig={} --secure-port=0 --leader-elect=false --controllers={CONTROLLERS}
+             --kube-api-qps=500 --kube-api-burst=500",
+            self.kubeconfig("default").display()
+        );
+        let controllers = self.access.serve("kube-controller-manager", &flags);
+        *self.controllers.lock() = Some(controllers);
+    }
+
+    /// Applies `crds/`, and waits until both kinds are served.
+    pub async fn install_crds(&self) {
+        let crds = format!("--filename={}/crds", repository().display());
+        let apply = ["apply", "--server-side", &crds];
+        self.kubectl(&apply).await.succeeded();
+        eventually("the CRDs to be served", || async {
+            let output = self.kubectl(&["get", "rsp,rsrun"]).await;
+            output.success.then_some(()).ok_or(output.stderr)
+        })
+        .await;
+        // A running garbage collector would take up to 40 s to notice the new kinds.
+        self.start_controllers();
+    }
+
+    /// Kills the API server. Its data stays in etcd.
+    pub fn stop_api_server(&self) {
+        self.api_server.lock().take();
+    }
+
+    /// Starts the API server, in place of any that runs, and waits until it is ready.
+    pub async fn start_api_server(&self) {
+        self.stop_api_server();
+        let ip = self.access.ip;
+        let flags = format!(
+            "--etcd-servers=http://{ip}:2379 --bind-address={ip} --advertise-address=127.0.0.1
+             --cert-dir=. --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
+             --authorization-mode=RBAC --token-auth-file=tokens.csv
+             --enable-admission-plugins=OwnerReferencesPermissionEnforcement
+             --service-account-issuer=https://local --service-account-key-file=accounts.pub
+             --service-account-signing-key-file=accounts.key
+             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096"
+        );
+        *self.api_server.lock() = Some(self.access.serve("kube-apiserver", &flags));
+        let kubeconfig = self.kubeconfig("default");
+        let log = || tail(&read_log(&self.access.log("kube-apiserver")));
+        eventually("the API server", || async {
+            let ended = self
+                .api_server
+                .lock()
+                .as_ref()
+                .and_then(Process::exit_status);
+            assert!(ended.is_none(), "the API server ended:\n{}", log());
+            let listening = tokio::net::TcpStream::connect(self.address()).await;
+            listening.map_err(|_| log())?;
+            let ready = self.command("kubectl", &kubeconfig, &["get", "--raw=/readyz"]);
+            Output::of(ready)
+                .await
+                .success
+                .then_some(())
+                .ok_or_else(log)
+        })
+        .await;
+    }
+
+    /// Where the API server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.access.address()
+    }
+
+    /// An administrator's kubeconfig, with this default namespace.
+    pub fn kubeconfig(&self, namespace: &str) -> PathBuf {
+        self.access.admin_kubeconfig(namespace)
+    }
+
+    /// A kubeconfig for the holder of `token`, who reaches the API server at `server`.
+    pub fn kubeconfig_for(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
+        self.access.kubeconfig(server, token, namespace)
+    }
+
+    /// Runs kubectl as an administrator.
+    pub async fn kubectl(&self, args: &[&str]) -> Output {
+        Output::of(self.command("kubectl", &self.kubeconfig("default"), args)).await
+    }
+
+    /// A command for a tool that sees neither the user's home folder nor their clusters.
+    pub(super) fn command(&self, program: &str, kubeconfig: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(tool(program));
+        command.args(args).env_clear().current_dir(repository());
+        command.env("HOME", &self.access.folder);
+        command.env("KUBECONFIG", kubeconfig);
+        command
+    }
+
+    pub(super) fn audit_log(&self) -> PathBuf {
+        self.access.folder.join("audit.log")
+    }
+}
