@@ -98,7 +98,9 @@ impl Front {
             Some(fault) => fault.strike(right).await?,
             None => right.await,
         };
-        self.state.lock().log[line].status = Some(reply.status().as_u16());
+        let logged = &mut self.state.lock().log[line];
+        logged.status = Some(reply.status().as_u16());
+        logged.took = request.at.elapsed();
         Ok(reply)
     }
 

@@ -1,6 +1,6 @@
 //! The record of what a simulated server was asked.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use http::Method;
 use http::header::{AUTHORIZATION, HOST, USER_AGENT};
@@ -26,6 +26,8 @@ pub struct Request {
     pub connection: usize,
     /// The status of the reply, if there was one.
     pub status: Option<u16>,
+    /// How long it waited for that reply.
+    pub took: Duration,
     /// What came of it.
     pub outcome: Outcome,
 }
@@ -74,6 +76,7 @@ impl Request {
             authorization: header(AUTHORIZATION),
             connection,
             status: None,
+            took: Duration::ZERO,
             outcome: Outcome::Unanswered,
         }
     }
