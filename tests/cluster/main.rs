@@ -3,3 +3,5 @@
 //! It is one binary so that the tests share one control plane. Each has a namespace of its own.
 
 mod cleanup;
+mod discovery;
+mod retention;
