@@ -1,0 +1,106 @@
+//! The figures of `docs/performance.md`, each beside its target. Run it with `scripts/bench`.
+//!
+//! It measures the release binary from outside, against simulated brokers and a real control plane.
+
+mod baseline;
+mod command;
+mod deleting;
+mod fleet;
+mod footprint;
+mod heaviest;
+mod install;
+mod listing;
+mod plot;
+mod policies;
+mod process;
+mod report;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::report::Report;
+
+/// Measures the operator. Exits with 1 if a target is missed.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Arguments {
+    /// What to measure. Default: everything, in about 15 minutes.
+    scenarios: Vec<Scenario>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scenario {
+    /// 10 brokers with 2,000 expired responses each, against the limit and the model
+    Sweep,
+    /// The same with one broker hung
+    Hung,
+    /// Queries to a broker during that sweep
+    Queries,
+    /// Listing 100,000 and 1,000,000 responses, in a dry run with a size budget
+    Million,
+    /// 4,200,000 responses on three brokers, with the operator on one core
+    Heaviest,
+    /// One policy, between runs
+    Idle,
+    /// One policy with 200 brokers
+    Brokers,
+    /// 1,000 policies at an interval of one minute
+    Policies,
+    /// 5,000 runs in a row
+    Runs,
+    /// A cluster with 10,000 unrelated pods
+    Pods,
+}
+
+impl Scenario {
+    async fn measure(self, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Sweep => deleting::against_the_baselines(report).await,
+            Self::Hung => deleting::beside_a_hung_broker(report).await,
+            Self::Queries => deleting::while_queries_arrive(report).await,
+            Self::Million => listing::a_million(report).await,
+            Self::Heaviest => heaviest::on_one_core(report).await,
+            Self::Idle => footprint::idle(report).await,
+            Self::Brokers => footprint::with_200_brokers(report).await,
+            Self::Policies => policies::a_thousand(report).await,
+            Self::Runs => policies::runs_in_a_row(report).await,
+            Self::Pods => footprint::among_unrelated_pods(report).await,
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    match std::env::var(fleet::PLANS) {
+        Ok(plans) => fleet::simulate(&plans),
+        Err(_) => measure(Arguments::parse().scenarios),
+    }
+}
+
+#[tokio::main]
+async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
+    // Without it, the testkit would pick the unoptimised operator that was built beside this.
+    let chosen = std::env::var_os("OPERATOR_BINARY").is_some();
+    ensure!(chosen, "run this through scripts/bench");
+    if scenarios.is_empty() {
+        scenarios = Scenario::value_variants().into();
+    }
+    let mut report = Report::default();
+    for scenario in scenarios {
+        let value = scenario.to_possible_value().expect("no scenario is hidden");
+        println!(
+            "{}: {}",
+            value.get_name(),
+            value.get_help().unwrap_or_default()
+        );
+        let started = Instant::now();
+        scenario.measure(&mut report).await?;
+        println!("  ({} s)\n", started.elapsed().as_secs());
+    }
+    ensure!(report.misses == 0, "targets missed: {}", report.misses);
+    Ok(())
+}
