@@ -1,5 +1,6 @@
 //! What the tests, the demo and the benchmarks stand on. None of it ships.
 
+pub mod chaos;
 pub mod cluster;
 pub mod pinot;
 pub mod sweep;

@@ -81,6 +81,11 @@ impl Journal {
         self.changes.lock().clone()
     }
 
+    /// The latest version that it has seen.
+    pub fn last(&self) -> Option<Change> {
+        self.changes.lock().last().cloned()
+    }
+
     /// Waits for the first version that [`has`] all that `pattern` has.
     pub async fn first(&self, pattern: Value) -> Change {
         self.first_that(&pattern.to_string(), |object| has(object, &pattern))

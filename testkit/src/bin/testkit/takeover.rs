@@ -1,0 +1,130 @@
+//! Times takeovers and stops, with two replicas at the chart's default Lease timings.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use testkit::cluster::{ControlPlane, Journal, Kind, Namespace, Release, Signal, until};
+use testkit::pinot::{Broker, On, Request, Response};
+use tokio::time::sleep;
+
+#[derive(Clone, Copy, Debug)]
+enum Loss {
+    Sigterm,
+    ContainerRestart,
+    NodeLoss,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Edit {
+    SpecChange,
+    Suspend,
+    Deletion,
+}
+
+struct Bench<'a> {
+    ns: &'a Namespace,
+    release: Release<'a>,
+    broker: Broker,
+    leases: Journal,
+}
+
+pub async fn measure(rounds: u16) {
+    let ns = Namespace::on(&ControlPlane::start_with_crds().await, "takeover").await;
+    let bench = Bench {
+        ns: &ns,
+        broker: ns.broker(0, 0).await,
+        leases: ns.journal(Kind::LEASE).await,
+        release: ns.install(json!({"replicaCount": 2})).await,
+    };
+    bench.broker.set_workers(4, Duration::from_millis(10));
+    println!("Seconds: median (least to most) of {rounds} rounds. The broker is simulated.\n");
+    println!("{:18}{:28}to its first delete", "", "to the next term");
+    for loss in [Loss::Sigterm, Loss::ContainerRestart, Loss::NodeLoss] {
+        let (mut terms, mut deletes) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            let (term, delete) = bench.take_over(loss).await;
+            terms.push(term);
+            deletes.push(delete);
+        }
+        let loss = format!("{loss:?}");
+        println!("{loss:18}{:28}{}", spread(terms), spread(deletes));
+    }
+    println!("\n{:18}to the last delete", "");
+    for edit in [Edit::SpecChange, Edit::Suspend, Edit::Deletion] {
+        let mut times = Vec::new();
+        for _ in 0..rounds {
+            times.push(bench.stop(edit).await);
+        }
+        println!("{:18}{}", format!("{edit:?}"), spread(times));
+    }
+}
+
+impl Bench<'_> {
+    /// Returns in the middle of a new policy's first run.
+    async fn start_run(&self) {
+        self.broker.wipe();
+        self.broker.add(2000, Response::expired());
+        let before = self.broker.deletes().len();
+        self.ns.policy("pinot", json!({})).await;
+        self.broker.until_asked(before + 20, On::Delete).await;
+    }
+
+    async fn clear(&self) {
+        self.ns
+            .kubectl(&["delete", "rsp,rsrun", "--all", "--ignore-not-found"])
+            .await;
+    }
+
+    async fn take_over(&self, loss: Loss) -> (Duration, Duration) {
+        until("two replicas", || self.release.replicas().len() == 2).await;
+        self.release.until_renewed(1).await;
+        let leader = self.release.leader().await;
+        let term = self.release.lease().await["spec"]["leaseTransitions"].as_u64();
+        let next = term.expect("a term") + 1;
+        self.start_run().await;
+        // Any point between two renewals.
+        sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+
+        let lost = Instant::now();
+        match loss {
+            Loss::Sigterm => {
+                leader.keep_down();
+                leader.signal(Signal::TERM);
+            }
+            Loss::ContainerRestart => leader.kill(),
+            Loss::NodeLoss => leader.lose_node(),
+        }
+        let taken = json!({"spec": {"leaseTransitions": next}});
+        let taken = self.leases.first(taken).await.at;
+        let in_next_term =
+            |request: &Request| request.is_delete() && request.sender().map(|s| s.1) == Some(next);
+        let deletes = || self.broker.requests_that(in_next_term);
+        until("the next term's first delete", || !deletes().is_empty()).await;
+
+        leader.regain_node();
+        self.clear().await;
+        (taken - lost, deletes()[0].at - lost)
+    }
+
+    async fn stop(&self, edit: Edit) -> Duration {
+        self.start_run().await;
+        let sent = Instant::now();
+        match edit {
+            Edit::SpecChange => drop(self.ns.edit_policy("pinot", json!({"dryRun": true})).await),
+            Edit::Suspend => drop(self.ns.edit_policy("pinot", json!({"suspend": true})).await),
+            Edit::Deletion => self.ns.delete(Kind::POLICY, "pinot").await,
+        }
+        // Less than the rest of the run would take, and more than is promised.
+        sleep(Duration::from_secs(3)).await;
+        let last = self.broker.deletes().pop().expect("a delete");
+        self.clear().await;
+        last.at.saturating_duration_since(sent)
+    }
+}
+
+fn spread(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let [least, median, most] =
+        [0, times.len() / 2, times.len() - 1].map(|i| times[i].as_secs_f64());
+    format!("{median:.3} ({least:.3} to {most:.3})")
+}
