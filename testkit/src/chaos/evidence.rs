@@ -157,6 +157,7 @@ mod tests {
             host: String::new(),
             authorization: None,
             connection: 1,
+            took: None,
             status: Some(200),
             outcome: Outcome::Deleted { live, bytes: 1 },
         }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Namespace;
 use super::pattern::text;
 use super::process::read_log;
+use super::wait::until;
 
 /// Records the writes of service accounts, which only operators use here.
 pub(super) fn policy() -> Value {
@@ -37,6 +38,12 @@ pub struct Write {
 }
 
 impl Namespace {
+    /// Waits until a write to `resource` has been forbidden.
+    pub async fn until_forbidden(&self, resource: &str) {
+        let forbidden = |write: &Write| write.resource == resource && write.code == 403;
+        until("a forbidden write", || self.writes().iter().any(forbidden)).await;
+    }
+
     /// Every write so far to this namespace by an operator that the chart installed.
     pub fn writes(&self) -> Vec<Write> {
         let log = read_log(&self.control_plane().audit_log());

@@ -39,7 +39,7 @@ pub use control_plane::ControlPlane;
 pub use journal::{Change, Journal};
 pub use namespace::Namespace;
 pub use operator::{Metrics, Operator};
-pub use pattern::{assert_has, has, text};
+pub use pattern::{assert_has, has, text, time};
 pub use policies::{condition, is_final};
 pub use process::{Output, Process, Signal, scratch};
 pub use programs::{chart, operator_binary, repository, tool};

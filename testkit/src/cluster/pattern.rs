@@ -1,5 +1,7 @@
 //! Matching objects against the few fields that a test cares about.
 
+use std::time::SystemTime;
+
 use serde_json::Value;
 
 /// Whether `value` has all that `pattern` has.
@@ -24,6 +26,12 @@ pub fn assert_has(value: &Value, pattern: Value) {
 /// A string field, or nothing if it is absent.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// A time field.
+#[track_caller]
+pub fn time(value: &Value) -> SystemTime {
+    humantime::parse_rfc3339(text(value)).unwrap_or_else(|_| panic!("{value} is not a time"))
 }
 
 /// Lays `over` on `base`, as Helm does with values.

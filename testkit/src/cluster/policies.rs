@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::api::Kind;
 use super::namespace::Namespace;
-use super::pattern::text;
+use super::pattern::{merged, text};
+use crate::pinot::Broker;
 
 /// The condition of this type, or `null`.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
@@ -28,6 +29,16 @@ impl Namespace {
             spec["brokers"] = json!({"service": {"name": "pinot-broker"}});
         }
         self.apply(Kind::POLICY, name, json!({"spec": spec})).await
+    }
+
+    /// Applies the policy `pinot` and stalls its run: ten deletes are done, and the broker holds
+    /// the next four, which is all that a run sends at once. Returns the run's name.
+    pub async fn stalled_run(&self, broker: &Broker, spec: Value) -> String {
+        broker.hold_deletes_after(10);
+        let patient = json!({"limits": {"requestTimeout": "5m"}});
+        self.policy("pinot", merged(patient, spec)).await;
+        broker.until_held(4).await;
+        self.until_running().await
     }
 
     /// Changes some fields of a policy's spec.

@@ -130,6 +130,45 @@ impl Release<'_> {
         .await
     }
 
+    /// Its present term.
+    pub async fn term(&self) -> u64 {
+        let term = self.lease().await["spec"]["leaseTransitions"].as_u64();
+        term.expect("a Lease with a term")
+    }
+
+    /// Takes a resource such as `cleanupruns/status` out of its Role, and returns the Role as it
+    /// was, for [`permit`](Self::permit).
+    pub async fn forbid(&self, resource: &str) -> Value {
+        let ns = self.namespace;
+        let before = ns.get(Kind::ROLE, &self.name).await["rules"].take();
+        let mut rules = before.as_array().expect("rules").clone();
+        rules.retain(|rule| rule["resources"][0] != resource);
+        self.permit(rules.into()).await;
+        let (kind, part) = resource.split_once('/').unwrap_or((resource, ""));
+        let account = format!("--as=system:serviceaccount:{}:{}", ns.name(), self.name);
+        let can_i = [
+            "auth",
+            "can-i",
+            "update",
+            kind,
+            "--subresource",
+            part,
+            &account,
+        ];
+        eventually("RBAC to change", || async {
+            let answer = ns.tool("kubectl", &can_i).await;
+            (!answer.success).then_some(()).ok_or(answer.stdout)
+        })
+        .await;
+        before
+    }
+
+    /// Sets the rules of its Role.
+    pub async fn permit(&self, rules: Value) {
+        let patch = json!({"rules": rules});
+        self.namespace.patch(Kind::ROLE, &self.name, patch).await;
+    }
+
     /// Waits until the Lease has been written `count` more times: time for the operator to act,
     /// in a story whose point is that it does not.
     pub async fn until_renewed(&self, count: usize) {

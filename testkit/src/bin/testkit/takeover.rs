@@ -79,8 +79,7 @@ impl Bench<'_> {
         until("two replicas", || self.release.replicas().len() == 2).await;
         self.release.until_renewed(1).await;
         let leader = self.release.leader().await;
-        let term = self.release.lease().await["spec"]["leaseTransitions"].as_u64();
-        let next = term.expect("a term") + 1;
+        let next = self.release.term().await + 1;
         self.start_run().await;
         // Any point between two renewals.
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
