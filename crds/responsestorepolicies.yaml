@@ -1,0 +1,568 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: responsestorepolicies.responsestore.dev
+spec:
+  group: responsestore.dev
+  names:
+    kind: ResponseStorePolicy
+    plural: responsestorepolicies
+    shortNames:
+    - rsp
+    singular: responsestorepolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.brokers
+      name: Brokers
+      type: integer
+    - jsonPath: .status.lastRun.time
+      name: Last run
+      type: date
+    - jsonPath: .status.totals.deleted
+      name: Deleted
+      type: integer
+    - jsonPath: .status.totals.freed
+      name: Freed
+      type: string
+    - jsonPath: .status.nextRunTime
+      name: Next run
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="WithinBudget")].status
+      name: Within budget
+      priority: 1
+      type: string
+    - jsonPath: .status.activeRun
+      name: Active run
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A ResponseStorePolicy keeps the response stores of a set of Apache Pinot brokers clean.
+        properties:
+          spec:
+            description: Says which Pinot brokers to clean, when, and which of their stored responses to delete.
+            properties:
+              brokers:
+                description: Where the brokers are. Set exactly one field.
+                properties:
+                  controllers:
+                    description: The online brokers that a Pinot controller names.
+                    properties:
+                      brokerScheme:
+                        description: 'How brokers are spoken to. Default: http.'
+                        enum:
+                        - http
+                        - https
+                        type: string
+                      tenant:
+                        description: 'Only this tenant''s brokers. Default: those of every tenant.'
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      urls:
+                        description: Pinot controllers. Any one that answers is enough.
+                        items:
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a URL such as http://pinot-broker-0:8099, with no user, password, query or fragment
+                            rule: self.matches(r'^https?://[^/@?#\\\s][^@?#\\\s]*$') && isURL(self) && url(self).getHostname() != '' && (url(self).getPort() == '' || double(url(self).getPort()) <= 65535.0)
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                    required:
+                    - urls
+                    type: object
+                  pods:
+                    description: The pods that a selector matches in the policy's namespace.
+                    properties:
+                      port:
+                        description: 'A container port''s name, or a number. Default: 8099.'
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a port's name, or a number from 1 to 65535
+                          rule: 'type(self) == string && !self.matches(''^[0-9]+$'') ? self.matches(''^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'') : int(self) >= 1 && int(self) <= 65535'
+                      scheme:
+                        description: 'How brokers are spoken to. Default: http.'
+                        enum:
+                        - http
+                        - https
+                        type: string
+                      selector:
+                        description: Selects the broker pods. It must not be empty.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that a pod's labels must meet.
+                            items:
+                              properties:
+                                key:
+                                  description: The label.
+                                  type: string
+                                operator:
+                                  description: How the label relates to the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: At least one for In and NotIn; none for Exists and DoesNotExist.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that a pod must have.
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'an empty selector matches every pod: write matchLabels such as {component: broker}'
+                          rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
+                    required:
+                    - selector
+                    type: object
+                  service:
+                    description: The pods behind a Service in the policy's namespace. Each pod is addressed by itself.
+                    properties:
+                      name:
+                        description: The Service's name.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      port:
+                        description: 'A port of the Service, by name or number. Default: its only port, else the one named `broker`.'
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a port's name, or a number from 1 to 65535
+                          rule: 'type(self) == string && !self.matches(''^[0-9]+$'') ? self.matches(''^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'') : int(self) >= 1 && int(self) <= 65535'
+                      scheme:
+                        description: 'How brokers are spoken to. Default: http.'
+                        enum:
+                        - http
+                        - https
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  urls:
+                    description: Fixed addresses, one per broker; never a load balancer.
+                    items:
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a URL such as http://pinot-broker-0:8099, with no user, password, query or fragment
+                        rule: self.matches(r'^https?://[^/@?#\\\s][^@?#\\\s]*$') && isURL(self) && url(self).getHostname() != '' && (url(self).getPort() == '' || double(url(self).getPort()) <= 65535.0)
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of service, pods, controllers and urls
+                  rule: '[has(self.service), has(self.pods), has(self.controllers), has(self.urls)].exists_one(set, set)'
+              connection:
+                description: Credentials and TLS. Secrets are in the policy's namespace, labelled responsestore.dev/credentials=true.
+                properties:
+                  controllerCredentialsSecret:
+                    description: 'The same, for controllers that have their own login. Default: `credentialsSecret`.'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  credentialsSecret:
+                    description: A Secret with the keys `username` and `password`, or `token`.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  serverName:
+                    description: 'The name to verify in a broker''s certificate. Default: the broker''s DNS name, else its address.'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  tlsSecret:
+                    description: A Secret with `ca.crt`; with `tls.crt` and `tls.key` for mutual TLS.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                type: object
+              dryRun:
+                description: Report what would be deleted, and delete nothing.
+                type: boolean
+              history:
+                description: How many finished scheduled runs to keep. Runs that users create are never pruned.
+                properties:
+                  failed:
+                    description: 'Failed and partially failed runs to keep. Default: 5.'
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  succeeded:
+                    description: 'Succeeded runs to keep. Default: 3.'
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                type: object
+              interval:
+                description: 'The time between runs, at least 1s. Default: 5m, unless `schedule` is set.'
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                  rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+              limits:
+                description: How hard a run presses the brokers, and how long it waits for them.
+                properties:
+                  brokersAtOnce:
+                    description: 'Brokers swept side by side. Lower it for brokers that share storage. Default: 32.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  concurrency:
+                    description: 'Requests in flight, per broker. Default: 4.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  deletesPerSecond:
+                    description: 'The most deletes a second, per broker. Default: no limit.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  listTimeout:
+                    description: 'The time for one listing of a broker. Default: 5m.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                  requestTimeout:
+                    description: 'The time for connecting, for one delete, and for one question to a controller. Default: 10s.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                  retryFor:
+                    description: 'How long to keep trying a broker, or discovery, that makes no progress. Default: 2m.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                  runTimeout:
+                    description: 'The time for a whole run. Default: 1h.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .requestTimeout
+                  message: write a timeout above zero
+                  rule: '!has(self.requestTimeout) || type(self.requestTimeout) != string || self.requestTimeout.matches(''[1-9]'')'
+                - fieldPath: .listTimeout
+                  message: write a timeout above zero
+                  rule: '!has(self.listTimeout) || type(self.listTimeout) != string || self.listTimeout.matches(''[1-9]'')'
+                - fieldPath: .runTimeout
+                  message: write a timeout above zero
+                  rule: '!has(self.runTimeout) || type(self.runTimeout) != string || self.runTimeout.matches(''[1-9]'')'
+              retention:
+                description: What to delete besides expired responses, which always go.
+                properties:
+                  maxAge:
+                    description: Delete responses of this age or older.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                  maxResponsesPerBroker:
+                    description: Delete the oldest responses until each broker lists no more than this many.
+                    minimum: 1
+                    type: integer
+                  maxSizePerBroker:
+                    description: Delete the oldest responses until each broker lists no more than this many bytes. At least 1Mi.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
+                      rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
+                  minAge:
+                    description: 'Age limits and budgets never take a response younger than this. Default: 1m.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                      rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                  tables:
+                    description: Age limits for single tables, in place of `maxAge`. A query on several tables gets the least.
+                    items:
+                      properties:
+                        maxAge:
+                          description: Delete this table's responses of this age or older.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
+                            rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
+                        name:
+                          description: The table, with or without _OFFLINE or _REALTIME; `db.table` outside the default database.
+                          maxLength: 200
+                          type: string
+                      required:
+                      - maxAge
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .maxAge
+                        message: write a maxAge above zero, or leave it out for no limit
+                        rule: self.maxAge.matches('[1-9]')
+                      - fieldPath: .name
+                        message: write one table's name, with no spaces or wildcards
+                        rule: self.name.matches(r'^[^\s*,]+$')
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxAge
+                  message: write a maxAge above zero, or leave it out for no limit
+                  rule: '!has(self.maxAge) || type(self.maxAge) != string || self.maxAge.matches(''[1-9]'')'
+                - fieldPath: .tables
+                  message: name each table once; _OFFLINE and _REALTIME are the same table
+                  rule: '!has(self.tables) || self.tables.all(a, !a.name.endsWith(''_OFFLINE'') && !a.name.endsWith(''_REALTIME'') || self.tables.exists_one(b, a.name in [b.name, b.name + ''_OFFLINE'', b.name + ''_REALTIME'']))'
+              schedule:
+                description: 'When to run: five-field cron, or @hourly, @daily, @weekly, @monthly, @yearly.'
+                maxLength: 256
+                type: string
+              suspend:
+                description: Stop the active run and schedule no more. A CleanupRun that a user creates still runs.
+                type: boolean
+              timeZone:
+                description: 'The IANA time zone of `schedule`. Default: UTC.'
+                maxLength: 64
+                type: string
+            required:
+            - brokers
+            type: object
+            x-kubernetes-validations:
+            - message: set interval or schedule, not both
+              rule: '!(has(self.interval) && has(self.schedule))'
+            - fieldPath: .timeZone
+              message: 'timeZone needs a schedule: add one, or remove timeZone'
+              rule: '!has(self.timeZone) || has(self.schedule)'
+            - fieldPath: .interval
+              message: write an interval of at least 1s
+              rule: '!has(self.interval) || type(self.interval) != string || !self.interval.matches(''^(0+[smhd])*(0*[0-9]{1,3}ms)?$'')'
+          status:
+            description: What the operator has done for this policy, and what it does next.
+            properties:
+              activeRun:
+                description: The CleanupRun that is under way, or that has ended and is not yet in `totals`.
+                type: string
+              brokers:
+                description: How many brokers were last found.
+                minimum: 0
+                type: integer
+              conditions:
+                description: Ready, and with a budget WithinBudget.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              consecutiveFailures:
+                default: 0
+                description: Runs of this generation that have failed since the last one that succeeded.
+                minimum: 0
+                type: integer
+              lastRun:
+                description: The run that ended last.
+                properties:
+                  alreadyGone:
+                    default: 0
+                    description: Selected responses that were gone when their turn came.
+                    minimum: 0
+                    type: integer
+                  bytesFreed:
+                    default: 0
+                    description: The size of the deleted responses.
+                    minimum: 0
+                    type: integer
+                  deleted:
+                    default: 0
+                    description: Responses deleted.
+                    minimum: 0
+                    type: integer
+                  dryRun:
+                    default: false
+                    description: Whether it was a dry run.
+                    type: boolean
+                  failed:
+                    default: 0
+                    description: Selected responses that could not be deleted.
+                    minimum: 0
+                    type: integer
+                  listed:
+                    default: 0
+                    description: Responses listed, each counted once.
+                    minimum: 0
+                    type: integer
+                  name:
+                    description: The CleanupRun's name.
+                    type: string
+                  phase:
+                    description: How it ended.
+                    enum:
+                    - Pending
+                    - Running
+                    - Succeeded
+                    - PartiallyFailed
+                    - Failed
+                    type: string
+                  reason:
+                    default: ''
+                    description: Why, in one word.
+                    type: string
+                  skipped:
+                    default: 0
+                    description: Entries that were kept because their id or times make no sense.
+                    minimum: 0
+                    type: integer
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  wouldDelete:
+                    default: 0
+                    description: Responses that a dry run selected.
+                    minimum: 0
+                    type: integer
+                  wouldFreeBytes:
+                    default: 0
+                    description: The size of the responses that a dry run selected.
+                    minimum: 0
+                    type: integer
+                required:
+                - name
+                - phase
+                - time
+                type: object
+              lastSuccessTime:
+                description: When a run last succeeded that was not dry and had no overrides.
+                format: date-time
+                type: string
+              nextRunTime:
+                description: When the next scheduled run is due. Absent while suspended or invalid.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              scheduling:
+                default:
+                  interruptions: 0
+                  sequence: 0
+                  trial: false
+                description: The scheduler's own notes.
+                properties:
+                  interruptions:
+                    default: 0
+                    description: Runs that were interrupted in a row.
+                    minimum: 0
+                    type: integer
+                  regularRunTime:
+                    description: The next regular run. `nextRunTime` is earlier for a retry or a new generation.
+                    format: date-time
+                    type: string
+                  sequence:
+                    default: 0
+                    description: How many runs have ended. It numbers the next scheduled run.
+                    minimum: 0
+                    type: integer
+                  trial:
+                    default: false
+                    description: Runs before `regularRunTime` are dry, because this generation's schedule has not come yet.
+                    type: boolean
+                type: object
+              totals:
+                default:
+                  bytesFreed: 0
+                  deleted: 0
+                  freed: ''
+                description: Sums over all runs of this policy.
+                properties:
+                  bytesFreed:
+                    default: 0
+                    description: Their size in bytes.
+                    minimum: 0
+                    type: integer
+                  deleted:
+                    default: 0
+                    description: Responses deleted.
+                    minimum: 0
+                    type: integer
+                  freed:
+                    default: ''
+                    description: The same, for people.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: ResponseStorePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

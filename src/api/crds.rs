@@ -1,0 +1,43 @@
+//! The CustomResourceDefinitions, as they are installed.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::{CleanupRun, Phase, ResponseStorePolicy};
+
+pub fn policy() -> Value {
+    tidy(json!(ResponseStorePolicy::crd()))
+}
+
+pub fn run() -> Value {
+    let mut crd = tidy(json!(CleanupRun::crd()));
+    // A run reads as Pending from its creation, so a waiting run costs no write.
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    root["properties"]["status"]["default"] = json!({ "phase": Phase::Pending });
+    crd
+}
+
+/// Drops what is Rust's and not Kubernetes's (nulls, `uint64`), and the empty lists that the API
+/// server would drop, which GitOps tools report as drift.
+fn tidy(value: Value) -> Value {
+    let is_noise = |key: &str, value: &Value| {
+        key == "nullable" || value == "uint64" || value.as_array().is_some_and(Vec::is_empty)
+    };
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(key, value)| !is_noise(key, value))
+            .map(|(key, value)| (key, tidy(value)))
+            .collect(),
+        Value::Array(items) => items
+            .into_iter()
+            .filter(|item| !item.is_null())
+            .map(tidy)
+            .collect(),
+        Value::Number(number) => number
+            .as_f64()
+            .filter(|bound| bound.fract() == 0.0)
+            .map_or(number.into(), |bound| json!(bound as i64)),
+        other => other,
+    }
+}

@@ -1,0 +1,57 @@
+//! The two kinds, their values and their validation.
+//!
+//! Whatever the API server refuses by schema or CEL is refused here too, when a value is decoded
+//! or by `check`, because `sweep` reads the same files with no API server in between.
+
+mod brokers;
+mod conditions;
+mod counters;
+pub mod crds;
+mod policy;
+mod policy_status;
+mod run;
+mod run_status;
+mod timing;
+mod values;
+
+pub use brokers::*;
+pub use conditions::*;
+pub use counters::*;
+pub use policy::*;
+pub use policy_status::*;
+pub use run::*;
+pub use run_status::*;
+pub use timing::*;
+pub use values::*;
+
+/// The API group, which also prefixes labels and annotations.
+pub const GROUP: &str = "responsestore.dev";
+/// Names the policy of a scheduled run.
+pub const POLICY_LABEL: &str = "responsestore.dev/policy";
+/// A Secret is used only if this label is `"true"`.
+pub const CREDENTIALS_LABEL: &str = "responsestore.dev/credentials";
+
+/// A spec that cannot be carried out. The message names the field and says what to write.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    field: &'static str,
+    problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: &'static str, problem: impl Into<String>) -> Self {
+        Self {
+            field,
+            problem: problem.into(),
+        }
+    }
+}
+
+fn require(holds: bool, field: &'static str, problem: &str) -> Result<(), Invalid> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Invalid::new(field, problem))
+    }
+}

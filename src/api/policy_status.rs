@@ -1,0 +1,96 @@
+//! A policy's status. It holds all that scheduling needs, so it outlives restarts and pruning.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Counters, Phase};
+
+/// What the operator has done for this policy, and what it does next.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The CleanupRun that is under way, or that has ended and is not yet in `totals`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_run: Option<LastRun>,
+    /// When a run last succeeded that was not dry and had no overrides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success_time: Option<Time>,
+    /// When the next scheduled run is due. Absent while suspended or invalid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_run_time: Option<Time>,
+    /// Runs of this generation that have failed since the last one that succeeded.
+    #[serde(default)]
+    pub consecutive_failures: u64,
+    /// How many brokers were last found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub brokers: Option<u64>,
+    #[serde(default)]
+    pub totals: Totals,
+    #[serde(default)]
+    pub scheduling: Scheduling,
+    /// Ready, and with a budget WithinBudget.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+/// The run that ended last.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRun {
+    /// The CleanupRun's name.
+    pub name: String,
+    /// How it ended.
+    pub phase: Phase,
+    /// Why, in one word.
+    #[serde(default)]
+    pub reason: String,
+    /// When it ended.
+    pub time: Time,
+    /// Whether it was a dry run.
+    #[serde(default)]
+    pub dry_run: bool,
+    #[serde(flatten)]
+    pub counters: Counters,
+}
+
+/// Sums over all runs of this policy.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Totals {
+    /// Responses deleted.
+    pub deleted: u64,
+    /// Their size in bytes.
+    pub bytes_freed: u64,
+    /// The same, for people.
+    pub freed: String,
+}
+
+/// The scheduler's own notes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Scheduling {
+    /// How many runs have ended. It numbers the next scheduled run.
+    pub sequence: u64,
+    /// The next regular run. `nextRunTime` is earlier for a retry or a new generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regular_run_time: Option<Time>,
+    /// Runs before `regularRunTime` are dry, because this generation's schedule has not come yet.
+    pub trial: bool,
+    /// Runs that were interrupted in a row.
+    pub interruptions: u64,
+}
+
+impl PolicyStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
+    }
+}
