@@ -1,0 +1,99 @@
+//! Where a server is, and how to get in.
+
+use std::{net::IpAddr, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::HeaderValue;
+use url::Url;
+
+use super::{AllowedHosts, Tls};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Gives the `Host` header, the default TLS name and the path prefix.
+    pub url: Url,
+    /// Dialled in place of the URL's host.
+    pub address: Option<IpAddr>,
+}
+
+impl Endpoint {
+    /// The URL with these segments after its prefix, each escaped.
+    pub(super) fn join(&self, segments: &[&str]) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+}
+
+/// All that a request needs besides its address.
+#[derive(Clone)]
+pub struct Access {
+    pub login: Option<Login>,
+    pub tls: Tls,
+    pub server_name: Option<String>,
+    pub hosts: AllowedHosts,
+    pub user_agent: HeaderValue,
+    pub request_timeout: Duration,
+    /// What to do about a 401, such as `check Secret pinot-login`.
+    pub login_advice: String,
+}
+
+/// Credentials. It has no `Debug`, so nothing that holds one can be logged.
+#[derive(Clone)]
+pub struct Login {
+    pub(super) header: HeaderValue,
+    secrets: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error("needs the keys username and password, or token")]
+    Incomplete,
+    #[error("has both a token and a username or password: keep one kind")]
+    Ambiguous,
+    #[error("has a token with a line break or a control character inside it")]
+    Token,
+}
+
+impl Login {
+    /// A line ending after a value is dropped: `echo` and editors add one.
+    pub fn new(
+        username: Option<&str>,
+        password: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<Self, LoginError> {
+        let [username, password, token] = [username, password, token].map(|value| {
+            value
+                .map(|value| value.trim_end_matches(['\r', '\n']))
+                .filter(|value| !value.is_empty())
+        });
+        let (scheme, secrets) = match (username, password, token) {
+            (Some(username), Some(password), None) => (
+                "Basic",
+                vec![
+                    BASE64_STANDARD.encode(format!("{username}:{password}")),
+                    password.into(),
+                ],
+            ),
+            (None, None, Some(token)) => ("Bearer", vec![token.into()]),
+            (_, _, Some(_)) => return Err(LoginError::Ambiguous),
+            _ => return Err(LoginError::Incomplete),
+        };
+        let mut header = HeaderValue::try_from(format!("{scheme} {}", secrets[0]))
+            .map_err(|_| LoginError::Token)?;
+        header.set_sensitive(true);
+        Ok(Self { header, secrets })
+    }
+}
+
+impl Access {
+    /// A piece of a reply that is fit for status and logs, even if the server echoes credentials.
+    pub(super) fn quote(&self, text: &str) -> String {
+        let secrets = self.login.iter().flat_map(|login| &login.secrets);
+        super::clean(&secrets.fold(text.to_owned(), |text, secret| {
+            text.replace(secret, "[redacted]")
+        }))
+    }
+}

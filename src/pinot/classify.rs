@@ -1,0 +1,399 @@
+//! What an error or a reply means, for discovery, connecting, listing and deleting alike.
+//!
+//! The answer is what happens next. What is not recognised is a failure, never a success.
+
+use std::{error::Error, io, time::Duration};
+
+use http::StatusCode;
+use rustls::{AlertDescription, CertificateError};
+
+use super::{ResponseId, list::ListError};
+use crate::api::clip;
+
+const MAX_QUOTE: usize = 200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Not there, and perhaps restarting: back off, look it up again, and list it again.
+    Away,
+    /// There, but asking for a pause.
+    Busy,
+    /// The request was sent and not answered in time.
+    TimedOut,
+    /// A 500 or a cut-off reply: worth three attempts.
+    Broken,
+    /// An answer that is not understood. It fails the one response.
+    Unknown,
+    Unauthorized,
+    /// Trying again cannot help.
+    Fatal,
+}
+
+impl Class {
+    pub fn may_pass(self) -> bool {
+        matches!(
+            self,
+            Self::Away | Self::Busy | Self::TimedOut | Self::Broken
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub class: Class,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Request<'a> {
+    List,
+    Delete(&'a ResponseId),
+    Brokers { tenant: Option<&'a str> },
+}
+
+/// A reply other than a successful list, with the start of its body.
+#[derive(Debug, Default)]
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub location: Option<String>,
+    pub retry_after: Option<Duration>,
+    pub body: String,
+    /// The body as it may be shown.
+    pub quote: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Meaning {
+    Deleted,
+    Gone,
+    Redirect(String),
+    Failed(Failure),
+}
+
+/// Causes as proxies and libraries word them, in lower case, when their type has been lost.
+const WORDINGS: &[(&str, Class)] = &[
+    ("certificate_verify_failed", Class::Fatal),
+    ("certificate verify failed", Class::Fatal),
+    ("invalid peer certificate", Class::Fatal),
+    ("connection refused", Class::Away),
+    ("connection reset", Class::Away),
+    ("connection closed", Class::Away),
+    ("broken pipe", Class::Away),
+    ("no route to host", Class::Away),
+    ("no such host", Class::Away),
+    ("failed to lookup address", Class::Away),
+    ("upstream connect error", Class::Away),
+    ("no healthy upstream", Class::Away),
+];
+
+fn class_by_wording(text: &str) -> Option<Class> {
+    let text = text.to_lowercase();
+    WORDINGS
+        .iter()
+        .find(|(wording, _)| text.contains(wording))
+        .map(|&(_, class)| class)
+}
+
+impl Failure {
+    pub fn new(class: Class, message: impl Into<String>) -> Self {
+        Self {
+            class,
+            message: message.into(),
+            retry_after: None,
+        }
+    }
+
+    /// Reads the whole chain. The innermost cause that is recognised decides.
+    pub(super) fn from_error(error: &(dyn Error + 'static)) -> Self {
+        let chain: Vec<_> = std::iter::successors(Some(error), |&error| cause_of(error)).collect();
+        let by_text = || {
+            chain.iter().rev().find_map(|error| {
+                let text = error.to_string();
+                Some(Self::new(class_by_wording(&text)?, clean(&text)))
+            })
+        };
+        let unknown = || {
+            Self::new(
+                Class::Unknown,
+                clean(&chain.last().unwrap_or(&error).to_string()),
+            )
+        };
+        chain
+            .iter()
+            .rev()
+            .find_map(|&error| by_type(error))
+            .or_else(by_text)
+            .unwrap_or_else(unknown)
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps.
+fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error
+        .downcast_ref::<io::Error>()
+        .and_then(io::Error::get_ref)
+    {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
+    }
+}
+
+fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
+    use io::ErrorKind::*;
+
+    if let Some(error) = error.downcast_ref::<rustls::Error>() {
+        return Some(Failure::new(Class::Fatal, explain_tls(error)));
+    }
+    if let Some(error) = error.downcast_ref::<io::Error>() {
+        let message = match error.kind() {
+            UnexpectedEof => "connection closed".into(),
+            kind @ (ConnectionRefused | ConnectionReset | ConnectionAborted | BrokenPipe
+            | NotConnected | TimedOut | HostUnreachable | NetworkUnreachable
+            | NetworkDown | AddrNotAvailable) => kind.to_string(),
+            _ => return None,
+        };
+        return Some(Failure::new(Class::Away, message));
+    }
+    let error = error.downcast_ref::<hyper::Error>()?;
+    if error.is_parse() {
+        return Some(Failure::new(
+            Class::Fatal,
+            "the reply is not HTTP: check the port, and whether the scheme should be https",
+        ));
+    }
+    (error.is_incomplete_message() || error.is_closed() || error.is_canceled())
+        .then(|| Failure::new(Class::Away, "connection closed before the reply"))
+}
+
+fn explain_tls(error: &rustls::Error) -> String {
+    use {AlertDescription as Alert, CertificateError as Cert, rustls::Error::*};
+
+    match error {
+        InvalidCertificate(Cert::UnknownIssuer | Cert::BadSignature) => "its certificate is signed by an unknown CA: put that CA in ca.crt of tlsSecret (--ca-file)".into(),
+        InvalidCertificate(Cert::Expired | Cert::ExpiredContext { .. }) => "its certificate has expired: renew it".into(),
+        InvalidCertificate(Cert::NotValidYet | Cert::NotValidYetContext { .. }) => "its certificate is not valid yet: check the clocks".into(),
+        InvalidCertificate(cause @ (Cert::NotValidForName | Cert::NotValidForNameContext { .. })) => format!("{}: set serverName (--server-name)", clean(&cause.to_string())),
+        AlertReceived(Alert::CertificateRequired) => "it requires a client certificate: put tls.crt and tls.key in tlsSecret (--cert-file, --key-file)".into(),
+        AlertReceived(alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateExpired | Alert::CertificateRevoked | Alert::CertificateUnknown | Alert::DecryptError)) => {
+            format!("it rejected the client certificate ({alert:?}): check tls.crt in tlsSecret (--cert-file)")
+        }
+        InvalidMessage(_) => "it does not speak TLS: check the port, and whether the scheme should be http".into(),
+        other => format!("TLS failed: {}", clean(&other.to_string())),
+    }
+}
+
+impl From<ListError> for Failure {
+    fn from(error: ListError) -> Self {
+        match error {
+            ListError::CutOff => Self::new(Class::Broken, error.to_string()),
+            ListError::EndlessEntry => Self::new(Class::Fatal, error.to_string()),
+            ListError::Html | ListError::NotPinot => Self::new(
+                Class::Fatal,
+                format!("{error}: check that the address and port are a Pinot broker's"),
+            ),
+        }
+    }
+}
+
+impl Reply {
+    /// `login_advice` says what to do about a 401.
+    pub fn meaning(self, request: Request<'_>, login_advice: &str) -> Meaning {
+        let (code, said) = (self.status.as_u16(), self.said());
+        let fail = |class, message| {
+            Meaning::Failed(Failure {
+                class,
+                message,
+                retry_after: self.retry_after,
+            })
+        };
+        // A proxy's page may hold the id too, as part of the path, but not in Pinot's words.
+        let says = |id, words| self.body.contains(&format!(" {id} {words}"));
+        match (code, request) {
+            (200 | 204, Request::Delete(id)) if self.body.is_empty() || says(id, "deleted") => {
+                Meaning::Deleted
+            }
+            (404, Request::Delete(id)) if says(id, "not found") => Meaning::Gone,
+            (200..=299 | 404, Request::Delete(_)) => fail(
+                Class::Unknown,
+                format!("{said} (not Pinot's answer: is a proxy in the way?)"),
+            ),
+            (300..=399, Request::Brokers { .. }) => match self.location {
+                Some(location) => Meaning::Redirect(location),
+                None => fail(Class::Away, format!("a redirect ({code}) with no Location")),
+            },
+            (300..=399, _) => fail(
+                Class::Fatal,
+                format!(
+                    "it sent a redirect ({code}), which is never followed for a broker: use the broker's own address"
+                ),
+            ),
+            (401, _) => fail(
+                Class::Unauthorized,
+                format!("it refused the credentials (401): {login_advice}"),
+            ),
+            (403, _) => {
+                let action = match request {
+                    Request::List => "GetResponseStore",
+                    Request::Delete(_) => "DeleteResponseStore",
+                    Request::Brokers { .. } => "GetBroker",
+                };
+                fail(
+                    Class::Unauthorized,
+                    format!("it denied access (403): allow this user the action {action}"),
+                )
+            }
+            (404, Request::List) => fail(
+                Class::Fatal,
+                "it has no /responseStore (404): check the port, and that Pinot is 1.3 or later"
+                    .into(),
+            ),
+            (
+                404,
+                Request::Brokers {
+                    tenant: Some(tenant),
+                },
+            ) => fail(
+                Class::Fatal,
+                format!(
+                    "it knows no broker tenant {:?} (404): check the tenant and the URL",
+                    clean(tenant)
+                ),
+            ),
+            (404, Request::Brokers { .. }) => fail(
+                Class::Fatal,
+                "it has no /v2/brokers (404): check that the URL is a Pinot controller's".into(),
+            ),
+            (408 | 429, _) => fail(Class::Busy, said),
+            (502..=504, _) => fail(class_by_wording(&self.body).unwrap_or(Class::Away), said),
+            (500, _) => fail(class_by_wording(&self.body).unwrap_or(Class::Broken), said),
+            _ => fail(Class::Unknown, said),
+        }
+    }
+
+    fn said(&self) -> String {
+        match self.quote.as_str() {
+            "" => format!("HTTP {}", self.status),
+            quote => format!("HTTP {}: {quote}", self.status.as_u16()),
+        }
+    }
+}
+
+/// Text from outside as one short line, with nothing that a terminal would act on.
+pub fn clean(text: &str) -> String {
+    let is_gap = |c: char| {
+        c.is_whitespace()
+            || c.is_control()
+            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    clip(
+        &text
+            .split(is_gap)
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" "),
+        MAX_QUOTE,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meaning(request: Request<'_>, status: u16, body: &str) -> Result<Meaning, Class> {
+        let reply = Reply {
+            status: status.try_into().unwrap(),
+            body: body.into(),
+            ..Reply::default()
+        };
+        match reply.meaning(request, "") {
+            Meaning::Failed(failure) => Err(failure.class),
+            other => Ok(other),
+        }
+    }
+
+    #[test]
+    fn a_delete_succeeds_only_in_pinots_own_words() {
+        let id = ResponseId::parse("42").unwrap();
+        for (status, body, expected) in [
+            (200, "Query Results for 42 deleted.", Ok(Meaning::Deleted)),
+            (
+                404,
+                r#"{"code":404,"error":"Query results for 42 not found."}"#,
+                Ok(Meaning::Gone),
+            ),
+            (404, "Query results for 142 not found.", Err(Class::Unknown)),
+            (404, "/responseStore/42 not found", Err(Class::Unknown)),
+            (404, "", Err(Class::Unknown)),
+            (200, "<html>Sign in</html>", Err(Class::Unknown)),
+            (500, "Query results for 42 not found.", Err(Class::Broken)),
+            (500, "dial tcp: Connection refused", Err(Class::Away)),
+            (
+                503,
+                "TLS error: CERTIFICATE_VERIFY_FAILED",
+                Err(Class::Fatal),
+            ),
+            (503, "", Err(Class::Away)),
+            (429, "", Err(Class::Busy)),
+            (307, "", Err(Class::Fatal)),
+            (403, "", Err(Class::Unauthorized)),
+            (418, "", Err(Class::Unknown)),
+        ] {
+            assert_eq!(
+                meaning(Request::Delete(&id), status, body),
+                expected,
+                "{status} {body}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_list_that_is_404_is_fatal() {
+        assert_eq!(
+            meaning(Request::List, 404, "Query results for 42 not found."),
+            Err(Class::Fatal)
+        );
+    }
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("a layer")]
+    struct Layer(#[source] Box<dyn Error + Send + Sync>);
+
+    #[test]
+    fn a_cause_is_recognised_however_deeply_it_is_wrapped() {
+        let causes: [(fn() -> Box<dyn Error + Send + Sync>, _); 4] = [
+            (
+                || io::Error::from(io::ErrorKind::ConnectionRefused).into(),
+                Class::Away,
+            ),
+            (
+                || rustls::Error::InvalidCertificate(CertificateError::Expired).into(),
+                Class::Fatal,
+            ),
+            (
+                || "proxy said: Connection reset by peer".into(),
+                Class::Away,
+            ),
+            (|| "something new".into(), Class::Unknown),
+        ];
+        for (cause, class) in causes {
+            for depth in 0..6 {
+                let wrapped = (0..depth).fold(cause(), |inner, n| {
+                    if n % 2 == 0 {
+                        io::Error::other(inner).into()
+                    } else {
+                        Layer(inner).into()
+                    }
+                });
+                assert_eq!(Failure::from_error(&*wrapped).class, class, "{wrapped:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_quote_is_one_short_harmless_line() {
+        assert_eq!(clean("a\r\n\u{1b}[2J\u{202e}b"), "a [2J b");
+        assert_eq!(clean(&"é".repeat(500)).len(), MAX_QUOTE + 3);
+    }
+}

@@ -1,0 +1,249 @@
+//! Asks Pinot's controllers for their online brokers, failing over until one answers.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::{Instant, timeout};
+use url::{Host, Origin, Url};
+
+use super::{
+    Access, Class, Endpoint, Failure,
+    classify::{Meaning, Request},
+    connection::{Connection, timed_out},
+};
+
+const MAX_HOPS: usize = 10;
+const MAX_REPLY: usize = 4 << 20;
+const MAX_REMEMBERED: usize = 4096;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    pub instance_name: String,
+    pub host: Option<String>,
+    pub port: Option<i64>,
+}
+
+/// Remembers when each controller last answered, so that the next scan starts with it.
+#[derive(Debug, Default)]
+pub struct Controllers {
+    answered: Mutex<HashMap<Url, Instant>>,
+}
+
+enum Answer {
+    Brokers(Vec<Instance>),
+    Redirect(String),
+}
+
+/// One pass over the configured controllers.
+struct Scan<'a> {
+    configured: &'a [Url],
+    tenant: Option<&'a str>,
+    access: &'a Access,
+    /// So that a hung controller costs one timeout, however many redirects lead to it.
+    hung: HashSet<Origin>,
+}
+
+impl Controllers {
+    /// Tries each controller once. The failure may pass if that of any one controller may.
+    pub async fn brokers(
+        &self,
+        configured: &[Url],
+        tenant: Option<&str>,
+        access: &Access,
+    ) -> Result<Vec<Instance>, Failure> {
+        let first = {
+            let answered = self.answered.lock();
+            (0..configured.len())
+                .rev()
+                .max_by_key(|&index| answered.get(&configured[index]))
+                .unwrap_or(0)
+        };
+        let mut scan = Scan {
+            configured,
+            tenant,
+            access,
+            hung: HashSet::new(),
+        };
+        let mut failures = Vec::new();
+        for url in configured.iter().cycle().skip(first).take(configured.len()) {
+            match scan.follow(url).await {
+                Ok((instances, origin)) => {
+                    let answerer = std::iter::once(url)
+                        .chain(configured)
+                        .find(|url| url.origin() == origin)
+                        .unwrap_or(url);
+                    self.remember(answerer);
+                    return Ok(instances);
+                }
+                Err(failure) => failures.push((url, failure)),
+            }
+        }
+        Err(summarise(&failures))
+    }
+
+    fn remember(&self, url: &Url) {
+        let mut answered = self.answered.lock();
+        if answered.len() >= MAX_REMEMBERED {
+            answered.clear();
+        }
+        answered.insert(url.clone(), Instant::now());
+    }
+}
+
+impl Scan<'_> {
+    /// Follows redirects from one controller. Returns the brokers, and who named them.
+    async fn follow(&mut self, controller: &Url) -> Result<(Vec<Instance>, Origin), Failure> {
+        let segments: Vec<_> = ["v2", "brokers", "tenants"]
+            .into_iter()
+            .chain(self.tenant)
+            .collect();
+        let mut url = Endpoint {
+            url: controller.clone(),
+            address: None,
+        }
+        .join(&segments);
+        url.set_query(Some("state=ONLINE"));
+        let mut visited = Vec::new();
+        loop {
+            let location = match self.ask(&url).await {
+                Ok(Answer::Brokers(instances)) => return Ok((instances, url.origin())),
+                Ok(Answer::Redirect(location)) => location,
+                Err(failure) if visited.is_empty() => return Err(failure),
+                Err(failure) => {
+                    let target = self.access.quote(&url.origin().ascii_serialization());
+                    return Err(Failure {
+                        message: format!("redirected to {target}: {failure}"),
+                        ..failure
+                    });
+                }
+            };
+            let next = next_hop(&url, &location, &visited)?;
+            visited.push(std::mem::replace(&mut url, next));
+        }
+    }
+
+    async fn ask(&mut self, url: &Url) -> Result<Answer, Failure> {
+        let limit = self.access.request_timeout;
+        if !self.hung.contains(&url.origin())
+            && let Ok(result) = timeout(limit, self.request(url)).await
+        {
+            return result;
+        }
+        self.hung.insert(url.origin());
+        Err(timed_out("the request", limit))
+    }
+
+    async fn request(&self, url: &Url) -> Result<Answer, Failure> {
+        let mut access = self.access.clone();
+        if !self
+            .configured
+            .iter()
+            .any(|configured| configured.origin() == url.origin())
+        {
+            (access.login, access.tls) = (None, access.tls.anonymous());
+            access.login_advice =
+                "credentials are sent only to configured controllers, so add this one to the URLs"
+                    .into();
+        }
+        // serverName is the brokers'. It also serves a controller that has no name of its own.
+        access.server_name = access
+            .server_name
+            .filter(|_| !matches!(url.host(), Some(Host::Domain(_))));
+
+        let mut connection = Connection::open(
+            &Endpoint {
+                url: url.clone(),
+                address: None,
+            },
+            &access,
+        )
+        .await?;
+        let response = connection.send(Method::GET, url, &access).await?;
+        if response.status() == StatusCode::OK {
+            return self
+                .decode(
+                    &connection
+                        .read(&mut response.into_body(), MAX_REPLY)
+                        .await?,
+                )
+                .map(Answer::Brokers);
+        }
+        match connection.reply(response, self.access).await?.meaning(
+            Request::Brokers {
+                tenant: self.tenant,
+            },
+            &access.login_advice,
+        ) {
+            Meaning::Redirect(location) => Ok(Answer::Redirect(location)),
+            Meaning::Failed(failure) => Err(failure),
+            other => Err(Failure::new(
+                Class::Unknown,
+                format!("the question was answered with {other:?}"),
+            )),
+        }
+    }
+
+    fn decode(&self, json: &[u8]) -> Result<Vec<Instance>, Failure> {
+        if json.len() > MAX_REPLY {
+            return Err(Failure::new(Class::Fatal, "the reply is larger than 4 MiB"));
+        }
+        match self.tenant {
+            Some(_) => serde_json::from_slice(json),
+            None => serde_json::from_slice::<BTreeMap<String, Vec<Instance>>>(json).map(|tenants| tenants.into_values().flatten().collect()),
+        }
+        .map_err(|error| match error.is_eof() {
+            true => Failure::new(Class::Broken, "the reply was cut off"),
+            false => Failure::new(Class::Fatal, "the reply is not Pinot's JSON list of brokers: check that the URL is a Pinot controller's"),
+        })
+    }
+}
+
+/// Where a redirect leads, if it may be followed. A loop may pass: gateways loop during a failover.
+fn next_hop(from: &Url, location: &str, visited: &[Url]) -> Result<Url, Failure> {
+    let refuse = |class, why: &str| Err(Failure::new(class, why));
+    match from.join(location) {
+        Err(_) => refuse(Class::Away, "a redirect whose Location is not a URL"),
+        Ok(next) if !next.username().is_empty() || next.password().is_some() => refuse(
+            Class::Fatal,
+            "a redirect to a URL with a user or password is not followed",
+        ),
+        Ok(next) if from.scheme() == "https" && next.scheme() == "http" => refuse(
+            Class::Fatal,
+            "a redirect from https to http is not followed",
+        ),
+        Ok(next) if !matches!(next.scheme(), "http" | "https") => refuse(
+            Class::Fatal,
+            "a redirect to neither http nor https is not followed",
+        ),
+        Ok(next) if next == *from || visited.contains(&next) => {
+            refuse(Class::Away, "a redirect cycle")
+        }
+        Ok(_) if visited.len() >= MAX_HOPS => refuse(Class::Away, "more than 10 redirects"),
+        Ok(next) => Ok(next),
+    }
+}
+
+fn summarise(failures: &[(&Url, Failure)]) -> Failure {
+    let classes = || failures.iter().map(|(_, failure)| failure.class);
+    let class = match classes().find(|class| class.may_pass()) {
+        Some(class) => class,
+        None if classes().all(|class| class == Class::Unauthorized) => Class::Unauthorized,
+        None => Class::Fatal,
+    };
+    let each: Vec<_> = failures
+        .iter()
+        .map(|(url, failure)| format!("{}: {failure}", url.as_str().trim_end_matches('/')))
+        .collect();
+    Failure {
+        class,
+        message: format!("no controller answered: {}", each.join("; ")),
+        // One that is merely down may be back sooner than a busy one asks for, but that one is asked too.
+        retry_after: failures
+            .iter()
+            .filter_map(|(_, failure)| failure.retry_after)
+            .min(),
+    }
+}

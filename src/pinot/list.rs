@@ -1,0 +1,221 @@
+//! Reads a broker's list as it streams in, in constant memory.
+//!
+//! A list can be gigabytes, and one entry (with a trace) megabytes. So this only finds where each
+//! field of an entry ends, and hands the few that matter to serde_json.
+
+use std::{borrow::Cow, mem};
+
+use serde::Deserialize;
+
+use super::ResponseId;
+
+/// An entry is passed over as it comes, so this only ends one that never would.
+const MAX_ENTRY: usize = 64 << 20;
+/// A field that is longer is unreadable.
+const MAX_FIELD: usize = 64 << 10;
+
+/// What a broker says of one response. `None` is missing, unreadable or said twice.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub id: Option<ResponseId>,
+    pub submitted_ms: Option<i64>,
+    pub expires_ms: Option<i64>,
+    pub bytes: Option<u64>,
+    pub broker_host: Option<String>,
+    /// Empty if the entry names none.
+    pub tables: Option<Vec<String>>,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self {
+            id: None,
+            submitted_ms: None,
+            expires_ms: None,
+            bytes: None,
+            broker_host: None,
+            tables: Some(Vec::new()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum ListError {
+    #[error("the reply is HTML, not Pinot's JSON")]
+    Html,
+    #[error("the reply is not Pinot's JSON list of responses")]
+    NotPinot,
+    #[error("the list has an entry larger than 64 MiB")]
+    EndlessEntry,
+    #[error("the list was cut off")]
+    CutOff,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Place {
+    #[default]
+    Start,
+    AfterBracket,
+    AfterComma,
+    InEntry,
+    AfterEntry,
+    End,
+}
+
+/// The entries and the result do not depend on how the bytes are split.
+#[derive(Debug, Default)]
+pub struct ListParser {
+    place: Place,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    /// The start of a field that began in an earlier chunk.
+    carried: Vec<u8>,
+    entry_length: usize,
+    entry: Entry,
+    /// A bit for each field of `entry` that has been read.
+    read: u8,
+    any_entry: bool,
+    any_id: bool,
+}
+
+impl ListParser {
+    pub fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        each: &mut impl FnMut(Entry),
+    ) -> Result<(), ListError> {
+        while let Some((&byte, rest)) = chunk.split_first() {
+            if self.place == Place::InEntry {
+                chunk = &chunk[self.scan_entry(chunk)?..];
+                if self.place == Place::AfterEntry {
+                    self.any_entry = true;
+                    self.any_id |= self.read & 1 != 0;
+                    each(mem::take(&mut self.entry));
+                }
+                continue;
+            }
+            chunk = rest;
+            self.place = match (self.place, byte) {
+                (place, byte) if byte.is_ascii_whitespace() => place,
+                (Place::Start, b'[') => Place::AfterBracket,
+                (Place::Start, b'<') => return Err(ListError::Html),
+                (Place::AfterBracket | Place::AfterComma, b'{') => {
+                    (self.depth, self.entry_length, self.read) = (1, 0, 0);
+                    Place::InEntry
+                }
+                (Place::AfterEntry, b',') => Place::AfterComma,
+                (Place::AfterBracket | Place::AfterEntry, b']') => Place::End,
+                _ => return Err(ListError::NotPinot),
+            };
+        }
+        Ok(())
+    }
+
+    /// Succeeds only if the list was whole.
+    pub fn finish(self) -> Result<(), ListError> {
+        match self.place {
+            Place::End if self.any_id || !self.any_entry => Ok(()),
+            Place::End | Place::Start => Err(ListError::NotPinot),
+            _ => Err(ListError::CutOff),
+        }
+    }
+
+    /// Goes to the end of the entry or of the chunk, and returns how far that was.
+    fn scan_entry(&mut self, chunk: &[u8]) -> Result<usize, ListError> {
+        let (mut at, mut field_start) = (0, 0);
+        while at < chunk.len() && self.depth > 0 {
+            if self.in_string {
+                at += self.scan_string(&chunk[at..]);
+                continue;
+            }
+            match chunk[at] {
+                b'"' => self.in_string = true,
+                b'{' | b'[' => self.depth += 1,
+                b']' if self.depth == 1 => return Err(ListError::NotPinot),
+                end @ (b',' | b'}') if self.depth == 1 => {
+                    self.end_field(&chunk[field_start..at]);
+                    field_start = at + 1;
+                    self.depth -= usize::from(end == b'}');
+                }
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+            at += 1;
+        }
+        self.entry_length += at;
+        if self.entry_length > MAX_ENTRY {
+            return Err(ListError::EndlessEntry);
+        }
+        match self.depth {
+            0 => self.place = Place::AfterEntry,
+            _ => self.carry(&chunk[field_start..]),
+        }
+        Ok(at)
+    }
+
+    fn scan_string(&mut self, bytes: &[u8]) -> usize {
+        if mem::take(&mut self.escaped) {
+            return 1;
+        }
+        let Some(at) = memchr::memchr2(b'"', b'\\', bytes) else {
+            return bytes.len();
+        };
+        self.escaped = bytes[at] == b'\\';
+        self.in_string = self.escaped;
+        at + 1
+    }
+
+    fn carry(&mut self, bytes: &[u8]) {
+        let room = MAX_FIELD - self.carried.len();
+        self.carried
+            .extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+
+    fn end_field(&mut self, tail: &[u8]) {
+        if self.carried.is_empty() {
+            return self.read_field(&tail[..tail.len().min(MAX_FIELD)]);
+        }
+        self.carry(tail);
+        let field = mem::take(&mut self.carried);
+        self.read_field(&field);
+    }
+
+    fn read_field(&mut self, field: &[u8]) {
+        let whole = field.len() < MAX_FIELD;
+        let field = field.trim_ascii_start();
+        let (entry, read) = (&mut self.entry, &mut self.read);
+        // The field's value if it has this key; empty, and so unreadable, if it cannot be trusted.
+        let mut value = |bit: u8, key: &[u8]| {
+            let value = field
+                .strip_prefix(key)?
+                .trim_ascii_start()
+                .strip_prefix(b":");
+            let first = mem::replace(read, *read | bit) & bit == 0;
+            Some(value.filter(|_| whole && first).unwrap_or_default())
+        };
+        if let Some(json) = value(1, b"\"requestId\"") {
+            entry.id = decode::<Text>(json).and_then(|text| ResponseId::parse(&text.0));
+        } else if let Some(json) = value(2, b"\"submissionTimeMs\"") {
+            entry.submitted_ms = decode(json);
+        } else if let Some(json) = value(4, b"\"expirationTimeMs\"") {
+            entry.expires_ms = decode(json);
+        } else if let Some(json) = value(8, b"\"bytesWritten\"") {
+            entry.bytes = decode(json);
+        } else if let Some(json) = value(16, b"\"brokerHost\"") {
+            entry.broker_host = decode(json);
+        } else if let Some(json) = value(32, b"\"tablesQueried\"") {
+            entry.tables = decode::<Option<_>>(json).map(Option::unwrap_or_default);
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
+    serde_json::from_slice(json).ok()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,26 @@
+//! Pinot over HTTP: the clients, the one classifier of failures, and the retry budget.
+//!
+//! The clients sit directly on hyper's connections, not on a pooled client. A delete has to be
+//! checked *after* connecting, a pod is dialled by IP under another name, addresses are vetted
+//! after DNS, and a connection that the broker dropped is evidence of a restart.
+
+mod access;
+mod broker;
+mod classify;
+mod connection;
+mod controller;
+mod hosts;
+mod id;
+mod list;
+mod retry;
+mod tls;
+
+pub use access::{Access, Endpoint, Login};
+pub use broker::{BrokerClient, Deletion, Fence};
+pub use classify::{Class, Failure, clean};
+pub use controller::{Controllers, Instance};
+pub use hosts::{AllowedHosts, HostPattern};
+pub use id::ResponseId;
+pub use list::Entry;
+pub use retry::RetryBudget;
+pub use tls::Tls;

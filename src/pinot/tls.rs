@@ -1,0 +1,96 @@
+//! Whom to trust, and which certificate to show.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+/// Read once, and only if some https address has no CA of its own.
+static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+/// The default trusts the system's roots and shows no certificate.
+#[derive(Clone, Default)]
+pub struct Tls {
+    roots: Option<Arc<RootCertStore>>,
+    mutual: Option<Arc<ClientConfig>>,
+}
+
+/// These never quote their input, which may be a key.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("the CA (ca.crt) is not a PEM certificate")]
+    Ca,
+    #[error("the client certificate (tls.crt) is not a PEM certificate")]
+    Certificate,
+    #[error("the client key (tls.key) is not an unencrypted PEM private key")]
+    Key,
+    #[error(
+        "the client key does not belong to the client certificate, or is of an unsupported kind"
+    )]
+    Pair,
+}
+
+impl Tls {
+    /// From PEM. A CA replaces the system's roots.
+    pub fn new(
+        ca: Option<&[u8]>,
+        certificate_and_key: Option<(&[u8], &[u8])>,
+    ) -> Result<Self, TlsError> {
+        let mut tls = Self::default();
+        if let Some(ca) = ca {
+            let mut roots = RootCertStore::empty();
+            for certificate in certificates(ca).ok_or(TlsError::Ca)? {
+                roots.add(certificate).map_err(|_| TlsError::Ca)?;
+            }
+            tls.roots = Some(Arc::new(roots));
+        }
+        if let Some((certificate, key)) = certificate_and_key {
+            let chain = certificates(certificate).ok_or(TlsError::Certificate)?;
+            let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| TlsError::Key)?;
+            tls.mutual = Some(Arc::new(
+                tls.trusting()
+                    .with_client_auth_cert(chain, key)
+                    .map_err(|_| TlsError::Pair)?,
+            ));
+        }
+        Ok(tls)
+    }
+
+    /// The same trust, and no client certificate.
+    pub(super) fn anonymous(&self) -> Self {
+        Self {
+            roots: self.roots.clone(),
+            mutual: None,
+        }
+    }
+
+    pub(super) fn config(&self) -> Arc<ClientConfig> {
+        self.mutual
+            .clone()
+            .unwrap_or_else(|| Arc::new(self.trusting().with_no_client_auth()))
+    }
+
+    #[expect(
+        deprecated,
+        reason = "ring is the provider that kube links; it has no post-quantum key exchange"
+    )]
+    fn trusting(&self) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
+            .with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM.clone()))
+    }
+}
+
+fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|found| !found.is_empty())
+}
