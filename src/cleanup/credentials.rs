@@ -1,0 +1,131 @@
+//! A policy's `connection`, read from its Secrets.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, ResourceExt};
+
+use super::Cause;
+use crate::{
+    api::{CREDENTIALS_LABEL, Connection, Name, Reason},
+    apiserver::call,
+    pinot::{Login, RetryBudget, Tls},
+};
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub broker: Account,
+    pub controller: Account,
+    pub tls: Tls,
+    pub server_name: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Account {
+    pub login: Option<Login>,
+    /// What to do if it is refused.
+    pub advice: String,
+}
+
+/// Where Secrets come from: one namespace, by name only.
+pub struct Secrets {
+    /// If there is none, why not.
+    pub api: Result<Api<Secret>, String>,
+    pub retry_for: Duration,
+}
+
+type Data = BTreeMap<String, ByteString>;
+
+fn unusable(name: &Name, problem: impl std::fmt::Display) -> Cause {
+    Cause::new(Reason::SecretUnusable, format!("Secret {name} {problem}"))
+}
+
+impl Secrets {
+    /// Reads them anew, so that a run uses what was last rotated in.
+    pub async fn credentials(&self, connection: &Connection) -> Result<Credentials, Cause> {
+        let broker = self.account(connection.credentials_secret.as_ref()).await?;
+        let controller = match &connection.controller_credentials_secret {
+            Some(name) => self.account(Some(name)).await?,
+            None => broker.clone(),
+        };
+        let tls = match &connection.tls_secret {
+            Some(name) => {
+                tls(&self.read(name).await?).map_err(|problem| unusable(name, problem))?
+            }
+            None => Tls::default(),
+        };
+        Ok(Credentials {
+            broker,
+            controller,
+            tls,
+            server_name: connection.server_name.as_ref().map(Name::to_string),
+        })
+    }
+
+    async fn account(&self, name: Option<&Name>) -> Result<Account, Cause> {
+        let Some(name) = name else {
+            return Ok(Account {
+                login: None,
+                advice: "none were sent, so set spec.connection.credentialsSecret".into(),
+            });
+        };
+        let data = self.read(name).await?;
+        let text = |key| {
+            data.get(key)
+                .map(|value: &ByteString| str::from_utf8(&value.0))
+                .transpose()
+                .map_err(|_| unusable(name, format!("has a {key} that is not UTF-8 text")))
+        };
+        let login = Login::new(text("username")?, text("password")?, text("token")?)
+            .map_err(|problem| unusable(name, problem))?;
+        Ok(Account {
+            login: Some(login),
+            advice: format!("check Secret {name}"),
+        })
+    }
+
+    async fn read(&self, name: &Name) -> Result<Data, Cause> {
+        let api = self
+            .api
+            .as_ref()
+            .map_err(|why| unusable(name, format!("cannot be read: {why}")))?;
+        let mut budget = RetryBudget::new(self.retry_for);
+        let secret = loop {
+            match call(api.get(name.as_str())).await {
+                Ok(secret) => break secret,
+                Err(error) if error.is_not_found() => {
+                    return Err(unusable(
+                        name,
+                        "was not found: create it in the policy's namespace",
+                    ));
+                }
+                Err(error) if error.is_passing() && budget.back_off(None).await => {}
+                Err(error) => return Err(unusable(name, format!("cannot be read: {error}"))),
+            }
+        };
+        if secret
+            .labels()
+            .get(CREDENTIALS_LABEL)
+            .is_none_or(|value| value != "true")
+        {
+            return Err(unusable(
+                name,
+                format!(
+                    "lacks the label that allows its use: kubectl label secret {name} {CREDENTIALS_LABEL}=true"
+                ),
+            ));
+        }
+        Ok(secret.data.unwrap_or_default())
+    }
+}
+
+fn tls(data: &Data) -> Result<Tls, String> {
+    let [ca, certificate, key] =
+        ["ca.crt", "tls.crt", "tls.key"].map(|key| data.get(key).map(|value| value.0.as_slice()));
+    match (ca, certificate, key) {
+        (None, None, None) => Err("has no key ca.crt, tls.crt or tls.key: add ca.crt".into()),
+        (_, Some(_), None) => Err("has tls.crt but no key tls.key: mutual TLS needs both".into()),
+        (_, None, Some(_)) => Err("has tls.key but no key tls.crt: mutual TLS needs both".into()),
+        _ => Tls::new(ca, certificate.zip(key)).map_err(|error| format!("cannot be used: {error}")),
+    }
+}
