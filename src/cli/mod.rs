@@ -1,0 +1,131 @@
+//! Flags and wiring.
+
+mod policy_file;
+mod preflight;
+mod run;
+mod sweep;
+mod table;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::api::crds;
+
+/// Keeps the response stores of Apache Pinot brokers from filling the disk.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator
+    Run(run::Args),
+    /// Sweep once, now, without the operator
+    #[command(after_help = sweep::EXAMPLES)]
+    Sweep(Box<sweep::Args>),
+    /// Print the CustomResourceDefinitions
+    Crds {
+        /// Only this one
+        #[arg(long)]
+        kind: Option<Kind>,
+    },
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    Policy,
+    Run,
+}
+
+/// Why a command ended early, which decides its exit code.
+enum Error {
+    /// Nothing was done: the flags or the file must change.
+    Usage(anyhow::Error),
+    Failed(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let (error, code) = match execute(Cli::parse().command) {
+        Ok(code) => return code,
+        Err(Error::Failed(error)) => (error, 1),
+        Err(Error::Usage(error)) => (error, 2),
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(code)
+}
+
+fn execute(command: Command) -> Result<ExitCode, Error> {
+    match command {
+        Command::Run(args) => return block_on(run::run(args)),
+        Command::Sweep(args) => return block_on(sweep::sweep(*args)),
+        Command::Crds { kind } => {
+            for (_, crd) in [(Kind::Policy, crds::policy()), (Kind::Run, crds::run())]
+                .iter()
+                .filter(|(this, _)| kind.is_none_or(|kind| kind == *this))
+            {
+                print(format!("---\n{}", serde_yaml::to_string(crd)?))?;
+            }
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut Cli::command(),
+                env!("CARGO_PKG_NAME"),
+                &mut script,
+            );
+            print(script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One thread is enough, and is what keeps the process small: the work is waiting for brokers.
+fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(command);
+    // A DNS lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Catches SIGTERM and SIGINT from this call on, and resolves on the first.
+fn termination() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
