@@ -133,7 +133,7 @@ spec:
                   rule: '!has(self.maxAge) || type(self.maxAge) != string || self.maxAge.matches(''[1-9]'')'
                 - fieldPath: .tables
                   message: name each table once; _OFFLINE and _REALTIME are the same table
-                  rule: '!has(self.tables) || self.tables.all(a, !a.name.endsWith(''_OFFLINE'') && !a.name.endsWith(''_REALTIME'') || self.tables.exists_one(b, a.name in [b.name, b.name + ''_OFFLINE'', b.name + ''_REALTIME'']))'
+                  rule: '!has(self.tables) || self.tables.all(a, self.tables.exists_one(b, a.name.replace(''_OFFLINE'', ''_REALTIME'') in [b.name.replace(''_OFFLINE'', ''_REALTIME''), b.name + ''_REALTIME'']))'
             required:
             - policy
             type: object

@@ -55,3 +55,28 @@ fn require(holds: bool, field: &'static str, problem: &str) -> Result<(), Invali
         Err(Invalid::new(field, problem))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn what_an_earlier_release_stored_opens_whole() {
+        let stored: Vec<Value> =
+            serde_saphyr::from_str_multiple(include_str!("stored.yaml")).unwrap();
+        for object in stored {
+            // A spec refuses unknown fields, so only a status could lose one unnoticed.
+            let status = match object["kind"].as_str().unwrap() {
+                "CleanupRun" => json!(from_value::<CleanupRun>(object.clone()).unwrap().status),
+                _ => json!(
+                    from_value::<ResponseStorePolicy>(object.clone())
+                        .unwrap()
+                        .status
+                ),
+            };
+            assert_eq!(status, object["status"]);
+        }
+    }
+}

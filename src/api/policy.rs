@@ -87,7 +87,7 @@ pub struct Connection {
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!has(self.maxAge) || type(self.maxAge) != string || self.maxAge.matches('[1-9]')", "message": ZERO_AGE, "fieldPath": ".maxAge"},
     {
-        "rule": "!has(self.tables) || self.tables.all(a, !a.name.endsWith('_OFFLINE') && !a.name.endsWith('_REALTIME') || self.tables.exists_one(b, a.name in [b.name, b.name + '_OFFLINE', b.name + '_REALTIME']))",
+        "rule": "!has(self.tables) || self.tables.all(a, self.tables.exists_one(b, a.name.replace('_OFFLINE', '_REALTIME') in [b.name.replace('_OFFLINE', '_REALTIME'), b.name + '_REALTIME']))",
         "message": TABLE_TWICE,
         "fieldPath": ".tables",
     },

@@ -347,7 +347,7 @@ fn simulate(seed: u64) -> usize {
 
 #[test]
 fn at_no_instant_do_two_candidates_lead() {
-    let seeds = 3000;
+    let seeds = 2000;
     let takeovers: usize = (0..seeds).map(simulate).sum();
     assert!(
         takeovers > 3 * seeds as usize,

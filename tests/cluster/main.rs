@@ -14,3 +14,4 @@ mod scheduling;
 mod status;
 mod stopping;
 mod user_runs;
+mod validation;

@@ -1,0 +1,70 @@
+# Objects as release 0.1 stores them, with every field set. Add to this file; never change it.
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: pinot, namespace: pinot, generation: 2}
+spec:
+  brokers:
+    service: {name: pinot-broker, port: broker, scheme: http}
+    pods:
+      selector:
+        matchLabels: {component: broker}
+        matchExpressions: [{key: tier, operator: In, values: [a]}]
+      port: 8099
+      scheme: https
+    controllers: {urls: ["http://pinot-controller:9000"], tenant: DefaultTenant, brokerScheme: http}
+    urls: ["http://broker-0.example:8099"]
+  connection: {credentialsSecret: a, controllerCredentialsSecret: b, tlsSecret: c, serverName: broker.pinot.svc}
+  interval: 5m
+  schedule: "0 3 * * *"
+  timeZone: Europe/Berlin
+  retention: {maxAge: 30m, tables: [{name: clicks, maxAge: 5m}], maxSizePerBroker: 20Gi, maxResponsesPerBroker: 50000, minAge: 1m}
+  limits: {concurrency: 4, brokersAtOnce: 32, deletesPerSecond: 200, requestTimeout: 10s, listTimeout: 5m, retryFor: 2m, runTimeout: 1h}
+  dryRun: false
+  suspend: false
+  history: {succeeded: 3, failed: 5}
+status:
+  observedGeneration: 2
+  activeRun: pinot-8-1a2b3
+  lastRun:
+    {name: pinot-7-1a2b3, phase: Succeeded, reason: Succeeded, time: "2026-06-01T12:00:01Z", dryRun: false,
+     listed: 9, deleted: 1, alreadyGone: 2, failed: 0, skipped: 3, wouldDelete: 0, bytesFreed: 4, wouldFreeBytes: 0}
+  lastSuccessTime: "2026-06-01T12:00:01Z"
+  nextRunTime: "2026-06-01T12:05:00Z"
+  consecutiveFailures: 0
+  brokers: 3
+  totals: {deleted: 7, bytesFreed: 2048, freed: 2.0Ki}
+  scheduling: {sequence: 7, regularRunTime: "2026-06-01T12:05:00Z", trial: false, interruptions: 0}
+  conditions:
+    - {type: Ready, status: "True", reason: Succeeded, message: done, observedGeneration: 2, lastTransitionTime: "2026-06-01T12:00:01Z"}
+---
+kind: CleanupRun
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: now, namespace: pinot}
+spec: {policy: pinot, dryRun: false, brokers: [pinot-broker-2], retention: {maxSizePerBroker: 5368709120}}
+status:
+  phase: PartiallyFailed
+  reason: DeletesFailed
+  message: 1 response could not be deleted
+  runner: {identity: operator-0_0a1b2c, lease: ops/response-store-operator, term: 4}
+  policyGeneration: 2
+  dryRun: false
+  startTime: "2026-06-01T12:00:00Z"
+  completionTime: "2026-06-01T12:00:01Z"
+  listed: 9
+  deleted: 1
+  alreadyGone: 2
+  failed: 1
+  skipped: 3
+  wouldDelete: 0
+  bytesFreed: 4
+  wouldFreeBytes: 0
+  rules: &rules {expired: {responses: 1, bytes: 4}, tooOld: {responses: 0, bytes: 0}, overBudget: {responses: 0, bytes: 0}}
+  brokerCount: 1
+  brokers:
+    - {name: pinot-broker-2, listed: 9, deleted: 1, alreadyGone: 2, failed: 1, skipped: 3, wouldDelete: 0, bytesFreed: 4,
+       wouldFreeBytes: 0, rules: *rules, remainingResponses: 3, remainingBytes: 12, error: HTTP 500}
+  largestTables: [{name: clicks, responses: 6, bytes: 24}]
+  budget: {within: "True", reason: WithinBudget, message: every broker is within budget}
+  notes: [no response matched the table rule for views]
+  conditions:
+    - {type: Failed, status: "True", reason: DeletesFailed, message: failed, lastTransitionTime: "2026-06-01T12:00:01Z"}
