@@ -157,7 +157,7 @@ mod tests {
             host: String::new(),
             authorization: None,
             connection: 1,
-            took: None,
+            took: Duration::ZERO,
             status: Some(200),
             outcome: Outcome::Deleted { live, bytes: 1 },
         }
