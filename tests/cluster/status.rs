@@ -114,5 +114,6 @@ async fn json_logs_are_one_object_a_line() {
 
     let parse = |line: &str| serde_json::from_str::<Value>(line).expect(line);
     assert!(release.logs().lines().map(parse).all(|l| l.is_object()));
-    assert_has(&parse(&finished), json!({"level": "INFO", "deleted": 5}));
+    let fields = json!({"level": "INFO", "phase": "Succeeded", "span": {"policy": "pinot"}});
+    assert_has(&parse(&finished), fields);
 }

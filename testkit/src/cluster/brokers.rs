@@ -48,6 +48,7 @@ impl Namespace {
                 },
             }]},
         });
+        self.brokers.lock().push(broker.clone());
         self.apply(Kind::POD, name, merged(pod, changes)).await;
         self.report_pod(name, broker, true).await;
     }

@@ -14,6 +14,7 @@ use super::operator::Operator;
 use super::pattern::{has, text};
 use super::process::{Output, scratch, tail};
 use super::wait::eventually;
+use crate::pinot::Broker;
 
 /// A namespace under Pod Security `restricted`. Its operators are killed when it is dropped.
 pub struct Namespace {
@@ -22,6 +23,8 @@ pub struct Namespace {
     kubeconfig: PathBuf,
     api: Api,
     operators: Mutex<Vec<Arc<Operator>>>,
+    /// Keeps the brokers that have pods running, for tests that need no handle to them.
+    pub(super) brokers: Mutex<Vec<Broker>>,
 }
 
 impl Namespace {
@@ -46,6 +49,7 @@ impl Namespace {
             kubeconfig,
             api,
             operators: Mutex::default(),
+            brokers: Mutex::default(),
         };
         // No pod is admitted before it exists.
         let account = Kind("v1", "ServiceAccount");
