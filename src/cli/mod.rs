@@ -25,7 +25,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the operator
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Sweep once, now, without the operator
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Box<sweep::Args>),
@@ -73,7 +73,7 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
-        Command::Run(args) => return block_on(run::run(args)),
+        Command::Run(args) => return block_on(run::run(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
         Command::Crds { kind } => {
             for (_, crd) in [(Kind::Policy, crds::policy()), (Kind::Run, crds::run())]

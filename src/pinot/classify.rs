@@ -356,13 +356,15 @@ mod tests {
         );
     }
 
+    type Cause = Box<dyn Error + Send + Sync>;
+
     #[derive(Debug, thiserror::Error)]
     #[error("a layer")]
-    struct Layer(#[source] Box<dyn Error + Send + Sync>);
+    struct Layer(#[source] Cause);
 
     #[test]
     fn a_cause_is_recognised_however_deeply_it_is_wrapped() {
-        let causes: [(fn() -> Box<dyn Error + Send + Sync>, _); 4] = [
+        let causes: [(fn() -> Cause, _); 4] = [
             (
                 || io::Error::from(io::ErrorKind::ConnectionRefused).into(),
                 Class::Away,
