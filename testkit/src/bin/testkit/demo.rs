@@ -86,6 +86,9 @@ async fn crash(ns: &Namespace, brokers: &[Broker]) {
     brokers[0].hold_deletes_after(100);
     brokers[0].until_held(1).await;
     let orphan = ns.until_running().await;
+    let has_progress = |run: &Value| run["status"]["deleted"].as_u64() > Some(0);
+    ns.until_it(Kind::RUN, &orphan, "its progress", has_progress)
+        .await;
     println!("$ kill -9 {}  # {}", leader.operator().pid(), leader.name());
     leader.lose_node();
     brokers[0].release();
