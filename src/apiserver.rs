@@ -2,7 +2,11 @@
 
 use std::{error::Error as _, time::Duration};
 
+use tokio::sync::Semaphore;
+
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// However many runs are under way, they open no more connections than this.
+static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,9 +83,11 @@ pub async fn config() -> anyhow::Result<kube::Config> {
 
 /// kube's client has no timeout of its own, so every request goes through here.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let _turn = IN_FLIGHT.acquire().await;
     within(TIMEOUT, request).await
 }
 
+/// For the Lease, whose requests must never queue behind others.
 pub async fn within<T>(
     timeout: Duration,
     request: impl Future<Output = kube::Result<T>>,

@@ -3,6 +3,7 @@
 mod policy_file;
 mod preflight;
 mod run;
+mod spinner;
 mod sweep;
 mod table;
 
@@ -10,6 +11,7 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::crds;
@@ -99,6 +101,16 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
 
 /// One thread is enough, and is what keeps the process small: the work is waiting for brokers.
 fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+    // Some container runtimes start a process with room for 1024 files, which 256 brokers can fill.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    );
+
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -107,13 +107,13 @@ pub fn read(path: &Path, name: Option<&str>, namespace: Option<&str>) -> anyhow:
 fn parse(text: &str, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Document> {
     // No snippet of the file in an error: another document in it may be a Secret.
     let options = serde_saphyr::options! { with_snippet: false };
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| {
-            anyhow!(
-                "it cannot be read as YAML or JSON: {}",
-                clean(&error.to_string())
-            )
-        })?;
+    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        // The parser words a breach of its limits for programmers.
+        match error.to_string() {
+            breach if breach.contains("budget breached") => anyhow!("its aliases expand to too much, or it is nested too deeply: pass a file with just the policy"),
+            other => anyhow!("it cannot be read as YAML or JSON: {}", clean(&other)),
+        }
+    })?;
     let objects = documents.iter().flat_map(|document| {
         document["items"]
             .as_array()

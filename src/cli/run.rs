@@ -85,7 +85,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         args.retry_period.0,
     )
     .map_err(|error| Error::Usage(error.into()))?;
-    logs::init(args.log_format, args.log_level);
+    logs::init(args.log_format, args.log_level, std::io::stderr);
     let mut terminated = pin!(termination()?);
     let config = apiserver::config().await?;
     let client =

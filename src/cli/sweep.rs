@@ -1,19 +1,19 @@
 //! `sweep`: one run, now, with no operator.
 
-use std::{env, fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, anyhow};
 use clap::{ArgGroup, ValueEnum};
-use indicatif::ProgressBar;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
 use tracing::Level;
 
-use super::{Error, policy_file, print, table, termination};
+use super::{Error, policy_file, print, spinner::Spinner, table, termination};
 use crate::{
     api::{
         BaseUrl, Brokers, Connection, ControllersSource, Name, Phase, PolicySpec, Reason,
-        Retention, RunStatus, Scheme, Size, Source, Span, show_bytes, whole_second,
+        Retention, RunStatus, Scheme, Size, Source, Span, whole_second,
     },
     apiserver,
     cleanup::{Account, Cleanup, Credentials, Environment, Order, Overrides, Secrets, Stop},
@@ -293,7 +293,11 @@ impl Request {
 pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
     let (environment, output) = (Environment::default(), args.output);
     let request = args.request(&environment).map_err(Error::Usage)?;
-    logs::init(logs::Format::Text, Level::INFO);
+    let spinner = Spinner::new();
+    logs::init(logs::Format::Text, Level::INFO, {
+        let spinner = spinner.clone();
+        move || spinner.clone()
+    });
     let cluster = request.cluster().await?;
     let terminated = termination()?;
 
@@ -324,19 +328,18 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
         ..RunStatus::default()
     };
 
-    let spinner = ProgressBar::new_spinner();
     let watching = async {
         let interrupting = async {
             terminated.await;
             stop.stop(Reason::Interrupted, "the sweep was interrupted");
         };
-        tokio::join!(interrupting, show_progress(&spinner, &cleanup)).1
+        tokio::join!(interrupting, spinner.follow(&cleanup)).1
     };
     let status = tokio::select! {
         status = cleanup.run(credentials, started) => status,
         never = watching => never,
     };
-    spinner.finish_and_clear();
+    spinner.clear();
 
     print(match output {
         Output::Table => table::render(&status),
@@ -347,22 +350,4 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
     } else {
         ExitCode::FAILURE
     })
-}
-
-/// Draws nothing unless standard error is a terminal.
-async fn show_progress(spinner: &ProgressBar, cleanup: &Cleanup<'_>) -> ! {
-    loop {
-        let RunStatus {
-            counters, message, ..
-        } = cleanup.so_far(RunStatus::default());
-        spinner.set_message(format!(
-            "listed {}, deleted {} ({}), failed {}  {message}",
-            counters.listed,
-            counters.deleted,
-            show_bytes(counters.bytes_freed),
-            counters.failed
-        ));
-        spinner.tick();
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
 }

@@ -20,6 +20,7 @@ use crate::{
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+const RECHECK_EVERY: Duration = Duration::from_secs(10);
 const WRITE_RETRY: Duration = Duration::from_millis(500);
 
 /// Makes `run` the policy's active run and `Running`, in that order, then sets it going.
@@ -199,8 +200,12 @@ impl Executor {
         let connection = self.policy.spec.connection.clone().unwrap_or_default();
 
         let reporting = async {
+            let mut checked = Instant::now();
             loop {
                 sleep(PROGRESS_EVERY).await;
+                if checked.elapsed() >= RECHECK_EVERY && self.recheck().await.is_ok() {
+                    checked = Instant::now();
+                }
                 progress.read(|report| {
                     operator
                         .metrics
@@ -217,22 +222,28 @@ impl Executor {
         }
     }
 
-    /// Writes progress. Its reads also stop a run whose watch has stalled.
+    /// Writes progress, if there is any.
     async fn report(&mut self, status: RunStatus) -> Result<(), Error> {
+        if self.run.phase().is_final() || self.run.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        match self.records.write_run(&self.run, status).await {
+            Ok(run) => self.run = run,
+            Err(error) if error.is_conflict() || error.is_not_found() => self.recheck().await?,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Stops a run that is outdated, should the watch have stalled and missed it.
+    async fn recheck(&mut self) -> Result<(), Error> {
         let execution = &self.registration.execution;
-        execution.check_policy(
-            self.records
-                .refresh(&self.policy)
-                .await?
-                .map(|policy| DeserializeGuard(Ok(policy)))
-                .as_ref(),
-        );
+        let policy = self.records.refresh(&self.policy).await?;
+        execution.check_policy(policy.map(|policy| DeserializeGuard(Ok(policy))).as_ref());
         let run = self.records.refresh(&self.run).await?;
         execution.check_run(run.as_ref());
-        if let Some(run) =
-            run.filter(|run| !run.phase().is_final() && run.status.as_ref() != Some(&status))
-        {
-            self.run = self.records.write_run(&run, status).await?;
+        if let Some(run) = run {
+            self.run = run;
         }
         Ok(())
     }

@@ -46,6 +46,7 @@ struct State {
     heard: Option<Instant>,
     /// Set while this server seems to close every connection without saying so.
     closes_silently: bool,
+    activity: u64,
 }
 
 struct Idle {
@@ -73,6 +74,11 @@ impl<'a> BrokerClient<'a> {
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    /// How many entries have been listed and deletes have ended.
+    pub fn activity(&self) -> u64 {
+        self.state.lock().activity
     }
 
     /// Streams the broker's responses to `each`. They are all of them only if this succeeds.
@@ -111,7 +117,12 @@ impl<'a> BrokerClient<'a> {
             let cut_off =
                 |cause| Failure::new(Class::Broken, format!("the list was cut off ({cause})"));
             while let Some(chunk) = connection.chunk(&mut body).await.map_err(cut_off)? {
-                parser.feed(&chunk, &mut each)?;
+                let mut entries = 0;
+                parser.feed(&chunk, &mut |entry| {
+                    entries += 1;
+                    each(entry);
+                })?;
+                self.state.lock().activity += entries;
             }
             Ok(parser.finish()?)
         };
@@ -137,6 +148,7 @@ impl<'a> BrokerClient<'a> {
             .await
             .unwrap_or_else(Deletion::Failed);
         let mut state = self.state.lock();
+        state.activity += 1;
         match &deletion {
             Deletion::Failed(Failure {
                 class: Class::Away, ..

@@ -103,11 +103,6 @@ impl<'a> BrokerSweep<'a> {
         failure
             .as_ref()
             .inspect(|failure| warn!(broker = name, "the broker failed: {failure}"));
-        if let Some(client) = &self.client {
-            self.sweep
-                .capacity
-                .set_suspect(client.endpoint(), failure.is_some());
-        }
         progress.update_broker(&name, |broker| {
             broker.counters.failed += if failure.is_some() { left } else { 0 };
             (broker.failure, broker.trouble) = (failure, None);
@@ -122,7 +117,7 @@ impl<'a> BrokerSweep<'a> {
             Ok(endpoint) => endpoint,
             Err(failure) => return Next::Fail(failure),
         };
-        let _admission = self.sweep.capacity.admit(&endpoint).await;
+        let admission = self.sweep.capacity.admit(&endpoint).await;
         // The turn may have been long in coming.
         let Some(broker) = lookup
             .find(&self.account.name)
@@ -132,7 +127,9 @@ impl<'a> BrokerSweep<'a> {
             return Next::Again;
         };
         let client = self.client_for(endpoint);
-        let next = self.list_and_delete(&client, &broker).await;
+        let next = admission
+            .supervise(self.list_and_delete(&client, &broker), || client.activity())
+            .await;
         self.client = Some(client);
         next
     }

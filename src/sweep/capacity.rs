@@ -1,8 +1,9 @@
 //! What all sweeps in a process share: memory, sockets, and turns on each broker.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -21,7 +22,10 @@ const BLOCK: usize = 1024;
 const WORTH_A_LISTING: u32 = 100_000;
 /// Brokers being listed or deleted from, across all policies.
 const BROKERS: usize = 256;
-const MAX_SUSPECTS: usize = 4096;
+/// Further brokers that hang or crawl. Each costs little more than its sockets.
+const STALLED_BROKERS: usize = 1024;
+/// A broker has stalled if it lists or answers for fewer responses than this in this time.
+const STALL: (u64, Duration) = (16, Duration::from_secs(2));
 
 type Turn = tokio::sync::Mutex<()>;
 
@@ -29,16 +33,15 @@ type Turn = tokio::sync::Mutex<()>;
 pub struct Capacity {
     memory: Arc<Semaphore>,
     slots: Arc<Semaphore>,
-    /// Brokers that failed last time get half the slots at most, so hung ones starve nobody.
-    suspect_slots: Arc<Semaphore>,
-    suspects: Mutex<HashSet<String>>,
+    stalled_slots: Arc<Semaphore>,
     turns: Mutex<HashMap<String, Weak<Turn>>>,
 }
 
 /// The right to work on one broker.
 pub struct Admission {
     _turns: Vec<OwnedMutexGuard<()>>,
-    _slots: [Option<OwnedSemaphorePermit>; 2],
+    slot: Option<OwnedSemaphorePermit>,
+    stalled_slots: Arc<Semaphore>,
 }
 
 /// The right to hold some responses in memory.
@@ -53,8 +56,7 @@ impl Default for Capacity {
         Self {
             memory: Arc::new(Semaphore::new(RESPONSES)),
             slots: Arc::new(Semaphore::new(BROKERS)),
-            suspect_slots: Arc::new(Semaphore::new(BROKERS / 2)),
-            suspects: Mutex::default(),
+            stalled_slots: Arc::new(Semaphore::new(STALLED_BROKERS)),
             turns: Mutex::default(),
         }
     }
@@ -80,20 +82,14 @@ fn keys(endpoint: &Endpoint) -> Vec<String> {
 impl Capacity {
     /// Waits for this broker's turn, then for a slot. Always in that order, so nobody deadlocks.
     pub(super) async fn admit(&self, endpoint: &Endpoint) -> Admission {
-        let keys = keys(endpoint);
         let mut turns = Vec::new();
-        for key in &keys {
+        for key in &keys(endpoint) {
             turns.push(self.turn(key).lock_owned().await);
         }
-        let suspect = self.suspects.lock().contains(&keys[0]);
-        let lane = if suspect {
-            self.suspect_slots.clone().acquire_owned().await.ok()
-        } else {
-            None
-        };
         Admission {
             _turns: turns,
-            _slots: [lane, self.slots.clone().acquire_owned().await.ok()],
+            slot: self.slots.clone().acquire_owned().await.ok(),
+            stalled_slots: self.stalled_slots.clone(),
         }
     }
 
@@ -103,18 +99,6 @@ impl Capacity {
         let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
         turns.insert(key.into(), Arc::downgrade(&turn));
         turn
-    }
-
-    pub(super) fn set_suspect(&self, endpoint: &Endpoint, suspect: bool) {
-        let (key, mut suspects) = (keys(endpoint).swap_remove(0), self.suspects.lock());
-        if suspects.len() >= MAX_SUSPECTS {
-            suspects.clear();
-        }
-        if suspect {
-            suspects.insert(key)
-        } else {
-            suspects.remove(&key)
-        };
     }
 
     /// An allowance that starts small, and grows while there is room.
@@ -134,6 +118,32 @@ impl Capacity {
                 .acquire_many_owned(WORTH_A_LISTING)
                 .await
                 .ok(),
+        }
+    }
+}
+
+impl Admission {
+    /// Does `work`. If `activity`, a count, stalls, gives the slot to a broker that can use it.
+    pub async fn supervise<T>(
+        mut self,
+        work: impl Future<Output = T>,
+        activity: impl Fn() -> u64,
+    ) -> T {
+        let (enough, period) = STALL;
+        let supervising = async {
+            loop {
+                let before = activity();
+                tokio::time::sleep(period).await;
+                if activity() - before < enough {
+                    break;
+                }
+            }
+            self.slot = self.stalled_slots.clone().acquire_owned().await.ok();
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = work => done,
+            never = supervising => never,
         }
     }
 }

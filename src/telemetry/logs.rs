@@ -1,4 +1,4 @@
-//! Logs, on standard error.
+//! Logs.
 
 use tracing::Level;
 use tracing_subscriber::{
@@ -12,8 +12,12 @@ pub enum Format {
 }
 
 /// Only this crate's lines are shown, at any level: libraries log bodies, and a body may be a Secret.
-pub fn init(format: Format, level: Level) {
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+pub fn init<W: std::io::Write>(
+    format: Format,
+    level: Level,
+    writer: impl Fn() -> W + Send + Sync + 'static,
+) {
+    let lines = fmt::layer().with_writer(writer).with_target(false);
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines
