@@ -119,15 +119,21 @@ async fn a_retry_after_beyond_the_budget_is_not_waited_for() {
 
 #[tokio::test]
 async fn the_budget_is_renewed_by_each_response_that_is_removed() {
-    let broker = Broker::start();
-    for id in broker.add(6, Response::expired()) {
-        broker.fail_times(1, On::DeleteOf(id), Fault::throttle(1));
+    let broker = Broker::holding(6, 0);
+    broker.hold_deletes_after(0);
+
+    let spec = json!({"limits": {"retryFor": "3s", "concurrency": 1}});
+    let sweeping = sweep_of([&broker], spec).start();
+    // Each delete is followed by a second of failing: five in all, which is more than the budget.
+    for removed in 0..5 {
+        broker.until_asked(2 * removed + 1, On::Delete).await;
+        broker.fail_times(1, On::Delete, Fault::throttle(1));
+        broker.hold_deletes_after(1);
     }
+    broker.until_asked(11, On::Delete).await;
+    broker.release();
 
-    let spec = json!({"limits": {"retryFor": "4s", "concurrency": 1}});
-    let swept = sweep_of([&broker], spec).run().await;
-
-    swept.succeeded().has("/deleted", 6);
+    sweeping.finish().await.succeeded().has("/deleted", 6);
 }
 
 #[tokio::test]
