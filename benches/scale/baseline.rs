@@ -41,7 +41,10 @@ impl Connection {
     pub async fn send(&mut self, method: &str, path: &str) -> Result<Bytes> {
         let request = http::Request::builder().method(method).uri(path);
         let request = request.header("host", &self.host).body(Empty::new())?;
-        self.sender.ready().await?;
+        // Pinot ends a connection after 256 requests.
+        if self.sender.ready().await.is_err() {
+            *self = Self::open(&format!("http://{}", self.host)).await?;
+        }
         let (head, body) = self.sender.send_request(request).await?.into_parts();
         ensure!(head.status == 200, "{method} {path}: {}", head.status);
         Ok(body.collect().await?.to_bytes())

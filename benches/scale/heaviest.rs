@@ -1,7 +1,7 @@
 //! More responses than the operator will hold in memory, with one core for it.
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -36,7 +36,7 @@ pub async fn on_one_core(report: &mut Report) -> Result<()> {
     let retention = json!({"maxResponsesPerBroker": BUDGET});
     let spec = json!({"brokers": {"urls": fleet.urls}, "retention": retention});
     ns.policy("pinot", spec).await;
-    ns.until_ready("pinot").await;
+    operator.until_runs(1, Duration::from_millis(500)).await?;
     let seconds = started.elapsed().as_secs_f64();
     // The renewals after the run close the last gap.
     ns.release(RELEASE).until_renewed(2).await;

@@ -14,7 +14,7 @@ use crate::install::{Installed, namespace};
 use crate::report::{Report, quantile};
 
 const SECOND: Duration = Duration::from_secs(1);
-/// Policies are named `p0000` and so on, and their runs and events begin with that.
+/// Policies are named `p0000` and so on, and their runs' names begin with that.
 const NAME_LENGTH: usize = 5;
 
 /// Creates so many policies, each with a broker of its own that gives every run work to do.
@@ -56,6 +56,8 @@ pub async fn a_thousand(report: &mut Report) -> Result<()> {
     );
     report.at_most("peak RSS", operator.process.peak_rss()?, "MiB", 64.0);
     report.note("CPU", millicores, "m");
+    let median = quantile(lateness.clone(), 0.5);
+    report.note("median from nextRunTime to Running", median, "s");
     report.at_most(
         "p99 from nextRunTime to Running",
         quantile(lateness, 0.99),
@@ -99,7 +101,12 @@ fn lateness(mut changes: Vec<Change>, runs: Vec<Change>) -> Result<Vec<f64>> {
 /// For each policy that has had five runs, its writes from creating the fourth to the fifth.
 fn writes_per_run(writes: Vec<Write>) -> Result<Vec<f64>> {
     let mut rounds: HashMap<&str, Vec<f64>> = HashMap::new();
+    let mut events = 0.0;
     for write in writes.iter().filter(|write| write.resource != "leases") {
+        if write.resource == "events" {
+            events += 1.0;
+            continue;
+        }
         ensure!(write.name.starts_with("p0"), "not a policy's: {write:?}");
         let rounds = rounds.entry(&write.name[..NAME_LENGTH]).or_default();
         if write.verb == "create" && write.resource == "cleanupruns" && write.code == 201 {
@@ -109,8 +116,10 @@ fn writes_per_run(writes: Vec<Write>) -> Result<Vec<f64>> {
             *round += 1.0;
         }
     }
+    // The audit log has no name for a new event, so each run is charged the mean, rounded up.
+    let events = f64::ceil(events / rounds.values().map(Vec::len).sum::<usize>() as f64);
     let complete = rounds.values().filter(|rounds| rounds.len() >= 5);
-    Ok(complete.map(|rounds| rounds[3]).collect())
+    Ok(complete.map(|rounds| rounds[3] + events).collect())
 }
 
 /// One policy would need 83 minutes at the shortest interval, so twenty share the work.

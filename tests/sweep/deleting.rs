@@ -161,6 +161,19 @@ async fn deletes_are_bounded_per_broker_and_share_kept_alive_connections() {
 }
 
 #[tokio::test]
+async fn connections_that_pinot_ends_in_good_order_cost_no_second_listing() {
+    let broker = Broker::holding(600, 0);
+    broker.fail_times(1, On::Delete, Fault::status(500, "disk error"));
+
+    let spec = json!({"limits": {"concurrency": 1}});
+    let swept = sweep_of([&broker], spec).run().await;
+
+    swept.succeeded().has("/deleted", 600);
+    // One ends with the 500, and two more with their 256th request.
+    assert_eq!((broker.connections(), broker.lists().len()), (4, 1));
+}
+
+#[tokio::test]
 async fn brokers_are_swept_side_by_side() {
     let brokers = [(); 3].map(|()| Broker::holding(10, 0));
     brokers.iter().for_each(|b| b.hold_deletes_after(0));

@@ -16,6 +16,10 @@ use tokio::task::JoinSet;
 use super::endpoint::Front;
 use super::reply;
 
+// Grizzly, Pinot's HTTP server, ends a connection after so many requests, and after these statuses.
+const REQUESTS_PER_CONNECTION: u32 = 256;
+const CLOSING_STATUSES: [u16; 4] = [400, 408, 500, 503];
+
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
         .thread_name("pinot")
@@ -113,10 +117,19 @@ async fn connect(stream: TcpStream, front: Arc<Front>) {
 }
 
 async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, front: Arc<Front>, connection: usize) {
+    let requests = AtomicU32::new(0);
     let service = service_fn(|request: http::Request<_>| {
         let (head, _) = request.into_parts();
+        let last = requests.fetch_add(1, Ordering::Relaxed) + 1 == REQUESTS_PER_CONNECTION;
         let front = front.clone();
-        async move { front.answer(&head, connection).await.map(reply::framed) }
+        async move {
+            let mut reply = front.answer(&head, connection).await?;
+            if last || CLOSING_STATUSES.contains(&reply.status().as_u16()) {
+                let close = http::HeaderValue::from_static("close");
+                reply.headers_mut().insert(http::header::CONNECTION, close);
+            }
+            std::io::Result::Ok(reply::framed(reply))
+        }
     });
     // A broken connection is the client's business, and often the point of the test.
     let _ = http1::Builder::new()
