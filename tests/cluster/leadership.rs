@@ -93,12 +93,14 @@ async fn a_leader_paused_past_its_lease_deletes_no_more_and_leaves_its_reaped_re
 
     leader.signal(Signal::STOP);
     let reaped = ns.until_final(&run).await;
-    // It wakes to four answers, each of which frees a slot for another delete.
+    release.successor(&leader).await.lose_node();
+    // It wakes to four answers, with work left to do and only its own clock to stop it.
+    leader.set_link(Link::Hung);
     broker.release();
-    ns.until_ready("pinot").await;
     leader.signal(Signal::CONT);
-    leader.until_logged("no longer leading").await;
-    release.until_renewed(4).await;
+    leader.until_logged("run finished").await;
+    leader.set_link(Link::Up);
+    ns.until_ready("pinot").await;
 
     assert_eq!(deletes_in(term, &broker).len(), 14);
     assert_eq!(ns.get(Kind::RUN, &run).await["status"], reaped);
@@ -172,17 +174,20 @@ async fn a_standby_outwaits_a_cut_off_leader_despite(patch: Value) {
     steady_run(&ns, &broker).await;
     release.until_renewed(2).await;
     let (leader, term) = (release.leader().await, release.term().await);
+    let leases = ns.journal(Kind::LEASE).await;
 
     leader.set_link(Link::Hung);
     tamper(&ns, &patch).await;
+    let taken = leases.first(json!({"spec": {"leaseTransitions": term + 1}}));
+    let taken = taken.await.at;
+    leader.until_logged("no longer leading").await;
     until("the next term", || {
         !deletes_in(term + 1, &broker).is_empty()
     })
     .await;
-    leader.until_logged("no longer leading").await;
+    release.until_renewed(2).await;
 
-    let last = deletes_in(term, &broker).pop().unwrap();
-    assert!(last.at < deletes_in(term + 1, &broker)[0].at);
+    assert!(deletes_in(term, &broker).pop().unwrap().at < taken);
 }
 
 #[tokio::test]
