@@ -1,0 +1,261 @@
+//! A release from install to uninstall. Each test has a cluster of its own, since it owns the CRDs.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use testkit::cluster::{
+    ControlPlane, Kind, Namespace, Output, RELEASE, assert_has, chart, eventually, is_final,
+    scratch, text,
+};
+use testkit::pinot::{Broker, Response};
+
+/// One version of Helm in an empty cluster, with one broker.
+struct Site {
+    helm: &'static str,
+    ns: Namespace,
+    broker: Broker,
+}
+
+impl Site {
+    async fn new(helm: &'static str) -> Self {
+        let ns = Namespace::on(&ControlPlane::start().await, "pinot").await;
+        let broker = ns.broker(20, 5).await;
+        Self { helm, ns, broker }
+    }
+
+    async fn helm(&self, args: &[&str]) -> String {
+        self.ns.tool(self.helm, args).await.succeeded()
+    }
+
+    async fn deploy(&self, chart: &str, values: Value) {
+        let values = Namespace::file(&values.to_string());
+        self.helm(&[
+            "upgrade",
+            "--install",
+            RELEASE,
+            chart,
+            "--reset-values",
+            "--values",
+            &values,
+            "--wait",
+            "--timeout=2m",
+        ])
+        .await;
+    }
+
+    async fn package(&self, chart: &str) -> String {
+        let folder = scratch().display().to_string();
+        let said = self
+            .helm(&["package", chart, "--destination", &folder])
+            .await;
+        said[said.find(&folder).expect("the package's path")..]
+            .trim()
+            .into()
+    }
+
+    /// Waits until the API server takes a policy's `history`, or until it does not.
+    async fn until_history_is_known(&self, known: bool) {
+        let patch = [
+            "patch",
+            "rsp/pinot",
+            "--type=merge",
+            "--dry-run=server",
+            "--output=json",
+            r#"--patch={"spec":{"history":{"failed":1}}}"#,
+        ];
+        eventually("the CRD to change", || async {
+            let policy: Value = serde_json::from_str(&self.ns.kubectl(&patch).await).expect("JSON");
+            (policy["spec"]["history"].is_object() == known)
+                .then_some(())
+                .ok_or(policy.to_string())
+        })
+        .await;
+    }
+
+    async fn lives_through(&self, older: &str, newer: &str) {
+        self.deploy(older, json!({})).await;
+        self.ns
+            .policy(
+                "pinot",
+                json!({"interval": "1h", "limits": {"requestTimeout": "5m"}}),
+            )
+            .await;
+        self.ns.until_ready("pinot").await;
+        self.until_history_is_known(false).await;
+
+        self.upgrades_in_mid_run(newer).await;
+        self.until_history_is_known(true).await;
+
+        self.helm(&["rollback", RELEASE, "1", "--wait"]).await;
+        self.until_history_is_known(false).await;
+        self.cleans("after-rollback").await;
+
+        self.reinstalls_with_policies_intact(newer).await;
+        self.cleans("after-reinstall").await;
+    }
+
+    async fn upgrades_in_mid_run(&self, chart: &str) {
+        self.broker.add(50, Response::expired());
+        self.broker.hold_deletes_after(10);
+        self.ns
+            .edit_policy("pinot", json!({"interval": "2h"}))
+            .await;
+        self.broker.until_held(1).await;
+        let run = self.ns.until_running().await;
+
+        self.deploy(chart, json!({})).await;
+
+        assert_has(
+            &self.ns.until_final(&run).await,
+            json!({"phase": "Failed", "reason": "Interrupted"}),
+        );
+        self.broker.release();
+        self.ns.until_ready("pinot").await;
+        assert!(self.ns.list(Kind::RUN).await.iter().all(is_final));
+        assert_eq!((self.broker.expired(), self.broker.live()), (0, 5));
+    }
+
+    async fn reinstalls_with_policies_intact(&self, chart: &str) {
+        let before = self
+            .ns
+            .until(
+                Kind::POLICY,
+                "pinot",
+                json!({"status": {"activeRun": null}}),
+            )
+            .await;
+        self.helm(&["uninstall", RELEASE, "--wait"]).await;
+        self.ns.until_count(Kind::POD, 1).await;
+
+        self.deploy(chart, json!({})).await;
+
+        let release = self.ns.release(RELEASE);
+        release.leader().await;
+        release.until_renewed(1).await;
+        assert_eq!(self.ns.get(Kind::POLICY, "pinot").await, before);
+    }
+
+    async fn cleans(&self, run: &str) {
+        // Only the broker's pod and the two new replicas are left, so nothing interrupts the run.
+        self.ns.until_count(Kind::POD, 3).await;
+        self.broker.add(7, Response::expired());
+        let status = self.ns.run(run, json!({"policy": "pinot"})).await;
+        assert_has(&status, json!({"phase": "Succeeded", "deleted": 7}));
+    }
+
+    async fn keeps_policies_as_the_values_have_them(&self) {
+        let policy = |interval| json!({"spec": {"brokers": {"service": {"name": "pinot-broker"}}, "interval": interval}});
+        self.deploy(
+            &chart(),
+            json!({"policies": {"kept": policy("1h"), "dropped": policy("1h")}}),
+        )
+        .await;
+        self.ns.until_ready("kept").await;
+        self.ns.until_ready("dropped").await;
+        assert_eq!((self.broker.expired(), self.broker.live()), (0, 5));
+        let uid = self.ns.get(Kind::POLICY, "kept").await["metadata"]["uid"].take();
+        self.ns.policy("by-hand", json!({})).await;
+
+        self.deploy(
+            &chart(),
+            json!({"policies": {"kept": policy("2h"), "added": policy("1h")}}),
+        )
+        .await;
+        assert_eq!(self.policies().await, ["added", "by-hand", "kept"]);
+        assert_has(
+            &self.ns.get(Kind::POLICY, "kept").await,
+            json!({"metadata": {"uid": uid}, "spec": {"interval": "2h"}}),
+        );
+
+        self.helm(&["rollback", RELEASE, "1", "--wait"]).await;
+        assert_eq!(self.policies().await, ["by-hand", "dropped", "kept"]);
+
+        self.deploy(&chart(), json!({"policies": {"kept": policy("2h")}}))
+            .await;
+        self.deploy(&chart(), json!({})).await;
+        assert_eq!(self.policies().await, ["by-hand"]);
+    }
+
+    async fn policies(&self) -> Vec<String> {
+        let policies = self.ns.list(Kind::POLICY).await;
+        policies
+            .iter()
+            .map(|policy| text(&policy["metadata"]["name"]).into())
+            .collect()
+    }
+}
+
+/// A copy of the chart with another image, whose policies have no `history` yet.
+async fn older_chart() -> String {
+    let folder = scratch().join(RELEASE);
+    let mut copy = Command::new("cp");
+    copy.arg("-r").arg(chart()).arg(&folder);
+    Output::of(copy).await.succeeded();
+    let edit = |file: &str, change: fn(&mut Value)| {
+        let yaml = fs::read_to_string(folder.join(file)).expect("a file of the chart");
+        let mut value: Value = serde_yaml::from_str(&yaml).expect("YAML");
+        change(&mut value);
+        fs::write(folder.join(file), value.to_string()).expect("a writable copy");
+    };
+    edit("Chart.yaml", |chart| chart["appVersion"] = "0.0.1".into());
+    edit("files/crds/responsestorepolicies.yaml", |crd| {
+        let fields =
+            crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties");
+        let history = fields.and_then(|fields| fields.as_object_mut()?.remove("history"));
+        history.expect("the field history");
+    });
+    folder.display().to_string()
+}
+
+#[tokio::test]
+async fn helm_3_installs_upgrades_rolls_back_and_reinstalls_from_the_folder() {
+    Site::new("helm3")
+        .await
+        .lives_through(&older_chart().await, &chart())
+        .await;
+}
+
+#[tokio::test]
+async fn helm_4_installs_upgrades_rolls_back_and_reinstalls_from_the_folder() {
+    Site::new("helm")
+        .await
+        .lives_through(&older_chart().await, &chart())
+        .await;
+}
+
+#[tokio::test]
+async fn helm_3_installs_upgrades_rolls_back_and_reinstalls_from_a_package() {
+    let site = Site::new("helm3").await;
+    site.lives_through(
+        &site.package(&older_chart().await).await,
+        &site.package(&chart()).await,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn helm_4_installs_upgrades_rolls_back_and_reinstalls_from_a_package() {
+    let site = Site::new("helm").await;
+    site.lives_through(
+        &site.package(&older_chart().await).await,
+        &site.package(&chart()).await,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn helm_3_keeps_policies_as_the_values_have_them_from_the_first_install() {
+    Site::new("helm3")
+        .await
+        .keeps_policies_as_the_values_have_them()
+        .await;
+}
+
+#[tokio::test]
+async fn helm_4_keeps_policies_as_the_values_have_them_from_the_first_install() {
+    Site::new("helm")
+        .await
+        .keeps_policies_as_the_values_have_them()
+        .await;
+}
