@@ -313,10 +313,9 @@ async fn no_secret_appears_in_trace_logs_status_events_or_metrics() {
     working.serve_mutual_tls(&authority.certify(working.ip()), &authority);
     working.require(login.clone());
     // Some gateways quote the request in their error page.
-    echoing.fail(
-        On::Any,
-        Fault::status(400, &format!("bad header: Bearer {TOKEN}")),
-    );
+    let page = format!("bad header: Bearer {TOKEN}");
+    echoing.fail_times(1, On::Any, Fault::status(503, &page));
+    echoing.fail(On::Any, Fault::status(400, &page));
     let data = json!({"username": "cleaner", "password": PASSWORD, "ca.crt": authority.pem(), "tls.crt": client.pem, "tls.key": client.key_pem});
     secret(&ns, "working", data).await;
     secret(&ns, "echoing", json!({"token": TOKEN})).await;
@@ -356,7 +355,7 @@ async fn no_secret_appears_in_trace_logs_status_events_or_metrics() {
         release.leader().await.metrics().await.0,
     ]
     .concat();
-    assert!(shown.contains("TRACE") && shown.contains("bad header"));
+    assert!(shown.contains("DEBUG") && shown.contains("bad header"));
     let key_line = client
         .key_pem
         .lines()

@@ -146,43 +146,46 @@ impl Site {
 
     async fn keeps_policies_as_the_values_have_them(&self) {
         let policy = |interval| json!({"spec": {"brokers": {"service": {"name": "pinot-broker"}}, "interval": interval}});
-        self.deploy(
-            &chart(),
-            json!({"policies": {"kept": policy("1h"), "dropped": policy("1h")}}),
-        )
-        .await;
-        self.ns.until_ready("kept").await;
-        self.ns.until_ready("dropped").await;
+        let first = json!({"changed": policy("1h"), "dropped": policy("1h"), "kept": policy("1h")});
+        self.deploy(&chart(), json!({"policies": first})).await;
+        let uid = self.ns.until_ready("kept").await["metadata"]["uid"].take();
         assert_eq!((self.broker.expired(), self.broker.live()), (0, 5));
-        let uid = self.ns.get(Kind::POLICY, "kept").await["metadata"]["uid"].take();
-        self.ns.policy("by-hand", json!({})).await;
+        self.ns.policy("by-hand", json!({"interval": "3h"})).await;
 
-        self.deploy(
-            &chart(),
-            json!({"policies": {"kept": policy("2h"), "added": policy("1h")}}),
-        )
-        .await;
-        assert_eq!(self.policies().await, ["added", "by-hand", "kept"]);
-        assert_has(
-            &self.ns.get(Kind::POLICY, "kept").await,
-            json!({"metadata": {"uid": uid}, "spec": {"interval": "2h"}}),
+        let second = json!({"added": policy("1h"), "changed": policy("2h"), "kept": policy("1h")});
+        self.deploy(&chart(), json!({"policies": second})).await;
+        assert_eq!(
+            self.policies().await,
+            "added 1h, by-hand 3h, changed 2h, kept 1h"
+        );
+        assert_eq!(
+            self.ns.get(Kind::POLICY, "kept").await["metadata"]["uid"],
+            uid
         );
 
         self.helm(&["rollback", RELEASE, "1", "--wait"]).await;
-        assert_eq!(self.policies().await, ["by-hand", "dropped", "kept"]);
+        assert_eq!(
+            self.policies().await,
+            "by-hand 3h, changed 1h, dropped 1h, kept 1h"
+        );
 
-        self.deploy(&chart(), json!({"policies": {"kept": policy("2h")}}))
+        self.deploy(&chart(), json!({"policies": {"kept": policy("1h")}}))
             .await;
-        self.deploy(&chart(), json!({})).await;
-        assert_eq!(self.policies().await, ["by-hand"]);
+        self.helm(&["uninstall", RELEASE, "--wait"]).await;
+        assert_eq!(self.policies().await, "by-hand 3h");
     }
 
-    async fn policies(&self) -> Vec<String> {
-        let policies = self.ns.list(Kind::POLICY).await;
-        policies
-            .iter()
-            .map(|policy| text(&policy["metadata"]["name"]).into())
-            .collect()
+    /// The name and interval of each.
+    async fn policies(&self) -> String {
+        let show = |policy: &Value| {
+            [
+                text(&policy["metadata"]["name"]),
+                text(&policy["spec"]["interval"]),
+            ]
+            .join(" ")
+        };
+        let policies: Vec<_> = self.ns.list(Kind::POLICY).await.iter().map(show).collect();
+        policies.join(", ")
     }
 }
 

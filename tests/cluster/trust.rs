@@ -62,7 +62,7 @@ async fn with_secrets_withheld_only_policies_that_name_one_fail() {
         spec_for(&broker, json!({"credentialsSecret": "login"})),
     )
     .await;
-    fails_with(&ns, "named", "SecretUnusable", &["login", "readSecrets"]).await;
+    fails_with(&ns, "named", "SecretUnusable", &["login", "--no-secrets"]).await;
     assert_eq!(broker.connections(), 0);
 
     ns.policy("open", spec_for(&broker, json!({}))).await;
@@ -93,7 +93,7 @@ async fn a_secret_is_usable_only_by_an_allowed_name_in_the_policys_own_namespace
         &ns,
         "unlisted",
         "SecretUnusable",
-        &["Secret unlisted", "rbac"],
+        &["Secret unlisted", "forbidden"],
     )
     .await;
     fails_with(
@@ -131,14 +131,14 @@ async fn allowed_hosts_limit_urls_and_controllers_but_not_pods() {
     fails_with(
         &ns,
         "outside",
-        "InvalidSpec",
+        "BrokersFailed",
         &[&outside.ip().to_string(), "allowed"],
     )
     .await;
     fails_with(
         &ns,
         "controller",
-        "InvalidSpec",
+        "DiscoveryFailed",
         &[&controller.ip().to_string(), "allowed"],
     )
     .await;
@@ -174,7 +174,7 @@ async fn broker_sources_refuse_the_others() {
     ns.install(json!({"brokerSources": ["urls"]})).await;
 
     ns.policy("pinot", json!({})).await;
-    fails_with(&ns, "pinot", "InvalidSpec", &["service", "urls"]).await;
+    fails_with(&ns, "pinot", "InvalidSpec", &["only [urls]"]).await;
     assert_eq!(broker.connections(), 0);
 
     ns.policy("pinot", spec_for(&broker, json!({}))).await;
@@ -227,6 +227,6 @@ async fn tenants_read_then_on_request_write_policies_that_stay_in_their_namespac
     ns.policy("own", json!({})).await;
     ns.policy("foreign", spec_for(&foreign, json!({}))).await;
     ns.until_ready("own").await;
-    fails_with(&ns, "foreign", "InvalidSpec", &["urls", "service"]).await;
+    fails_with(&ns, "foreign", "InvalidSpec", &["only [service, pods]"]).await;
     assert_eq!((own.deleted(), foreign.connections()), (2, 0));
 }

@@ -5,19 +5,21 @@ adopts them. Where there is no cluster to look at (`helm template`, Argo CD) the
 */}}
 {{- $known := .Capabilities.APIVersions.Has "responsestore.dev/v1alpha1/ResponseStorePolicy" }}
 {{- $owner := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace }}
-{{- $hook := dict }}
-{{- if and .Values.policies .Values.crds.enabled (not $known) (lookup "v1" "Namespace" "" "kube-system") }}
-{{- $hook = merge (dict "helm.sh/hook" "post-install,post-upgrade,post-rollback") $owner }}
-{{- end }}
+{{- $early := and .Values.policies .Values.crds.enabled (not $known) (lookup "v1" "Namespace" "" "kube-system") }}
 
-{{- $declared := list }}
+{{- $checksums := dict }}
 {{- range $name, $policy := .Values.policies }}
 {{- if $policy }}
 {{- $namespace := $policy.namespace | default $.Release.Namespace }}
 {{- if and $.Values.watchNamespaces (not (has $namespace $.Values.watchNamespaces)) }}
 {{- fail (printf "policies.%s is in namespace %s, which this release does not watch: set policies.%s.namespace, or add %s to watchNamespaces" $name $namespace $name $namespace) }}
 {{- end }}
-{{- $declared = append $declared (list $namespace $name) }}
+{{- $checksum := toJson $policy | sha256sum }}
+{{- $_ := set $checksums (printf "%s/%s" $namespace $name) $checksum }}
+{{- $hook := dict }}
+{{- if $early }}
+{{- $hook = merge (dict "helm.sh/hook" "post-install,post-upgrade,post-rollback" "checksum/values" $checksum) $owner }}
+{{- end }}
 ---
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
@@ -36,14 +38,16 @@ spec:
 {{- end }}
 
 {{- /*
-A policy that leaves the values before it was adopted would go on deleting, unknown to Helm.
-Helm deletes an object that a hook is about to replace, and then the suspended replacement too.
+Adoption misses a policy that has left the values, and without server-side apply one whose values
+have changed. Either would go on deleting by its old rules, so it is removed first. Helm deletes an
+object that a hook is about to replace, and then the suspended replacement too.
 */}}
 {{- if and .Release.IsUpgrade .Values.crds.enabled $known }}
 {{- range (lookup "responsestore.dev/v1alpha1" "ResponseStorePolicy" "" "").items }}
 {{- $annotations := .metadata.annotations | default dict }}
 {{- $ours := deepEqual $owner (pick $annotations "meta.helm.sh/release-name" "meta.helm.sh/release-namespace") }}
-{{- if and $ours (hasKey $annotations "helm.sh/hook") (not (has (list .metadata.namespace .metadata.name) $declared)) }}
+{{- $checksum := get $checksums (printf "%s/%s" .metadata.namespace .metadata.name) }}
+{{- if and $ours (hasKey $annotations "helm.sh/hook") (ne $checksum (get $annotations "checksum/values")) }}
 ---
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
