@@ -4,7 +4,7 @@ description: Keeps Apache Pinot's cursor response stores from filling the disk
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.31.0-0"
+kubeVersion: ">=1.29.0-0"
 keywords: [pinot, operator, cleanup]
 annotations:
   artifacthub.io/license: Apache-2.0
