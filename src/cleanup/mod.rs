@@ -14,7 +14,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     api::{Invalid, PolicySpec, Reason, Retention, RunStatus, Source, SourceKind, Span},
     discovery::{Discovery, Namespace, explain_empty},
-    pinot::{Access, AllowedHosts, Class, Controllers, Fence},
+    pinot::{Access, AllowedHosts, Class, Controllers},
     sweep::{Capacity, Criteria, Progress, Settings, Sweep},
 };
 pub use credentials::{Account, Credentials, Secrets};
@@ -220,11 +220,11 @@ impl Cleanup<'_> {
                 ..access.clone()
             },
         };
-        let fence: &dyn Fence = self.stop;
+
         let sweep = Sweep {
             settings,
             access: &access,
-            fence,
+            fence: self.stop,
             capacity: &self.environment.capacity,
             progress: self.progress,
         };

@@ -1,11 +1,8 @@
 //! Flags and wiring.
 
-mod policy_file;
 mod preflight;
 mod run;
-mod spinner;
 mod sweep;
-mod table;
 
 use std::{io::Write, process::ExitCode};
 

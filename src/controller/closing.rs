@@ -1,7 +1,10 @@
 //! Closing the books on a run: reaping it if it is an orphan, and counting it exactly once.
 
+use std::collections::HashSet;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::{Operator, events::Happening, plan::reaped, records::Records, standing::Standing};
@@ -81,7 +84,7 @@ impl Operator {
 
 /// The UIDs of the foreign runs that have been warned of lately.
 #[derive(Debug, Default)]
-pub struct Overlaps(parking_lot::Mutex<std::collections::HashSet<Option<String>>>);
+pub struct Overlaps(Mutex<HashSet<Option<String>>>);
 
 impl Overlaps {
     fn is_news(&self, run: &CleanupRun) -> bool {

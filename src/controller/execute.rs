@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, core::DeserializeGuard};
 use tokio::time::{Instant, sleep};
@@ -288,7 +289,7 @@ impl Executor {
 async fn until_it_lands<T>(
     what: &str,
     state: &mut T,
-    write: impl Fn(&mut T) -> futures::future::BoxFuture<'_, Result<(), Error>>,
+    write: impl Fn(&mut T) -> BoxFuture<'_, Result<(), Error>>,
 ) {
     let mut warned = false;
     while let Err(error) = write(state).await {

@@ -3,7 +3,7 @@
 //! Past that it keeps the most urgent responses, and only totals of the rest. What it selects is
 //! then the oldest part of what it would have selected, and the next listing goes on from there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     capacity::Allowance,
@@ -218,7 +218,7 @@ impl<'a> Listing<'a> {
             > 0
             || unheld(Standing::Eligible).responses > 0 && self.criteria.is_over_budget(kept);
         for (tables, number) in self.table_sets {
-            let names: std::collections::BTreeSet<_> = tables
+            let names: BTreeSet<_> = tables
                 .iter()
                 .map(|table| clean(raw_table_name(table)))
                 .collect();

@@ -14,7 +14,7 @@ use std::{collections::BTreeSet, time::Duration};
 use futures::{StreamExt, stream};
 use tracing::warn;
 
-use crate::pinot::{Access, Class, Endpoint, Failure, Fence};
+use crate::pinot::{Access, Class, Endpoint, Failure, Fence, clean};
 use broker::BrokerSweep;
 pub use capacity::Capacity;
 use lookup::Lookup;
@@ -107,6 +107,14 @@ impl Sweep<'_> {
             found = lookup.current().await;
         }
 
+        if !found.is_empty() {
+            self.report_unknown_names(&swept, &found);
+        }
+        Ok(())
+    }
+
+    /// A name in `only` that no broker has may be a typo, and the broker meant is still full.
+    fn report_unknown_names(&self, swept: &BTreeSet<String>, found: &[Broker]) {
         for name in self
             .settings
             .only
@@ -114,6 +122,7 @@ impl Sweep<'_> {
             .flatten()
             .filter(|name| !swept.contains(*name))
         {
+            let name = clean(name);
             let known: Vec<_> = found
                 .iter()
                 .take(5)
@@ -128,16 +137,12 @@ impl Sweep<'_> {
             );
             warn!(broker = name, "{failure}");
             if swept.is_empty() {
-                self.progress.update(|report| {
-                    report.unmatched = Some(format!("{}: {failure}", crate::pinot::clean(name)))
-                });
+                self.progress
+                    .update(|report| report.unmatched = Some(format!("{name}: {failure}")));
             } else {
                 self.progress
-                    .update_broker(&crate::pinot::clean(name), |broker| {
-                        broker.failure = Some(failure)
-                    });
+                    .update_broker(&name, |broker| broker.failure = Some(failure));
             }
         }
-        Ok(())
     }
 }

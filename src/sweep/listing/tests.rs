@@ -1,7 +1,5 @@
 //! Selection against a naive model, which reads the rules one by one and holds everything.
 
-use std::collections::BTreeSet;
-
 use fastrand::Rng;
 use serde_json::json;
 

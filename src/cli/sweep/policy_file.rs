@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{
-    api::{PolicySpec, ResponseStorePolicy},
+    api::{Name, PolicySpec, ResponseStorePolicy},
     pinot::clean,
 };
 
@@ -32,7 +32,7 @@ pub struct Document {
 #[derive(Default, Deserialize)]
 #[serde(try_from = "serde_json::Map<String, Value>")]
 pub struct Metadata {
-    pub namespace: Option<crate::api::Name>,
+    pub namespace: Option<Name>,
 }
 
 const METADATA: [&str; 15] = [
