@@ -8,7 +8,7 @@ use testkit::pinot::{Broker, On, Request, Response};
 use tokio::time::sleep;
 
 #[derive(Clone, Copy, Debug)]
-enum Loss {
+enum Ending {
     Sigterm,
     ContainerRestart,
     NodeLoss,
@@ -39,15 +39,15 @@ pub async fn measure(rounds: u16) {
     bench.broker.set_workers(4, Duration::from_millis(10));
     println!("Seconds: median (least to most) of {rounds} rounds. The broker is simulated.\n");
     println!("{:18}{:28}to its first delete", "", "to the next term");
-    for loss in [Loss::Sigterm, Loss::ContainerRestart, Loss::NodeLoss] {
+    for ending in [Ending::Sigterm, Ending::ContainerRestart, Ending::NodeLoss] {
         let (mut terms, mut deletes) = (Vec::new(), Vec::new());
         for _ in 0..rounds {
-            let (term, delete) = bench.take_over(loss).await;
+            let (term, delete) = bench.take_over(ending).await;
             terms.push(term);
             deletes.push(delete);
         }
-        let loss = format!("{loss:?}");
-        println!("{loss:18}{:28}{}", spread(terms), spread(deletes));
+        let ending = format!("{ending:?}");
+        println!("{ending:18}{:28}{}", spread(terms), spread(deletes));
     }
     println!("\n{:18}to the last delete", "");
     for edit in [Edit::SpecChange, Edit::Suspend, Edit::Deletion] {
@@ -75,7 +75,7 @@ impl Bench<'_> {
             .await;
     }
 
-    async fn take_over(&self, loss: Loss) -> (Duration, Duration) {
+    async fn take_over(&self, ending: Ending) -> (Duration, Duration) {
         until("two replicas", || self.release.replicas().len() == 2).await;
         self.release.until_renewed(1).await;
         let leader = self.release.leader().await;
@@ -85,13 +85,13 @@ impl Bench<'_> {
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
 
         let lost = Instant::now();
-        match loss {
-            Loss::Sigterm => {
+        match ending {
+            Ending::Sigterm => {
                 leader.keep_down();
                 leader.signal(Signal::TERM);
             }
-            Loss::ContainerRestart => leader.kill(),
-            Loss::NodeLoss => leader.lose_node(),
+            Ending::ContainerRestart => leader.kill(),
+            Ending::NodeLoss => leader.lose_node(),
         }
         let taken = json!({"spec": {"leaseTransitions": next}});
         let taken = self.leases.first(taken).await.at;
