@@ -135,3 +135,36 @@ impl Records {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Phase;
+
+    #[tokio::test]
+    async fn a_final_record_is_never_written_over() {
+        // Nothing answers here, so a request would fail.
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = kube::Config::new(
+            format!("http://{}", silent.local_addr().unwrap())
+                .parse()
+                .unwrap(),
+        );
+        let reaped: CleanupRun = serde_json::from_value(json!({
+            "metadata": {"name": "run", "namespace": "pinot"},
+            "spec": {"policy": "pinot"},
+            "status": {"phase": "Failed", "message": "reaped"},
+        }))
+        .unwrap();
+
+        let own = RunStatus {
+            phase: Phase::Failed,
+            ..RunStatus::default()
+        };
+        let stored = Records::beside(&config.try_into().unwrap(), &reaped)
+            .write_run(&reaped, own)
+            .await;
+
+        assert_eq!(stored.unwrap().status, reaped.status);
+    }
+}
