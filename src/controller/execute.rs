@@ -225,7 +225,7 @@ impl Executor {
 
     /// Writes progress, if there is any.
     async fn report(&mut self, status: RunStatus) -> Result<(), Error> {
-        if self.run.phase().is_final() || self.run.status.as_ref() == Some(&status) {
+        if self.run.status.as_ref() == Some(&status) {
             return Ok(());
         }
         match self.records.write_run(&self.run, status).await {

@@ -106,11 +106,16 @@ impl Records {
         call(self.api().create(&PostParams::default(), run)).await
     }
 
+    /// A final record is returned as it is. The API server guards only its phase, and a reaped run
+    /// and an interrupted one are both `Failed`.
     pub async fn write_run(
         &self,
         run: &CleanupRun,
         status: RunStatus,
     ) -> Result<CleanupRun, Error> {
+        if run.phase().is_final() {
+            return Ok(run.clone());
+        }
         let mut run = CleanupRun {
             metadata: run.metadata.clone(),
             spec: run.spec.clone(),
