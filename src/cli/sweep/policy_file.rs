@@ -159,8 +159,13 @@ fn parse(text: &str, name: Option<&str>, namespace: Option<&str>) -> anyhow::Res
         ),
     };
 
-    let document: Document = serde_path_to_error::deserialize(*policy)
-        .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
+    let document: Document = serde_path_to_error::deserialize(*policy).map_err(|error| {
+        let problem = error
+            .inner()
+            .to_string()
+            .replace("expected u64", "expected a whole number, without quotes");
+        anyhow!("{}: {problem}", error.path())
+    })?;
     let version = ResponseStorePolicy::api_version(&());
     ensure!(
         document.api_version == version,
