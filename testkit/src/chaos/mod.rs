@@ -79,6 +79,8 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     let (leases, runs) = (ns.journal(Kind::LEASE).await, ns.journal(Kind::RUN).await);
     let release = ns.install(short_lease(3)).await;
     let mut spec = json!({"interval": "1s", "limits": {"retryFor": "15s"}});
+    // A run must outlast the gap that an API restart leaves in the watch, or it is never counted.
+    spec["history"] = json!({"succeeded": 40, "failed": 40});
     ns.policy(POLICIES[0], spec.clone()).await;
     spec["brokers"] = json!({"pods": {"selector": {"matchLabels": {"component": "broker"}}}});
     ns.policy(POLICIES[1], spec).await;
