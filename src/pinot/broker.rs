@@ -234,3 +234,53 @@ impl<'a> BrokerClient<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pinot::{AllowedHosts, Tls};
+
+    struct Fixed(bool);
+
+    impl Fence for Fixed {
+        fn is_open(&self) -> bool {
+            self.0
+        }
+    }
+
+    #[tokio::test]
+    async fn a_delete_is_sent_only_after_a_listing_and_through_an_open_fence() {
+        let broker = testkit::pinot::Broker::holding(1, 0);
+        let id = ResponseId::parse(&broker.ids()[0]).unwrap();
+        let patience = Duration::from_secs(60);
+        let access = Access {
+            login: None,
+            tls: Tls::default(),
+            server_name: None,
+            hosts: AllowedHosts::default(),
+            user_agent: http::HeaderValue::from_static("test"),
+            request_timeout: patience,
+            login_advice: String::new(),
+        };
+        let endpoint = Endpoint {
+            url: broker.url().parse().unwrap(),
+            address: None,
+        };
+        let client = BrokerClient::new(endpoint, &access);
+
+        assert!(matches!(
+            client.delete(&id, &Fixed(true)).await,
+            Deletion::Stale
+        ));
+        client.list(patience, drop).await.unwrap();
+        assert!(matches!(
+            client.delete(&id, &Fixed(false)).await,
+            Deletion::Fenced
+        ));
+        assert_eq!(broker.expired(), 1);
+        assert!(matches!(
+            client.delete(&id, &Fixed(true)).await,
+            Deletion::Deleted
+        ));
+    }
+}
