@@ -135,13 +135,13 @@ pub async fn runs_in_a_row(report: &mut Report) -> Result<()> {
             files = files.min(operator.process.open_files()?);
             tokio::time::sleep(SECOND / 100).await;
         }
-        anyhow::Ok((operator.process.rss()?, files as f64))
+        anyhow::Ok((operator.process.anonymous_rss()?, files as f64))
     };
 
     let (early_rss, early_files) = after(1000).await?;
     let (late_rss, late_files) = after(5000).await?;
 
-    report.note("RSS after 1,000 runs", early_rss, "MiB");
+    report.note("anonymous RSS after 1,000 runs", early_rss, "MiB");
     report.at_most("its growth by run 5,000", late_rss - early_rss, "MiB", 1.0);
     report.note("open files after 1,000 runs", early_files, "");
     // The pool of connections to the API server swells and shrinks by a few.

@@ -17,6 +17,12 @@ impl Process {
         self.memory("VmRSS:")
     }
 
+    /// The part of it that is not the binary's own pages, in MiB. Those the kernel may drop at any
+    /// time, which would hide a leak.
+    pub fn anonymous_rss(self) -> Result<f64> {
+        self.memory("RssAnon:")
+    }
+
     /// The most resident memory so far, in MiB. It is gone once the process has exited.
     pub fn peak_rss(self) -> Result<f64> {
         self.memory("VmHWM:")
