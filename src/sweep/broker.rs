@@ -14,7 +14,7 @@ use super::{
     queue::{ATTEMPTS, Account, Halt, Queue},
     select::Standing,
 };
-use crate::pinot::{BrokerClient, Class, Endpoint, Failure, RetryBudget};
+use crate::pinot::{BrokerClient, Class, Endpoint, Entry, Failure, RetryBudget};
 
 const MAX_TABLES: usize = 4096;
 
@@ -39,7 +39,6 @@ pub struct BrokerSweep<'a> {
     /// The `brokerHost` of the last listing's first entry.
     listed_host: Option<String>,
     broken_listings: u8,
-    found_gone: bool,
 }
 
 impl<'a> BrokerSweep<'a> {
@@ -51,6 +50,7 @@ impl<'a> BrokerSweep<'a> {
             budget: RetryBudget::new(sweep.settings.retry_for),
             next_delete: Instant::now(),
             timeouts_in_a_row: 0,
+            found_gone: false,
         };
         Self {
             sweep,
@@ -61,7 +61,6 @@ impl<'a> BrokerSweep<'a> {
             allowance: None,
             listed_host: None,
             broken_listings: 0,
-            found_gone: false,
         }
     }
 
@@ -159,7 +158,6 @@ impl<'a> BrokerSweep<'a> {
             },
         };
         let halt = queue.drain(client, &mut self.account).await;
-        self.found_gone |= queue.found_gone;
         let (tried, removed) = (queue.tried, queue.removed);
         self.queue = Some(queue);
         if !matches!(
@@ -185,7 +183,7 @@ impl<'a> BrokerSweep<'a> {
                 self.allowance = Some(self.sweep.capacity.large_allowance().await);
                 Next::Again
             }
-            None if self.found_gone => self
+            None if self.account.found_gone => self
                 .check_for_balancer(client)
                 .await
                 .map_or_else(Next::Fail, |()| Next::Done),
@@ -213,16 +211,13 @@ impl<'a> BrokerSweep<'a> {
             .take()
             .unwrap_or_else(|| self.sweep.capacity.allowance());
         let mut listing = Listing::new(&settings.criteria, now_ms, allowance);
-        let (ledger, mut host) = (&mut self.account.ledger, None);
-        ledger.begin_listing();
-        client
-            .list(settings.list_timeout, |entry| {
-                ledger.note_listed(&entry);
-                host = host.take().or_else(|| entry.broker_host.clone());
+        let (host, listed) = self
+            .list_against_ledger(client, |entry| {
                 let own = broker.owns(entry.broker_host.as_deref());
                 listing.add(entry, own);
             })
-            .await?;
+            .await;
+        listed?;
         self.account.budget.stop_clock();
         (self.broken_listings, self.listed_host) = (0, host);
         self.refuse_returns()?;
@@ -247,6 +242,25 @@ impl<'a> BrokerSweep<'a> {
         self.partial = summary.partial;
         self.report_listing(&summary);
         Ok(Queue::new(selected, allowance, now_ms))
+    }
+
+    /// Marks in the ledger what is listed again. Returns the first `brokerHost` that was listed,
+    /// even if the listing then failed.
+    async fn list_against_ledger(
+        &mut self,
+        client: &BrokerClient<'_>,
+        mut each: impl FnMut(Entry),
+    ) -> (Option<String>, Result<(), Failure>) {
+        let (ledger, mut host) = (&mut self.account.ledger, None);
+        ledger.begin_listing();
+        let listed = client
+            .list(self.sweep.settings.list_timeout, |entry| {
+                ledger.note_listed(&entry);
+                host = host.take().or_else(|| entry.broker_host.clone());
+                each(entry);
+            })
+            .await;
+        (host, listed)
     }
 
     /// Brings the report and the ledger into line with a complete listing.
@@ -313,14 +327,7 @@ impl<'a> BrokerSweep<'a> {
 
     /// A 404 is also what another broker behind the same address would say. One more listing tells.
     async fn check_for_balancer(&mut self, client: &BrokerClient<'_>) -> Result<(), Failure> {
-        let (ledger, mut host) = (&mut self.account.ledger, None);
-        ledger.begin_listing();
-        let listed = client
-            .list(self.sweep.settings.list_timeout, |entry| {
-                ledger.note_listed(&entry);
-                host = host.take().or(entry.broker_host);
-            })
-            .await;
+        let (host, listed) = self.list_against_ledger(client, drop).await;
         if let Err(failure) = listed {
             // A rival cleaner is the usual cause of both, and Pinot's 404s stand without this check.
             warn!(

@@ -54,7 +54,6 @@ pub struct Queue {
     /// Whether any delete was sent.
     pub tried: bool,
     pub removed: u64,
-    pub found_gone: bool,
 }
 
 /// What outlives a queue, because it is about the broker and not about one listing.
@@ -65,6 +64,8 @@ pub struct Account<'a> {
     pub budget: RetryBudget,
     pub next_delete: Instant,
     pub timeouts_in_a_row: usize,
+    /// Whether any delete was answered with Pinot's 404.
+    pub found_gone: bool,
 }
 
 impl Queue {
@@ -75,7 +76,6 @@ impl Queue {
             listed_at_ms,
             tried: false,
             removed: 0,
-            found_gone: false,
         }
     }
 
@@ -187,7 +187,7 @@ impl Queue {
 
     fn book_removal(&mut self, response: &Response, deleted: bool, account: &mut Account<'_>) {
         self.removed += 1;
-        self.found_gone |= !deleted;
+        account.found_gone |= !deleted;
         account.timeouts_in_a_row = 0;
         account.budget.renew();
         account
