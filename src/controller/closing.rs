@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::{Operator, events::Happening, plan::reaped, records::Records, standing::Standing};
+use super::{Operator, events::Happening, outlook::Outlook, plan::reaped, records::Records};
 use crate::{
     api::{CleanupRun, ResponseStorePolicy},
     apiserver::Error,
@@ -15,18 +15,18 @@ use crate::{
 };
 
 impl Operator {
-    pub(super) fn standing<'a>(
+    pub(super) fn outlook<'a>(
         &self,
         policy: &'a ResponseStorePolicy,
         now: Timestamp,
-    ) -> Standing<'a> {
+    ) -> Outlook<'a> {
         let timing = Order::new(
             &policy.spec,
             Overrides::default(),
             &self.settings.environment,
         )
         .and_then(|_| policy.spec.timing());
-        Standing::new(policy, timing, now)
+        Outlook::new(policy, timing, now)
     }
 
     pub(super) async fn reap(
@@ -51,7 +51,7 @@ impl Operator {
     ) -> Result<ResponseStorePolicy, Error> {
         let result = run.status.clone().unwrap_or_default();
         let status = self
-            .standing(policy, Timestamp::now())
+            .outlook(policy, Timestamp::now())
             .settle(run, &result, &self.calendar);
         let policy = records.write_policy(policy, status).await?;
         self.announce_run(&policy, &run.name_any(), &result).await;

@@ -8,11 +8,11 @@ mod calendar;
 mod closing;
 mod events;
 mod execute;
+mod outlook;
 mod plan;
 mod reconcile;
 mod records;
 mod registry;
-mod standing;
 mod strays;
 mod watch;
 

@@ -6,7 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Times
 use kube::{Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 
-use super::standing::Standing;
+use super::outlook::Outlook;
 use crate::{
     api::{CleanupRun, POLICY_LABEL, Phase, Reason, ResponseStorePolicy, RunSpec, RunStatus},
     cleanup::run_timeout,
@@ -53,7 +53,7 @@ impl Step {
 
 pub struct Situation<'a> {
     pub policy: &'a ResponseStorePolicy,
-    pub standing: &'a Standing<'a>,
+    pub outlook: &'a Outlook<'a>,
     /// The runs that name the policy.
     pub runs: &'a [Arc<CleanupRun>],
     /// The UID of the one that this process is executing.
@@ -64,7 +64,7 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     pub fn next_step(&self) -> Step {
-        let status = &self.standing.status;
+        let status = &self.outlook.status;
         let or_write = |step| {
             if self.policy.status.as_ref() == Some(status) {
                 step
@@ -104,7 +104,7 @@ impl Situation<'_> {
         }
 
         let due = self
-            .standing
+            .outlook
             .next_run()
             .is_some_and(|time| time <= self.now)
             .then(|| self.scheduled_run())
@@ -127,7 +127,7 @@ impl Situation<'_> {
         ) {
             (Some(run), _) => Step::Start(run.clone()),
             (None, Some(run)) => Step::Create(Box::new(run)),
-            (None, None) => or_write(Step::Wait(self.standing.next_run())),
+            (None, None) => or_write(Step::Wait(self.outlook.next_run())),
         }
     }
 
@@ -172,7 +172,7 @@ impl Situation<'_> {
         ));
         let spec = RunSpec {
             policy: name.parse().ok()?,
-            dry_run: self.standing.is_trial(),
+            dry_run: self.outlook.is_trial(),
             brokers: None,
             retention: None,
         };
@@ -180,7 +180,7 @@ impl Situation<'_> {
             &format!(
                 "{}-{}-{}",
                 stem(&name),
-                self.standing.status.scheduling.sequence + 1,
+                self.outlook.status.scheduling.sequence + 1,
                 &origin[..5]
             ),
             spec,

@@ -104,20 +104,20 @@ impl Reconcile<'_> {
         let (mut policy_is_fresh, mut fresh_runs) = (false, HashSet::new());
         while self.scope.term.is_held() {
             let now = Timestamp::now();
-            let standing = operator.standing(&self.policy, now);
+            let outlook = operator.outlook(&self.policy, now);
             let executing = operator
                 .registry
                 .get(&self.reference)
                 .and_then(|execution| execution.run_uid);
             let situation = Situation {
                 policy: &self.policy,
-                standing: &standing,
+                outlook: &outlook,
                 runs: &self.runs,
                 executing: executing.as_deref(),
                 lease: &operator.settings.lease,
                 now,
             };
-            let (step, status) = (situation.next_step(), standing.status);
+            let (step, status) = (situation.next_step(), outlook.status);
 
             if let Step::Wait(until) = step {
                 return Ok(wait(until, now));
@@ -245,18 +245,18 @@ impl Reconcile<'_> {
 
     /// A policy whose runs cannot be created, for a quota or a webhook, is not working.
     async fn report_refusal(&self, error: Error) -> Error {
-        let mut standing = self.scope.operator.standing(&self.policy, Timestamp::now());
-        standing.set(
+        let mut outlook = self.scope.operator.outlook(&self.policy, Timestamp::now());
+        outlook.set(
             READY,
             Truth::False,
             Reason::RunRefused,
             &format!("the API server refuses this policy's runs: {error}"),
         );
-        if error.is_passing() || self.policy.status.as_ref() == Some(&standing.status) {
+        if error.is_passing() || self.policy.status.as_ref() == Some(&outlook.status) {
             return error;
         }
         self.records
-            .write_policy(&self.policy, standing.status)
+            .write_policy(&self.policy, outlook.status)
             .await
             .err()
             .unwrap_or(error)

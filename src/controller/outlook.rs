@@ -15,7 +15,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// A policy at one moment, with its status brought up to date with its spec.
-pub struct Standing<'a> {
+pub struct Outlook<'a> {
     policy: &'a ResponseStorePolicy,
     /// Absent if no run may be scheduled.
     timing: Option<Timing>,
@@ -23,7 +23,7 @@ pub struct Standing<'a> {
     pub status: PolicyStatus,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Outlook<'a> {
     /// `timing` is the policy's, or else why its spec is invalid.
     pub fn new(
         policy: &'a ResponseStorePolicy,

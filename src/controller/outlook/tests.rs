@@ -22,8 +22,8 @@ impl Story {
         }
     }
 
-    fn standing(&self, time: &str) -> Standing<'_> {
-        Standing::new(
+    fn outlook(&self, time: &str) -> Outlook<'_> {
+        Outlook::new(
             &self.policy,
             self.policy.spec.timing(),
             format!("{}T{time}Z", self.day).parse().unwrap(),
@@ -31,7 +31,7 @@ impl Story {
     }
 
     fn look(&mut self, time: &str) {
-        self.policy.status = Some(self.standing(time).status);
+        self.policy.status = Some(self.outlook(time).status);
     }
 
     fn suspend(&mut self, time: &str, suspend: bool) {
@@ -46,22 +46,22 @@ impl Story {
 
     /// A scheduled run, which must be due. Returns whether it was dry.
     fn run(&mut self, time: &str, reason: Reason) -> bool {
-        let standing = self.standing(time);
+        let outlook = self.outlook(time);
         assert!(
-            standing.next_run().unwrap() <= standing.now,
+            outlook.next_run().unwrap() <= outlook.now,
             "not due at {time}"
         );
         let owner = json!({"apiVersion": "", "kind": "ResponseStorePolicy", "name": "pinot", "uid": "1", "controller": true});
-        let dry = standing.is_trial();
+        let dry = outlook.is_trial();
         self.end(time, reason, json!({"metadata": {"ownerReferences": [owner]}, "spec": {"policy": "pinot", "dryRun": dry}}));
         dry
     }
 
     fn end(&mut self, time: &str, reason: Reason, run: Value) {
-        let (standing, run): (_, CleanupRun) = (self.standing(time), from_value(run).unwrap());
+        let (outlook, run): (_, CleanupRun) = (self.outlook(time), from_value(run).unwrap());
         let mut result = RunStatus {
             policy_generation: self.policy.metadata.generation,
-            start_time: Some(whole_second(standing.now)),
+            start_time: Some(whole_second(outlook.now)),
             dry_run: run.spec.dry_run,
             counters: Counters {
                 deleted: 1,
@@ -77,9 +77,9 @@ impl Story {
             },
             reason,
             "",
-            standing.now,
+            outlook.now,
         );
-        self.policy.status = Some(standing.settle(&run, &result, &Calendar::default()));
+        self.policy.status = Some(outlook.settle(&run, &result, &Calendar::default()));
     }
 
     fn status(&self) -> &PolicyStatus {
@@ -236,6 +236,6 @@ fn looking_again_changes_nothing() {
     ] {
         let mut story = Story::new(spec);
         story.look("12:00:00");
-        assert_eq!(story.standing("13:00:00").status, *story.status());
+        assert_eq!(story.outlook("13:00:00").status, *story.status());
     }
 }
