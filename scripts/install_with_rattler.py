@@ -1,4 +1,4 @@
-"""Installs one conda-forge package into a prefix: install_with_rattler.py PREFIX SPEC."""
+"""Installs one conda-forge package: install_with_rattler.py PREFIX NAME=VERSION [--no-deps]."""
 
 import asyncio
 import os
@@ -7,8 +7,10 @@ import sys
 from rattler import VirtualPackage, install, solve
 
 
-async def main(prefix: str, spec: str) -> None:
+async def main(prefix: str, spec: str, *flags: str) -> None:
     records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+    if "--no-deps" in flags:
+        records = [r for r in records if r.name.normalized == spec.partition("=")[0]]
     await install(records, prefix, show_progress=False)
 
 
