@@ -63,6 +63,12 @@ spec:
                 default: false
                 description: Report what would be deleted, and delete nothing. A dry-run policy makes every run dry.
                 type: boolean
+              freeTo:
+                description: Bring each broker's disk size down to this, at once, taking from the largest tables first. `minAge` yields to it.
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
+                  rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
               policy:
                 description: The ResponseStorePolicy to run, in the same namespace.
                 maxLength: 253
@@ -168,9 +174,17 @@ spec:
                       description: The size of the deleted responses.
                       minimum: 0
                       type: integer
+                    capacityBytes:
+                      description: The room that its store has, under a guard that knows it.
+                      minimum: 0
+                      type: integer
                     deleted:
                       default: 0
                       description: Responses deleted.
+                      minimum: 0
+                      type: integer
+                    diskBytes:
+                      description: What its responses took on disk when the run first listed it.
                       minimum: 0
                       type: integer
                     error:
@@ -189,8 +203,17 @@ spec:
                     name:
                       description: The broker's pod, Pinot instance name or URL.
                       type: string
+                    reclaimed:
+                      default: 0
+                      description: Of those, the responses of brokers that have left a shared store.
+                      minimum: 0
+                      type: integer
                     remainingBytes:
                       description: Their size.
+                      minimum: 0
+                      type: integer
+                    remainingDiskBytes:
+                      description: What they take now.
                       minimum: 0
                       type: integer
                     remainingResponses:
@@ -222,6 +245,23 @@ spec:
                             bytes: 0
                             responses: 0
                           description: The oldest on a broker that was over budget.
+                          properties:
+                            bytes:
+                              default: 0
+                              description: Their size.
+                              minimum: 0
+                              type: integer
+                            responses:
+                              default: 0
+                              description: How many responses.
+                              minimum: 0
+                              type: integer
+                          type: object
+                        pressure:
+                          default:
+                            bytes: 0
+                            responses: 0
+                          description: The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
                           properties:
                             bytes:
                               default: 0
@@ -348,6 +388,31 @@ spec:
                 default: false
                 description: Whether the run was dry, by its own spec or by the policy's.
                 type: boolean
+              evicted:
+                description: The 10 tables that lost the most unexpired responses or, in a dry run, would.
+                items:
+                  properties:
+                    bytes:
+                      default: 0
+                      description: Their size.
+                      minimum: 0
+                      type: integer
+                    name:
+                      description: The table, or "(none)". A query on several tables counts for each.
+                      type: string
+                    responses:
+                      default: 0
+                      description: How many responses.
+                      minimum: 0
+                      type: integer
+                    youngestAge:
+                      description: The age of the youngest of them, such as 1m30s.
+                      type: string
+                  required:
+                  - name
+                  - youngestAge
+                  type: object
+                type: array
               failed:
                 default: 0
                 description: Selected responses that could not be deleted.
@@ -404,6 +469,11 @@ spec:
               reason:
                 description: Why the run ended as it did, in one word.
                 type: string
+              reclaimed:
+                default: 0
+                description: Of those, the responses of brokers that have left a shared store.
+                minimum: 0
+                type: integer
               rules:
                 description: What each rule deleted or, in a dry run, would delete.
                 properties:
@@ -429,6 +499,23 @@ spec:
                       bytes: 0
                       responses: 0
                     description: The oldest on a broker that was over budget.
+                    properties:
+                      bytes:
+                        default: 0
+                        description: Their size.
+                        minimum: 0
+                        type: integer
+                      responses:
+                        default: 0
+                        description: How many responses.
+                        minimum: 0
+                        type: integer
+                    type: object
+                  pressure:
+                    default:
+                      bytes: 0
+                      responses: 0
+                    description: The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
                     properties:
                       bytes:
                         default: 0

@@ -54,7 +54,7 @@ impl Error {
     }
 
     /// Whether the same request may succeed if nobody does anything.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::Timeout(_)

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
 pub const WITHIN_BUDGET: &str = "WithinBudget";
+pub const GUARDED: &str = "Guarded";
 
 /// Every reason. Status stores them as text, so that a release can read those of a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,15 @@ pub enum Reason {
     BrokerUnready,
     MemoryLimit,
     NotListed,
+    TablesUnreadable,
+    Refilled,
+    TargetMissed,
+    Guarded,
+    CapacityUnknown,
+    Overrun,
+    CannotEvict,
+    BrokerUnseen,
+    ListingTooSlow,
 }
 
 impl fmt::Display for Reason {

@@ -15,6 +15,8 @@ pub struct Counters {
     pub listed: u64,
     /// Responses deleted.
     pub deleted: u64,
+    /// Of those, the responses of brokers that have left a shared store.
+    pub reclaimed: u64,
     /// Selected responses that were gone when their turn came.
     pub already_gone: u64,
     /// Selected responses that could not be deleted.
@@ -32,13 +34,15 @@ pub struct Counters {
 /// What each rule deleted or, in a dry run, would delete.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Rules {
+pub struct ByRule {
     /// Past Pinot's own expiry.
     pub expired: Amount,
     /// Past `maxAge` or a table's limit.
     pub too_old: Amount,
     /// The oldest on a broker that was over budget.
     pub over_budget: Amount,
+    /// The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
+    pub pressure: Amount,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +82,7 @@ summable!(
     add_counts,
     listed,
     deleted,
+    reclaimed,
     already_gone,
     failed,
     skipped,
@@ -87,11 +92,12 @@ summable!(
 );
 summable!(Amount, add_counts, responses, bytes);
 summable!(
-    Rules,
+    ByRule,
     |a, b| [a, b].into_iter().sum(),
     expired,
     too_old,
-    over_budget
+    over_budget,
+    pressure
 );
 
 impl Amount {

@@ -7,6 +7,7 @@ mod brokers;
 mod conditions;
 mod counters;
 pub mod crds;
+mod guard;
 mod policy;
 mod policy_status;
 mod run;
@@ -17,6 +18,7 @@ mod values;
 pub use brokers::*;
 pub use conditions::*;
 pub use counters::*;
+pub use guard::*;
 pub use policy::*;
 pub use policy_status::*;
 pub use run::*;
@@ -28,6 +30,8 @@ pub use values::*;
 pub const GROUP: &str = "responsestore.dev";
 /// Names the policy of a scheduled run.
 pub const POLICY_LABEL: &str = "responsestore.dev/policy";
+/// Says why the operator started a run outside its schedule.
+pub const TRIGGER_LABEL: &str = "responsestore.dev/trigger";
 /// A Secret is used only if this label is `"true"`.
 pub const CREDENTIALS_LABEL: &str = "responsestore.dev/credentials";
 
@@ -76,7 +80,18 @@ mod tests {
                         .status
                 ),
             };
-            assert_eq!(status, object["status"]);
+            assert!(keeps(&status, &object["status"]), "{object}\n{status}");
+        }
+    }
+
+    /// A later release may add fields.
+    fn keeps(opened: &Value, stored: &Value) -> bool {
+        match (opened, stored) {
+            (_, Value::Object(fields)) => fields.iter().all(|(key, old)| keeps(&opened[key], old)),
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
+            }
+            _ => opened == stored,
         }
     }
 }

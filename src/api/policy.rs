@@ -6,7 +6,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Brokers, Invalid, Name, PolicyStatus, Size, Span, listed_span, require};
+use super::{
+    AUTO_NEEDS_PODS, ApiDuration, Brokers, GuardSpec, Invalid, Name, PolicyStatus, Size,
+    listed_duration, require,
+};
 
 pub(super) const NOT_BOTH: &str = "set interval or schedule, not both";
 pub(super) const SHORT_INTERVAL: &str = "write an interval of at least 1s";
@@ -46,12 +49,17 @@ const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
         "message": SHORT_INTERVAL,
         "fieldPath": ".interval",
     },
+    {
+        "rule": "!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != 'auto' || has(self.brokers.service) || has(self.brokers.pods)",
+        "message": AUTO_NEEDS_PODS,
+        "fieldPath": ".guard.capacity",
+    },
 ]))]
 pub struct PolicySpec {
     pub brokers: Brokers,
     pub connection: Option<Connection>,
     /// The time between runs, at least 1s. Default: 5m, unless `schedule` is set.
-    pub interval: Option<Span>,
+    pub interval: Option<ApiDuration>,
     /// When to run: five-field cron, or @hourly, @daily, @weekly, @monthly, @yearly.
     #[schemars(length(max = 256))]
     pub schedule: Option<String>,
@@ -59,6 +67,9 @@ pub struct PolicySpec {
     #[schemars(length(max = 64))]
     pub time_zone: Option<String>,
     pub retention: Option<Retention>,
+    pub guard: Option<GuardSpec>,
+    /// The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
+    pub shared_store: Option<bool>,
     pub limits: Option<Limits>,
     /// Report what would be deleted, and delete nothing.
     pub dry_run: Option<bool>,
@@ -94,7 +105,7 @@ pub struct Connection {
 ]))]
 pub struct Retention {
     /// Delete responses of this age or older.
-    pub max_age: Option<Span>,
+    pub max_age: Option<ApiDuration>,
     /// Age limits for single tables, in place of `maxAge`. A query on several tables gets the least.
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub tables: Option<Vec<TableRule>>,
@@ -104,7 +115,7 @@ pub struct Retention {
     #[schemars(range(min = 1))]
     pub max_responses_per_broker: Option<u64>,
     /// Age limits and budgets never take a response younger than this. Default: 1m.
-    pub min_age: Option<Span>,
+    pub min_age: Option<ApiDuration>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -118,8 +129,8 @@ pub struct TableRule {
     #[schemars(length(max = 200))]
     pub name: String,
     /// Delete this table's responses of this age or older.
-    #[schemars(schema_with = "listed_span")]
-    pub max_age: Span,
+    #[schemars(schema_with = "listed_duration")]
+    pub max_age: ApiDuration,
 }
 
 /// A table's name without its type, as rules and listings are compared.
@@ -141,20 +152,20 @@ pub struct Limits {
     /// Requests in flight, per broker. Default: 4.
     #[schemars(range(min = 1, max = 64))]
     pub concurrency: Option<u64>,
-    /// Brokers swept side by side. Lower it for brokers that share storage. Default: 32.
+    /// Brokers swept side by side. Default: 32.
     #[schemars(range(min = 1, max = 256))]
     pub brokers_at_once: Option<u64>,
     /// The most deletes a second, per broker. Default: no limit.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub deletes_per_second: Option<u64>,
     /// The time for connecting, for one delete, and for one question to a controller. Default: 10s.
-    pub request_timeout: Option<Span>,
+    pub request_timeout: Option<ApiDuration>,
     /// The time for one listing of a broker. Default: 5m.
-    pub list_timeout: Option<Span>,
+    pub list_timeout: Option<ApiDuration>,
     /// How long to keep trying a broker, or discovery, that makes no progress. Default: 2m.
-    pub retry_for: Option<Span>,
+    pub retry_for: Option<ApiDuration>,
     /// The time for a whole run. Default: 1h.
-    pub run_timeout: Option<Span>,
+    pub run_timeout: Option<ApiDuration>,
 }
 
 /// How many finished scheduled runs to keep. Runs that users create are never pruned.
@@ -167,6 +178,9 @@ pub struct History {
     /// Failed and partially failed runs to keep. Default: 5.
     #[schemars(range(max = 100))]
     pub failed: Option<u64>,
+    /// Runs that deleted unexpired responses to keep, apart from the others. Default: 10.
+    #[schemars(range(max = 100))]
+    pub evicting: Option<u64>,
 }
 
 fn within(
@@ -182,7 +196,7 @@ fn within(
     )
 }
 
-fn above_zero(span: Option<Span>, field: &'static str, advice: &str) -> Result<(), Invalid> {
+fn above_zero(span: Option<ApiDuration>, field: &'static str, advice: &str) -> Result<(), Invalid> {
     require(span.is_none_or(|span| !span.0.is_zero()), field, advice)
 }
 
@@ -195,9 +209,16 @@ impl PolicySpec {
         self.suspend == Some(true)
     }
 
+    pub fn shares_store(&self) -> bool {
+        self.shared_store == Some(true)
+    }
+
     /// Checks all that decoding does not.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.brokers.source()?;
+        let source = self.brokers.source()?;
+        if let Some(guard) = &self.guard {
+            guard.check(&source)?;
+        }
         self.timing()?;
         self.retention.as_ref().map_or(Ok(()), Retention::check)?;
         if let Some(limits) = &self.limits {
@@ -219,6 +240,7 @@ impl PolicySpec {
         if let Some(history) = &self.history {
             within(history.succeeded, 0..=100, "spec.history.succeeded")?;
             within(history.failed, 0..=100, "spec.history.failed")?;
+            within(history.evicting, 0..=100, "spec.history.evicting")?;
         }
         Ok(())
     }

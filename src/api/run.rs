@@ -5,7 +5,7 @@ use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Phase, ResponseStorePolicy, Retention, RunStatus};
+use super::{Name, Phase, ResponseStorePolicy, Retention, RunStatus, Size};
 
 /// At the root, because a rule on the field itself is bypassed by removing the field first.
 const PHASE_IS_FINAL: &str = "!has(oldSelf.status) || !has(oldSelf.status.phase) \
@@ -50,6 +50,9 @@ pub struct RunSpec {
     /// Fields that replace those of the policy's retention, for this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// Bring each broker's disk size down to this, at once, taking from the largest tables first. `minAge` yields to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_to: Option<Size>,
 }
 
 impl CleanupRun {
@@ -60,7 +63,7 @@ impl CleanupRun {
     }
 
     pub fn has_overrides(&self) -> bool {
-        self.spec.brokers.is_some() || self.spec.retention.is_some()
+        self.spec.brokers.is_some() || self.spec.retention.is_some() || self.spec.free_to.is_some()
     }
 
     /// The policy that scheduled this run. A user's run has none.

@@ -4,7 +4,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Condition, Counters, Reason, Rules, Truth};
+use super::{Amount, ByRule, Condition, Counters, Reason, Truth};
 
 /// The most that an event's note takes, so a message can always become one.
 const MAX_MESSAGE: usize = 1000;
@@ -39,7 +39,7 @@ pub struct RunStatus {
     #[serde(flatten)]
     pub counters: Counters,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Rules>,
+    pub rules: Option<ByRule>,
     /// How many brokers were found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub broker_count: Option<u64>,
@@ -49,6 +49,9 @@ pub struct RunStatus {
     /// The 10 tables with the most bytes, as listed before any delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub largest_tables: Vec<TableStatus>,
+    /// The 10 tables that lost the most unexpired responses or, in a dry run, would.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evicted: Vec<EvictedStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetStatus>,
     /// What is worth knowing and is no failure, such as a table rule that matched nothing.
@@ -96,13 +99,22 @@ pub struct BrokerStatus {
     #[serde(flatten)]
     pub counters: Counters,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Rules>,
+    pub rules: Option<ByRule>,
     /// Listed responses that are still there, less skipped ones. Absent if the broker was not listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_responses: Option<u64>,
     /// Their size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_bytes: Option<u64>,
+    /// What its responses took on disk when the run first listed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_bytes: Option<u64>,
+    /// What they take now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remaining_disk_bytes: Option<u64>,
+    /// The room that its store has, under a guard that knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<u64>,
     /// What went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -114,6 +126,17 @@ pub struct TableStatus {
     pub name: String,
     #[serde(flatten)]
     pub amount: Amount,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EvictedStatus {
+    /// The table, or "(none)". A query on several tables counts for each.
+    pub name: String,
+    #[serde(flatten)]
+    pub amount: Amount,
+    /// The age of the youngest of them, such as 1m30s.
+    pub youngest_age: String,
 }
 
 /// Whether the run left every broker within its budget. Absent without a budget.

@@ -68,3 +68,25 @@ status:
   notes: [no response matched the table rule for views]
   conditions:
     - {type: Failed, status: "True", reason: DeletesFailed, message: failed, lastTransitionTime: "2026-06-01T12:00:01Z"}
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: guarded, namespace: pinot}
+spec:
+  brokers: {service: {name: pinot-broker}}
+  guard: {capacity: auto, path: /data, highPercent: 80, lowPercent: 60, maxWriteRate: 100Mi}
+  sharedStore: true
+  history: {evicting: 10}
+status: {observedGeneration: 1}
+---
+kind: CleanupRun
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: free, namespace: pinot}
+spec: {policy: guarded, freeTo: 5Gi}
+status:
+  phase: PartiallyFailed
+  reason: TargetMissed
+  reclaimed: 1
+  rules: {pressure: {responses: 2, bytes: 8}}
+  brokers: [{name: pinot-broker-2, diskBytes: 36864, remainingDiskBytes: 12288, capacityBytes: 10737418240}]
+  evicted: [{name: clicks, responses: 2, bytes: 8, youngestAge: 1m30s}]

@@ -14,7 +14,7 @@ use url::Url;
 #[error("{0}")]
 pub struct BadValue(String);
 
-fn bad(text: &str, advice: &str) -> BadValue {
+pub(super) fn bad(text: &str, advice: &str) -> BadValue {
     BadValue(format!("got {text:?}: {advice}"))
 }
 
@@ -52,15 +52,15 @@ macro_rules! scalar {
 
 /// A duration such as `1h30m`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Span(pub Duration);
+pub struct ApiDuration(pub Duration);
 
-const SPAN_ADVICE: &str =
+const DURATION_ADVICE: &str =
     "write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m";
 
 /// Longer spans mean the same thing, and this one can be added to any clock.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-impl FromStr for Span {
+impl FromStr for ApiDuration {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
@@ -71,12 +71,12 @@ impl FromStr for Span {
         let plain = units.all(|unit| ["ms", "s", "m", "h", "d"].contains(&unit));
         match humantime::parse_duration(text) {
             Ok(span) if plain && text != "0" => Ok(Self(span.min(FOR_EVER))),
-            _ => Err(bad(text, SPAN_ADVICE)),
+            _ => Err(bad(text, DURATION_ADVICE)),
         }
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for ApiDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut left = self.0.as_millis();
         if left == 0 {
@@ -98,22 +98,24 @@ impl fmt::Display for Span {
     }
 }
 
-scalar!(Span, {
+scalar!(ApiDuration, {
     "x-kubernetes-int-or-string": true,
     "x-kubernetes-validations": [{
         "rule": "type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')",
-        "message": SPAN_ADVICE,
+        "message": DURATION_ADVICE,
     }],
 });
 
-/// A [`Span`] inside a list, where the cost limit of CEL needs a string of bounded length.
-pub(super) fn listed_span(generator: &mut SchemaGenerator) -> Schema {
-    let mut schema = Span::json_schema(generator);
+/// A [`ApiDuration`] inside a list, where the cost limit of CEL needs a string of bounded length.
+pub(super) fn listed_duration(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = ApiDuration::json_schema(generator);
     schema.remove("x-kubernetes-int-or-string");
     schema.insert("type".into(), "string".into());
     schema.insert("maxLength".into(), 64.into());
     schema
 }
+
+pub(super) use scalar;
 
 /// A size budget in bytes, written as a Kubernetes quantity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -312,14 +314,14 @@ mod tests {
             ("1h30m", 5_400_000),
             ("2d", 172_800_000),
         ] {
-            let span: Span = text.parse().unwrap();
+            let span: ApiDuration = text.parse().unwrap();
             assert_eq!(
                 (span.0.as_millis(), span.to_string()),
                 (millis, text.to_owned())
             );
         }
         for text in ["30", "0", "", "1M", "1y", "1.5h", "-5m", "5 m", "5min", "m"] {
-            assert!(text.parse::<Span>().is_err(), "{text}");
+            assert!(text.parse::<ApiDuration>().is_err(), "{text}");
         }
     }
 

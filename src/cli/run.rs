@@ -18,12 +18,12 @@ use tracing::{Level, info, warn};
 
 use super::{Error, preflight, termination};
 use crate::{
-    api::{Name, SourceKind, Span},
+    api::{ApiDuration, Name, SourceKind},
     apiserver,
-    cleanup::Environment,
     controller::{Operator, Settings},
     leader::{Candidate, Elector, LeaseRef, Seat, Timings},
     pinot::{AllowedHosts, HostPattern},
+    run::Environment,
     telemetry::{Metrics, logs, server},
 };
 
@@ -40,13 +40,13 @@ pub struct Args {
     lease_namespace: Option<Name>,
     /// How long a standby waits for a silent leader
     #[arg(long, value_name = "DURATION", default_value = "15s")]
-    lease_duration: Span,
+    lease_duration: ApiDuration,
     /// How long a leader that cannot renew goes on deleting
     #[arg(long, value_name = "DURATION", default_value = "10s")]
-    renew_deadline: Span,
+    renew_deadline: ApiDuration,
     /// The time between renewals
     #[arg(long, value_name = "DURATION", default_value = "2s")]
-    retry_period: Span,
+    retry_period: ApiDuration,
     /// Only these namespaces [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     watch_namespaces: Vec<Name>,

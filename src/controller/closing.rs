@@ -11,7 +11,7 @@ use super::{Operator, events::Happening, outlook::Outlook, plan::reaped, records
 use crate::{
     api::{CleanupRun, ResponseStorePolicy},
     apiserver::Error,
-    cleanup::{Order, Overrides},
+    run::{Overrides, ResolvedSpec},
 };
 
 impl Operator {
@@ -20,7 +20,7 @@ impl Operator {
         policy: &'a ResponseStorePolicy,
         now: Timestamp,
     ) -> Outlook<'a> {
-        let timing = Order::new(
+        let timing = ResolvedSpec::new(
             &policy.spec,
             Overrides::default(),
             &self.settings.environment,

@@ -15,7 +15,7 @@ use crate::{
         whole_second,
     },
     apiserver::Error,
-    cleanup::{Cleanup, Order, Overrides, Secrets, Stop},
+    run::{Overrides, ResolvedSpec, Run, Secrets, Stop},
     sweep::Progress,
     telemetry::Counted,
 };
@@ -49,9 +49,11 @@ pub async fn start(
     let overrides = Overrides {
         dry_run: run.spec.dry_run,
         brokers: run.spec.brokers.clone(),
+        retry: false,
         retention: run.spec.retention.clone(),
+        free_to: run.spec.free_to,
     };
-    let order = match Order::new(&policy.spec, overrides, &operator.settings.environment) {
+    let order = match ResolvedSpec::new(&policy.spec, overrides, &operator.settings.environment) {
         Ok(order) => order,
         Err(invalid) => {
             running.finish(
@@ -114,7 +116,7 @@ struct Executor {
 }
 
 impl Executor {
-    async fn execute(mut self, order: Order) {
+    async fn execute(mut self, order: ResolvedSpec) {
         info!(dry_run = order.settings.dry_run, "run started");
         let (started, progress) = (Instant::now(), Progress::default());
         let result = self.sweep(&order, &progress).await;
@@ -164,7 +166,7 @@ impl Executor {
         self.registration.end();
     }
 
-    async fn sweep(&mut self, order: &Order, progress: &Progress) -> RunStatus {
+    async fn sweep(&mut self, order: &ResolvedSpec, progress: &Progress) -> RunStatus {
         let (operator, stop) = (
             self.operator.clone(),
             self.registration.execution.stop.clone(),
@@ -178,8 +180,8 @@ impl Executor {
             .as_ref()
             .map(|runner| format!("{}; term {}", runner.identity, runner.term))
             .unwrap_or_default();
-        let cleanup = Cleanup {
-            order,
+        let cleanup = Run {
+            spec: order,
             environment: &operator.settings.environment,
             cluster: Some((&operator.client, &namespace)),
             runner: &runner,

@@ -23,8 +23,8 @@ use kube::runtime::{Controller, controller::Config};
 
 use crate::{
     api::Reason,
-    cleanup::Environment,
     leader::{Leadership, Term},
+    run::Environment,
     telemetry::Metrics,
 };
 use calendar::Calendar;

@@ -9,7 +9,7 @@ use ring::digest::{SHA256, digest};
 use super::outlook::Outlook;
 use crate::{
     api::{CleanupRun, POLICY_LABEL, Phase, Reason, ResponseStorePolicy, RunSpec, RunStatus},
-    cleanup::run_timeout,
+    run::run_timeout,
 };
 
 const MAX_LABEL: usize = 63;
@@ -175,6 +175,7 @@ impl Situation<'_> {
             dry_run: self.outlook.is_trial(),
             brokers: None,
             retention: None,
+            free_to: None,
         };
         let mut run = CleanupRun::new(
             &format!(

@@ -61,7 +61,11 @@ pub fn on_error(policy: Arc<Policy>, error: &Error, _: Arc<Scope>) -> Action {
         policy = policy.name_any(),
         "cannot reconcile, trying again: {error}"
     );
-    Action::requeue(Duration::from_secs(if error.is_passing() { 1 } else { 5 }))
+    Action::requeue(Duration::from_secs(if error.is_transient() {
+        1
+    } else {
+        5
+    }))
 }
 
 async fn report_unreadable(
@@ -187,7 +191,7 @@ impl Reconcile<'_> {
             Step::Prune(run) => {
                 match records.delete_run(&run).await {
                     // History that cannot be pruned must not stop the cleaning.
-                    Err(error) if run.phase().is_final() && !error.is_passing() => {
+                    Err(error) if run.phase().is_final() && !error.is_transient() => {
                         warn!(run = run.name_any(), "cannot prune a run: {error}")
                     }
                     other => other?,
@@ -252,7 +256,7 @@ impl Reconcile<'_> {
             Reason::RunRefused,
             &format!("the API server refuses this policy's runs: {error}"),
         );
-        if error.is_passing() || self.policy.status.as_ref() == Some(&outlook.status) {
+        if error.is_transient() || self.policy.status.as_ref() == Some(&outlook.status) {
             return error;
         }
         self.records

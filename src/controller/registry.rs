@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::{
     api::{CleanupRun, Reason, ResponseStorePolicy},
-    cleanup::Stop,
+    run::Stop,
 };
 
 pub type Policy = DeserializeGuard<ResponseStorePolicy>;

@@ -10,7 +10,7 @@ use super::{Scope, plan::protected_until, records::Records, registry::policy_of}
 use crate::{
     api::{CleanupRun, Phase, PolicySpec, Reason, RunStatus},
     apiserver::Error,
-    cleanup::run_timeout,
+    run::run_timeout,
 };
 
 const EVERY: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use url::Url;
 use crate::{
     api::{ControllersSource, Scheme, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
-    sweep::{Broker, Layout},
+    sweep::{Broker, Discover},
 };
 pub use pods::Namespace;
 
@@ -22,7 +22,7 @@ pub struct Discovery<'a> {
     pub controller_access: &'a Access,
 }
 
-impl Layout for Discovery<'_> {
+impl Discover for Discovery<'_> {
     async fn brokers(&self) -> Result<Vec<Broker>, Failure> {
         let namespace = || {
             self.namespace

@@ -81,8 +81,8 @@ fn failure(action: &str, error: &apiserver::Error) -> Failure {
         ""
     };
     Failure::new(
-        if error.is_passing() {
-            Class::Away
+        if error.is_transient() {
+            Class::Unreachable
         } else {
             Class::Fatal
         },

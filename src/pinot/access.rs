@@ -30,7 +30,7 @@ impl Endpoint {
 /// All that a request needs besides its address.
 #[derive(Clone)]
 pub struct Access {
-    pub login: Option<Login>,
+    pub login: Option<Authorization>,
     pub tls: Tls,
     pub server_name: Option<String>,
     pub hosts: AllowedHosts,
@@ -42,13 +42,13 @@ pub struct Access {
 
 /// Credentials. It has no `Debug`, so nothing that holds one can be logged.
 #[derive(Clone)]
-pub struct Login {
+pub struct Authorization {
     pub(super) header: HeaderValue,
     secrets: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LoginError {
+pub enum AuthorizationError {
     #[error("needs the keys username and password, or token")]
     Incomplete,
     #[error("has both a token and a username or password: keep one kind")]
@@ -57,13 +57,13 @@ pub enum LoginError {
     Token,
 }
 
-impl Login {
+impl Authorization {
     /// A line ending after a value is dropped: `echo` and editors add one.
     pub fn new(
         username: Option<&str>,
         password: Option<&str>,
         token: Option<&str>,
-    ) -> Result<Self, LoginError> {
+    ) -> Result<Self, AuthorizationError> {
         let [username, password, token] = [username, password, token].map(|value| {
             value
                 .map(|value| value.trim_end_matches(['\r', '\n']))
@@ -78,11 +78,11 @@ impl Login {
                 ],
             ),
             (None, None, Some(token)) => ("Bearer", vec![token.into()]),
-            (_, _, Some(_)) => return Err(LoginError::Ambiguous),
-            _ => return Err(LoginError::Incomplete),
+            (_, _, Some(_)) => return Err(AuthorizationError::Ambiguous),
+            _ => return Err(AuthorizationError::Incomplete),
         };
         let mut header = HeaderValue::try_from(format!("{scheme} {}", secrets[0]))
-            .map_err(|_| LoginError::Token)?;
+            .map_err(|_| AuthorizationError::Token)?;
         header.set_sensitive(true);
         Ok(Self { header, secrets })
     }

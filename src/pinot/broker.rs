@@ -114,8 +114,12 @@ impl<'a> BrokerClient<'a> {
                 );
             }
             let (mut body, mut parser) = (response.into_body(), ListParser::default());
-            let cut_off =
-                |cause| Failure::new(Class::Broken, format!("the list was cut off ({cause})"));
+            let cut_off = |cause| {
+                Failure::new(
+                    Class::ServerError,
+                    format!("the list was cut off ({cause})"),
+                )
+            };
             while let Some(chunk) = connection.chunk(&mut body).await.map_err(cut_off)? {
                 let mut entries = 0;
                 parser.feed(&chunk, &mut |entry| {
@@ -151,7 +155,8 @@ impl<'a> BrokerClient<'a> {
         state.activity += 1;
         match &deletion {
             Deletion::Failed(Failure {
-                class: Class::Away, ..
+                class: Class::Unreachable,
+                ..
             }) => (state.heard, state.idle) = (None, Vec::new()),
             Deletion::Failed(Failure {
                 class: Class::TimedOut,

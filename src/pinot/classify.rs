@@ -15,13 +15,13 @@ const MAX_QUOTE: usize = 200;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     /// Not there, and perhaps restarting: back off, look it up again, and list it again.
-    Away,
+    Unreachable,
     /// There, but asking for a pause.
     Busy,
     /// The request was sent and not answered in time.
     TimedOut,
     /// A 500 or a cut-off reply: worth three attempts.
-    Broken,
+    ServerError,
     /// An answer that is not understood. It fails the one response.
     Unknown,
     Unauthorized,
@@ -30,10 +30,10 @@ pub enum Class {
 }
 
 impl Class {
-    pub fn may_pass(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(
             self,
-            Self::Away | Self::Busy | Self::TimedOut | Self::Broken
+            Self::Unreachable | Self::Busy | Self::TimedOut | Self::ServerError
         )
     }
 }
@@ -77,15 +77,15 @@ const WORDINGS: &[(&str, Class)] = &[
     ("certificate_verify_failed", Class::Fatal),
     ("certificate verify failed", Class::Fatal),
     ("invalid peer certificate", Class::Fatal),
-    ("connection refused", Class::Away),
-    ("connection reset", Class::Away),
-    ("connection closed", Class::Away),
-    ("broken pipe", Class::Away),
-    ("no route to host", Class::Away),
-    ("no such host", Class::Away),
-    ("failed to lookup address", Class::Away),
-    ("upstream connect error", Class::Away),
-    ("no healthy upstream", Class::Away),
+    ("connection refused", Class::Unreachable),
+    ("connection reset", Class::Unreachable),
+    ("connection closed", Class::Unreachable),
+    ("broken pipe", Class::Unreachable),
+    ("no route to host", Class::Unreachable),
+    ("no such host", Class::Unreachable),
+    ("failed to lookup address", Class::Unreachable),
+    ("upstream connect error", Class::Unreachable),
+    ("no healthy upstream", Class::Unreachable),
 ];
 
 fn class_by_wording(text: &str) -> Option<Class> {
@@ -154,7 +154,7 @@ fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
             | NetworkDown | AddrNotAvailable) => kind.to_string(),
             _ => return None,
         };
-        return Some(Failure::new(Class::Away, message));
+        return Some(Failure::new(Class::Unreachable, message));
     }
     let error = error.downcast_ref::<hyper::Error>()?;
     if error.is_parse() {
@@ -164,7 +164,7 @@ fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
         ));
     }
     (error.is_incomplete_message() || error.is_closed() || error.is_canceled())
-        .then(|| Failure::new(Class::Away, "connection closed before the reply"))
+        .then(|| Failure::new(Class::Unreachable, "connection closed before the reply"))
 }
 
 fn explain_tls(error: &rustls::Error) -> String {
@@ -187,7 +187,7 @@ fn explain_tls(error: &rustls::Error) -> String {
 impl From<ListError> for Failure {
     fn from(error: ListError) -> Self {
         match error {
-            ListError::CutOff => Self::new(Class::Broken, error.to_string()),
+            ListError::CutOff => Self::new(Class::ServerError, error.to_string()),
             ListError::EndlessEntry => Self::new(Class::Fatal, error.to_string()),
             ListError::Html | ListError::NotPinot => Self::new(
                 Class::Fatal,
@@ -221,7 +221,10 @@ impl Reply {
             ),
             (300..=399, Request::Brokers { .. }) => match self.location {
                 Some(location) => Meaning::Redirect(location),
-                None => fail(Class::Away, format!("a redirect ({code}) with no Location")),
+                None => fail(
+                    Class::Unreachable,
+                    format!("a redirect ({code}) with no Location"),
+                ),
             },
             (300..=399, _) => fail(
                 Class::Fatal,
@@ -266,8 +269,14 @@ impl Reply {
                 "it has no /v2/brokers (404): check that the URL is a Pinot controller's".into(),
             ),
             (408 | 429, _) => fail(Class::Busy, said),
-            (502..=504, _) => fail(class_by_wording(&self.body).unwrap_or(Class::Away), said),
-            (500, _) => fail(class_by_wording(&self.body).unwrap_or(Class::Broken), said),
+            (502..=504, _) => fail(
+                class_by_wording(&self.body).unwrap_or(Class::Unreachable),
+                said,
+            ),
+            (500, _) => fail(
+                class_by_wording(&self.body).unwrap_or(Class::ServerError),
+                said,
+            ),
             _ => fail(Class::Unknown, said),
         }
     }
@@ -327,14 +336,18 @@ mod tests {
             (404, "/responseStore/42 not found", Err(Class::Unknown)),
             (404, "", Err(Class::Unknown)),
             (200, "<html>Sign in</html>", Err(Class::Unknown)),
-            (500, "Query results for 42 not found.", Err(Class::Broken)),
-            (500, "dial tcp: Connection refused", Err(Class::Away)),
+            (
+                500,
+                "Query results for 42 not found.",
+                Err(Class::ServerError),
+            ),
+            (500, "dial tcp: Connection refused", Err(Class::Unreachable)),
             (
                 503,
                 "TLS error: CERTIFICATE_VERIFY_FAILED",
                 Err(Class::Fatal),
             ),
-            (503, "", Err(Class::Away)),
+            (503, "", Err(Class::Unreachable)),
             (429, "", Err(Class::Busy)),
             (307, "", Err(Class::Fatal)),
             (403, "", Err(Class::Unauthorized)),
@@ -367,7 +380,7 @@ mod tests {
         let causes: [(fn() -> Cause, _); 4] = [
             (
                 || io::Error::from(io::ErrorKind::ConnectionRefused).into(),
-                Class::Away,
+                Class::Unreachable,
             ),
             (
                 || rustls::Error::InvalidCertificate(CertificateError::Expired).into(),
@@ -375,7 +388,7 @@ mod tests {
             ),
             (
                 || "proxy said: Connection reset by peer".into(),
-                Class::Away,
+                Class::Unreachable,
             ),
             (|| "something new".into(), Class::Unknown),
         ];

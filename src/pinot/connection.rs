@@ -26,7 +26,7 @@ use tokio::{
 use url::{Host, Position, Url};
 
 use super::{Access, Class, Endpoint, Failure, classify::Reply, clean};
-use crate::api::Span;
+use crate::api::ApiDuration;
 
 const MAX_BUFFER: usize = 128 << 10;
 const MAX_ERROR_BODY: usize = 4 << 10;
@@ -91,10 +91,10 @@ impl Connection {
         };
         let late = |_| {
             Failure::new(
-                Class::Away,
+                Class::Unreachable,
                 format!(
                     "connecting timed out after {}",
-                    Span(access.request_timeout)
+                    ApiDuration(access.request_timeout)
                 ),
             )
         };
@@ -220,7 +220,7 @@ impl Connection {
 pub(super) fn timed_out(what: &str, limit: Duration) -> Failure {
     Failure::new(
         Class::TimedOut,
-        format!("{what} timed out after {}", Span(limit)),
+        format!("{what} timed out after {}", ApiDuration(limit)),
     )
 }
 
@@ -232,7 +232,7 @@ async fn dial(host: &str, endpoint: &Endpoint, access: &Access) -> Result<TcpStr
             .await
             .map_err(|error| {
                 Failure::new(
-                    Class::Away,
+                    Class::Unreachable,
                     format!("DNS cannot resolve {}: {error}", clean(host)),
                 )
             })?
@@ -258,7 +258,7 @@ async fn dial(host: &str, endpoint: &Endpoint, access: &Access) -> Result<TcpStr
             Ok(tcp) => return Ok(tcp),
             Err(error) => {
                 failure = Some(Failure {
-                    class: Class::Away,
+                    class: Class::Unreachable,
                     ..Failure::from_error(&error)
                 })
             }
@@ -266,7 +266,7 @@ async fn dial(host: &str, endpoint: &Endpoint, access: &Access) -> Result<TcpStr
     }
     Err(failure.unwrap_or_else(|| {
         Failure::new(
-            Class::Away,
+            Class::Unreachable,
             format!("DNS has no address for {}", clean(host)),
         )
     }))

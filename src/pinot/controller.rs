@@ -195,7 +195,7 @@ impl Scan<'_> {
             None => serde_json::from_slice::<BTreeMap<String, Vec<Instance>>>(json).map(|tenants| tenants.into_values().flatten().collect()),
         }
         .map_err(|error| match error.is_eof() {
-            true => Failure::new(Class::Broken, "the reply was cut off"),
+            true => Failure::new(Class::ServerError, "the reply was cut off"),
             false => Failure::new(Class::Fatal, "the reply is not Pinot's JSON list of brokers: check that the URL is a Pinot controller's"),
         })
     }
@@ -205,7 +205,7 @@ impl Scan<'_> {
 fn next_hop(from: &Url, location: &str, visited: &[Url]) -> Result<Url, Failure> {
     let refuse = |class, why: &str| Err(Failure::new(class, why));
     match from.join(location) {
-        Err(_) => refuse(Class::Away, "a redirect whose Location is not a URL"),
+        Err(_) => refuse(Class::Unreachable, "a redirect whose Location is not a URL"),
         Ok(next) if !next.username().is_empty() || next.password().is_some() => refuse(
             Class::Fatal,
             "a redirect to a URL with a user or password is not followed",
@@ -219,16 +219,16 @@ fn next_hop(from: &Url, location: &str, visited: &[Url]) -> Result<Url, Failure>
             "a redirect to neither http nor https is not followed",
         ),
         Ok(next) if next == *from || visited.contains(&next) => {
-            refuse(Class::Away, "a redirect cycle")
+            refuse(Class::Unreachable, "a redirect cycle")
         }
-        Ok(_) if visited.len() >= MAX_HOPS => refuse(Class::Away, "more than 10 redirects"),
+        Ok(_) if visited.len() >= MAX_HOPS => refuse(Class::Unreachable, "more than 10 redirects"),
         Ok(next) => Ok(next),
     }
 }
 
 fn summarise(failures: &[(&Url, Failure)]) -> Failure {
     let classes = || failures.iter().map(|(_, failure)| failure.class);
-    let class = match classes().find(|class| class.may_pass()) {
+    let class = match classes().find(|class| class.is_transient()) {
         Some(class) => class,
         None if classes().all(|class| class == Class::Unauthorized) => Class::Unauthorized,
         None => Class::Fatal,

@@ -15,12 +15,12 @@ mod list;
 mod retry;
 mod tls;
 
-pub use access::{Access, Endpoint, Login};
+pub use access::{Access, Authorization, Endpoint};
 pub use broker::{BrokerClient, Deletion, Fence};
 pub use classify::{Class, Failure, clean};
 pub use controller::{Controllers, Instance};
 pub use hosts::{AllowedHosts, HostPattern};
 pub use id::ResponseId;
 pub use list::Entry;
-pub use retry::RetryBudget;
+pub use retry::RetryWindow;
 pub use tls::Tls;

@@ -7,14 +7,14 @@ use tokio::time::{Instant, sleep};
 
 /// Time that may be spent failing, on any path. Only progress renews it.
 #[derive(Debug)]
-pub struct RetryBudget {
+pub struct RetryWindow {
     limit: Duration,
     spent: Duration,
     failing_since: Option<Instant>,
     pauses: ExponentialBackoff,
 }
 
-impl RetryBudget {
+impl RetryWindow {
     pub fn new(limit: Duration) -> Self {
         // Jitter adds up to as much again.
         let pauses = ExponentialBuilder::new()
@@ -65,7 +65,7 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    async fn time_to_exhaust(budget: &mut RetryBudget) -> u64 {
+    async fn time_to_exhaust(budget: &mut RetryWindow) -> u64 {
         let start = Instant::now();
         while budget.back_off(None).await {}
         start.elapsed().as_secs()
@@ -73,7 +73,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_failing_spends_the_budget_and_only_progress_renews_it() {
-        let mut budget = RetryBudget::new(2 * MINUTE);
+        let mut budget = RetryWindow::new(2 * MINUTE);
         assert!(budget.back_off(Some(MINUTE)).await);
         budget.stop_clock();
         sleep(60 * MINUTE).await;
@@ -85,6 +85,6 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_retry_after_beyond_the_budget_ends_it_at_once() {
-        assert!(!RetryBudget::new(MINUTE).back_off(Some(Duration::MAX)).await);
+        assert!(!RetryWindow::new(MINUTE).back_off(Some(Duration::MAX)).await);
     }
 }

@@ -6,15 +6,15 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::{
-    Broker, Layout, Obstacle, Sweep,
+    Broker, Discover, OverBudgetCause, Sweep,
     capacity::Allowance,
     ledger::{Fate, Ledger},
     listing::{Listing, Selection, Summary},
     lookup::Lookup,
     queue::{ATTEMPTS, Account, Halt, Queue},
-    select::Standing,
+    select::Verdict,
 };
-use crate::pinot::{BrokerClient, Class, Endpoint, Entry, Failure, RetryBudget};
+use crate::pinot::{BrokerClient, Class, Endpoint, Entry, Failure, RetryWindow};
 
 const MAX_TABLES: usize = 4096;
 
@@ -47,7 +47,7 @@ impl<'a> BrokerSweep<'a> {
             sweep,
             name,
             ledger: Ledger::default(),
-            budget: RetryBudget::new(sweep.settings.retry_for),
+            budget: RetryWindow::new(sweep.settings.retry_for),
             next_delete: Instant::now(),
             timeouts_in_a_row: 0,
             found_gone: false,
@@ -64,7 +64,7 @@ impl<'a> BrokerSweep<'a> {
         }
     }
 
-    pub async fn run(mut self, lookup: &Lookup<'_, impl Layout>) {
+    pub async fn run(mut self, lookup: &Lookup<'_, impl Discover>) {
         let (name, progress) = (self.account.name.clone(), self.sweep.progress);
         let failure = loop {
             if !self.sweep.fence.is_open() {
@@ -108,7 +108,7 @@ impl<'a> BrokerSweep<'a> {
         });
     }
 
-    async fn pass(&mut self, lookup: &Lookup<'_, impl Layout>) -> Next {
+    async fn pass(&mut self, lookup: &Lookup<'_, impl Discover>) -> Next {
         let Some(found) = lookup.find(&self.account.name).await else {
             return Next::Vanished;
         };
@@ -175,7 +175,7 @@ impl<'a> BrokerSweep<'a> {
             Some(Halt::Retry(failure)) => Next::Retry(failure),
             Some(Halt::Stale) if tried => Next::Again,
             Some(Halt::Stale) => Next::Retry(Failure::new(
-                Class::Away,
+                Class::Unreachable,
                 "it closed the connection, or was silent for 5s, between the list and the first delete",
             )),
             None if self.partial && removed > 0 => {
@@ -192,10 +192,10 @@ impl<'a> BrokerSweep<'a> {
     }
 
     fn after_failed_listing(&mut self, failure: Failure) -> Next {
-        self.broken_listings += u8::from(failure.class == Class::Broken);
+        self.broken_listings += u8::from(failure.class == Class::ServerError);
         match failure.class {
-            Class::Away | Class::Busy => Next::Retry(failure),
-            Class::Broken if self.broken_listings < ATTEMPTS => Next::Retry(failure),
+            Class::Unreachable | Class::Busy => Next::Retry(failure),
+            Class::ServerError if self.broken_listings < ATTEMPTS => Next::Retry(failure),
             // Listing is what hurts a full broker, so one that timed out is not asked again.
             _ => Next::Fail(failure),
         }
@@ -210,7 +210,7 @@ impl<'a> BrokerSweep<'a> {
             .allowance
             .take()
             .unwrap_or_else(|| self.sweep.capacity.allowance());
-        let mut listing = Listing::new(&settings.criteria, now_ms, allowance);
+        let mut listing = Listing::new(&settings.rules, now_ms, allowance);
         let (host, listed) = self
             .list_against_ledger(client, |entry| {
                 let own = broker.owns(entry.broker_host.as_deref());
@@ -276,13 +276,13 @@ impl<'a> BrokerSweep<'a> {
             self.account.budget.renew();
         }
 
-        let rules = [Standing::Expired, Standing::TooOld, Standing::OverBudget];
+        let rules = [Verdict::Expired, Verdict::TooOld, Verdict::OverBudget];
         let selected = rules.map(|rule| summary.of(rule)).into_iter().sum();
-        let obstacle = match settings.criteria.is_over_budget(summary.total() - selected) {
-            _ if summary.partial => Obstacle::Memory,
-            true if summary.of(Standing::Unproven).responses > 0 => Obstacle::Unproven,
-            true => Obstacle::MinAge,
-            false => Obstacle::None,
+        let obstacle = match settings.rules.is_over_budget(summary.total() - selected) {
+            _ if summary.partial => OverBudgetCause::Memory,
+            true if summary.of(Verdict::Unproven).responses > 0 => OverBudgetCause::Unproven,
+            true => OverBudgetCause::MinAge,
+            false => OverBudgetCause::None,
         };
         let mut first = false;
         self.sweep
@@ -293,7 +293,7 @@ impl<'a> BrokerSweep<'a> {
                 let counters = &mut broker.counters;
                 counters.already_gone += vanished;
                 counters.failed = failed;
-                counters.skipped = summary.of(Standing::Skipped).responses;
+                counters.skipped = summary.of(Verdict::Skipped).responses;
                 counters.listed = counters.listed.max(
                     counters.deleted
                         + counters.already_gone
@@ -362,7 +362,7 @@ impl<'a> BrokerSweep<'a> {
                 broker.counters.deleted -= deleted;
                 broker.counters.failed += gone + deleted;
                 // The ledger has no sizes, so what remains is no longer known.
-                broker.obstacle = Obstacle::Unknown;
+                broker.obstacle = OverBudgetCause::Unknown;
             });
         Err(balancer(&format!(
             "{} responses that were gone are listed again",

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     capacity::Allowance,
-    select::{Criteria, Response, Standing, merge_repeats, select},
+    select::{Response, Rules, Verdict, merge_repeats, select},
 };
 use crate::{
     api::{Amount, raw_table_name},
@@ -19,7 +19,7 @@ const MAX_TABLE_SETS: usize = 2048;
 const MAX_TABLE_SET_BYTES: usize = 1024;
 
 pub struct Listing<'a> {
-    criteria: &'a Criteria,
+    rules: &'a Rules,
     now_ms: i64,
     allowance: Allowance,
     held: Vec<Response>,
@@ -34,20 +34,20 @@ pub struct Listing<'a> {
     matched_rules: Vec<bool>,
 }
 
-/// Amounts by standing and by set of tables.
+/// Amounts by verdict and by set of tables.
 #[derive(Debug, Clone, Default)]
 struct Tally {
-    standings: [Amount; Standing::COUNT],
+    verdicts: [Amount; Verdict::COUNT],
     table_sets: Vec<Amount>,
 }
 
 impl Tally {
     fn add(&mut self, response: &Response) {
-        self.standings[response.standing as usize] += Amount::one(response.bytes);
+        self.verdicts[response.verdict as usize] += Amount::one(response.bytes);
         if let Some(set) = self
             .table_sets
             .get_mut(response.tables as usize)
-            .filter(|_| response.standing != Standing::Skipped)
+            .filter(|_| response.verdict != Verdict::Skipped)
         {
             *set += Amount::one(response.bytes);
         }
@@ -65,7 +65,7 @@ pub struct Selection {
 #[derive(Debug, Clone, Default)]
 pub struct Summary {
     /// Every listed response, held or not.
-    standings: [Amount; Standing::COUNT],
+    verdicts: [Amount; Verdict::COUNT],
     /// Whether the rules select more than there was room for.
     pub partial: bool,
     pub tables: BTreeMap<String, Amount>,
@@ -73,13 +73,13 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(&self, standing: Standing) -> Amount {
-        self.standings[standing as usize]
+    pub fn of(&self, verdict: Verdict) -> Amount {
+        self.verdicts[verdict as usize]
     }
 
     /// All but the skipped.
     pub fn total(&self) -> Amount {
-        self.standings[..Standing::Skipped as usize]
+        self.verdicts[..Verdict::Skipped as usize]
             .iter()
             .copied()
             .sum()
@@ -94,9 +94,9 @@ fn weight(response: &Response) -> usize {
 }
 
 impl<'a> Listing<'a> {
-    pub fn new(criteria: &'a Criteria, now_ms: i64, allowance: Allowance) -> Self {
+    pub fn new(rules: &'a Rules, now_ms: i64, allowance: Allowance) -> Self {
         Self {
-            criteria,
+            rules,
             now_ms,
             allowance,
             held: Vec::new(),
@@ -105,22 +105,22 @@ impl<'a> Listing<'a> {
             unheld: Tally::default(),
             any_repeat: false,
             table_sets: HashMap::new(),
-            matched_rules: vec![false; criteria.tables.len()],
+            matched_rules: vec![false; rules.tables.len()],
         }
     }
 
     /// `own` is whether the entry is known to be the listed broker's.
     pub fn add(&mut self, entry: Entry, own: bool) {
-        let standing = self.criteria.standing(&entry, own, self.now_ms);
+        let verdict = self.rules.verdict(&entry, own, self.now_ms);
         let Some(id) = entry.id else {
-            return self.unheld.standings[Standing::Skipped as usize] += Amount::one(0);
+            return self.unheld.verdicts[Verdict::Skipped as usize] += Amount::one(0);
         };
         let response = Response {
             id,
             submitted_ms: entry.submitted_ms.unwrap_or(0),
             bytes: entry.bytes.unwrap_or(0),
             tables: self.number(entry.tables.unwrap_or_default()),
-            standing,
+            verdict,
             attempts: 0,
         };
         if self
@@ -141,10 +141,7 @@ impl<'a> Listing<'a> {
         if let Some(&number) = self.table_sets.get(&tables) {
             return number;
         }
-        for rule in tables
-            .iter()
-            .filter_map(|table| self.criteria.rule_for(table))
-        {
+        for rule in tables.iter().filter_map(|table| self.rules.rule_for(table)) {
             self.matched_rules[rule] = true;
         }
         let size: usize = tables
@@ -192,31 +189,31 @@ impl<'a> Listing<'a> {
     /// Call only when the listing is complete.
     pub fn select(mut self) -> Selection {
         self.merge_repeats();
-        let unheld = |standing: Standing| self.unheld.standings[standing as usize];
+        let unheld = |verdict: Verdict| self.unheld.verdicts[verdict as usize];
         // Totals cannot tell repeats apart. From a broker that repeats ids, count only what is sure.
         let others = match self.any_repeat {
             true => Amount::default(),
-            false => [Standing::Eligible, Standing::Young, Standing::Unproven]
+            false => [Verdict::Eligible, Verdict::Young, Verdict::Unproven]
                 .map(unheld)
                 .into_iter()
                 .sum(),
         };
-        select(&mut self.held, others, self.criteria);
+        select(&mut self.held, others, self.rules);
 
         let mut all = self.unheld.clone();
         self.held.iter().for_each(|response| all.add(response));
         let mut summary = Summary {
-            standings: all.standings,
+            verdicts: all.verdicts,
             matched_rules: self.matched_rules,
             ..Summary::default()
         };
-        let kept = [Standing::Eligible, Standing::Young, Standing::Unproven]
-            .map(|standing| summary.of(standing))
+        let kept = [Verdict::Eligible, Verdict::Young, Verdict::Unproven]
+            .map(|verdict| summary.of(verdict))
             .into_iter()
             .sum();
-        summary.partial = unheld(Standing::Expired).responses + unheld(Standing::TooOld).responses
+        summary.partial = unheld(Verdict::Expired).responses + unheld(Verdict::TooOld).responses
             > 0
-            || unheld(Standing::Eligible).responses > 0 && self.criteria.is_over_budget(kept);
+            || unheld(Verdict::Eligible).responses > 0 && self.rules.is_over_budget(kept);
         for (tables, number) in self.table_sets {
             let names: BTreeSet<_> = tables
                 .iter()
@@ -227,7 +224,7 @@ impl<'a> Listing<'a> {
             }
         }
 
-        self.held.retain(|response| response.standing.is_selected());
+        self.held.retain(|response| response.verdict.is_selected());
         self.held.shrink_to_fit();
         self.allowance.shrink_to(self.held.iter().map(weight).sum());
         Selection {

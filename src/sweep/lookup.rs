@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Mutex, time::Instant};
 use tracing::warn;
 
-use super::{Broker, Layout, Progress};
-use crate::pinot::{Failure, RetryBudget};
+use super::{Broker, Discover, Progress};
+use crate::pinot::{Failure, RetryWindow};
 
 /// No longer than the shortest back-off, so that every retry gets a new answer.
 const FRESH_FOR: Duration = Duration::from_millis(250);
@@ -16,20 +16,21 @@ pub struct Lookup<'a, L> {
     last: Mutex<(Instant, Arc<[Broker]>)>,
 }
 
-impl<'a, L: Layout> Lookup<'a, L> {
+impl<'a, L: Discover> Lookup<'a, L> {
     /// Finds the brokers, trying for as long as the budget lasts.
     pub async fn first(
         layout: &'a L,
         retry_for: Duration,
         progress: &Progress,
     ) -> Result<(Self, Arc<[Broker]>), Failure> {
-        let mut budget = RetryBudget::new(retry_for);
+        let mut budget = RetryWindow::new(retry_for);
         let brokers: Arc<[Broker]> = loop {
             match layout.brokers().await {
                 Ok(brokers) => break brokers.into(),
                 Err(failure) => {
                     progress.update(|report| report.discovery_trouble = Some(failure.to_string()));
-                    if !(failure.class.may_pass() && budget.back_off(failure.retry_after).await) {
+                    if !(failure.class.is_transient() && budget.back_off(failure.retry_after).await)
+                    {
                         return Err(failure);
                     }
                     progress.update(|report| report.retries += 1);

@@ -18,11 +18,11 @@ use crate::pinot::{Access, Class, Endpoint, Failure, Fence, clean};
 use broker::BrokerSweep;
 pub use capacity::Capacity;
 use lookup::Lookup;
-pub use report::{BrokerReport, Obstacle, Progress, Report};
-pub use select::Criteria;
+pub use report::{BrokerReport, OverBudgetCause, Progress, Report};
+pub use select::Rules;
 
 /// "Where are the brokers now?"
-pub trait Layout: Sync {
+pub trait Discover: Sync {
     fn brokers(&self) -> impl Future<Output = Result<Vec<Broker>, Failure>> + Send;
 }
 
@@ -50,7 +50,7 @@ impl Broker {
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub criteria: Criteria,
+    pub rules: Rules,
     pub dry_run: bool,
     /// Only the brokers of these names.
     pub only: Option<Vec<String>>,
@@ -73,7 +73,7 @@ pub struct Sweep<'a> {
 
 impl Sweep<'_> {
     /// Fails only if the brokers cannot be found. Each broker's own failure is in the report.
-    pub async fn run(&self, layout: &impl Layout) -> Result<(), Failure> {
+    pub async fn run(&self, layout: &impl Discover) -> Result<(), Failure> {
         let (lookup, mut found) =
             Lookup::first(layout, self.settings.retry_for, self.progress).await?;
         let mut swept = BTreeSet::new();

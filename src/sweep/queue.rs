@@ -10,11 +10,11 @@ use super::{
     Sweep,
     capacity::Allowance,
     ledger::{Fate, Ledger},
-    select::{Response, Standing},
+    select::{Response, Verdict},
 };
 use crate::{
-    api::{Amount, Span, add_counts},
-    pinot::{BrokerClient, Class, Deletion, Failure, RetryBudget},
+    api::{Amount, ApiDuration, add_counts},
+    pinot::{BrokerClient, Class, Deletion, Failure, RetryWindow},
 };
 
 pub const ATTEMPTS: u8 = 3;
@@ -61,7 +61,7 @@ pub struct Account<'a> {
     pub sweep: &'a Sweep<'a>,
     pub name: String,
     pub ledger: Ledger,
-    pub budget: RetryBudget,
+    pub budget: RetryWindow,
     pub next_delete: Instant,
     pub timeouts_in_a_row: usize,
     /// Whether any delete was answered with Pinot's 404.
@@ -152,10 +152,10 @@ impl Queue {
             Deletion::Fenced => Halt::Fenced,
             Deletion::Stale => Halt::Stale,
             Deletion::Failed(failure) => match failure.class {
-                Class::Away | Class::Busy => Halt::Retry(failure),
+                Class::Unreachable | Class::Busy => Halt::Retry(failure),
                 Class::Unauthorized | Class::Fatal => Halt::Fail(failure),
                 // The fault is this response's, so it costs the broker's budget nothing.
-                Class::Broken | Class::TimedOut | Class::Unknown => {
+                Class::ServerError | Class::TimedOut | Class::Unknown => {
                     account.budget.stop_clock();
                     account.timeouts_in_a_row = match failure.class {
                         Class::TimedOut => {
@@ -204,16 +204,16 @@ impl Queue {
                     broker.counters.deleted += 1;
                     broker.counters.bytes_freed =
                         add_counts(broker.counters.bytes_freed, response.bytes);
-                    broker.credit(response.standing, amount);
+                    broker.credit(response.verdict, amount);
                 } else {
                     broker.counters.already_gone += 1;
                 }
             });
-        if deleted && response.standing != Standing::Expired {
-            let age = Span(Duration::from_millis(
+        if deleted && response.verdict != Verdict::Expired {
+            let age = ApiDuration(Duration::from_millis(
                 self.listed_at_ms.abs_diff(response.submitted_ms),
             ));
-            let rule = if response.standing == Standing::TooOld {
+            let rule = if response.verdict == Verdict::TooOld {
                 "tooOld"
             } else {
                 "overBudget"

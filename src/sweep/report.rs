@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use super::select::Standing;
+use super::select::Verdict;
 use crate::{
-    api::{Amount, Counters, Rules},
+    api::{Amount, ByRule, Counters},
     pinot::Failure,
 };
 
@@ -32,11 +32,11 @@ pub struct Report {
 #[derive(Debug, Clone, Default)]
 pub struct BrokerReport {
     pub counters: Counters,
-    pub rules: Rules,
+    pub rules: ByRule,
     /// What is still there, less skipped entries. `None` until the broker has been listed.
     pub remaining: Option<Amount>,
     /// What keeps a budget from taking more, should the broker be left over it.
-    pub obstacle: Obstacle,
+    pub obstacle: OverBudgetCause,
     /// Why the broker's sweep ended early.
     pub failure: Option<Failure>,
     /// Why it is being retried.
@@ -48,7 +48,7 @@ pub struct BrokerReport {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum OverBudgetCause {
     /// What is selected is enough.
     #[default]
     None,
@@ -88,10 +88,10 @@ impl BrokerReport {
         self.failure.is_some() || self.counters.failed > 0
     }
 
-    pub(super) fn credit(&mut self, standing: Standing, amount: Amount) {
-        match standing {
-            Standing::Expired => self.rules.expired += amount,
-            Standing::TooOld => self.rules.too_old += amount,
+    pub(super) fn credit(&mut self, verdict: Verdict, amount: Amount) {
+        match verdict {
+            Verdict::Expired => self.rules.expired += amount,
+            Verdict::TooOld => self.rules.too_old += amount,
             _ => self.rules.over_budget += amount,
         }
     }

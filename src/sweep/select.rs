@@ -11,7 +11,7 @@ const DEFAULT_MIN_AGE: Duration = Duration::from_secs(60);
 
 /// A policy's retention, with its defaults.
 #[derive(Debug, Clone, Default)]
-pub struct Criteria {
+pub struct Rules {
     max_age: Option<Duration>,
     pub tables: Vec<(String, Duration)>,
     pub max_bytes: Option<u64>,
@@ -21,7 +21,7 @@ pub struct Criteria {
 
 /// Where a response stands under the rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Verdict {
     Expired,
     TooOld,
     /// Taken by a budget. Only [`select`] gives this.
@@ -36,7 +36,7 @@ pub enum Standing {
     Skipped,
 }
 
-impl Standing {
+impl Verdict {
     pub const COUNT: usize = Self::Skipped as usize + 1;
 
     pub fn is_selected(self) -> bool {
@@ -52,7 +52,7 @@ pub struct Response {
     pub bytes: u64,
     /// The listing's number for its set of tables.
     pub tables: u32,
-    pub standing: Standing,
+    pub verdict: Verdict,
     /// Deletes that gave 500 or timed out.
     pub attempts: u8,
 }
@@ -60,16 +60,16 @@ pub struct Response {
 impl Response {
     /// The order of deletion: what a rule has selected, then what a budget may take, oldest first.
     pub fn urgency(&self) -> (u8, i64, &ResponseId) {
-        let rank = match self.standing {
-            Standing::Expired | Standing::TooOld => 0,
-            Standing::OverBudget | Standing::Eligible => 1,
-            Standing::Young | Standing::Unproven | Standing::Skipped => 2,
+        let rank = match self.verdict {
+            Verdict::Expired | Verdict::TooOld => 0,
+            Verdict::OverBudget | Verdict::Eligible => 1,
+            Verdict::Young | Verdict::Unproven | Verdict::Skipped => 2,
         };
         (rank, self.submitted_ms, &self.id)
     }
 }
 
-impl From<&Retention> for Criteria {
+impl From<&Retention> for Rules {
     fn from(retention: &Retention) -> Self {
         Self {
             max_age: retention.max_age.map(|span| span.0),
@@ -86,7 +86,7 @@ impl From<&Retention> for Criteria {
     }
 }
 
-impl Criteria {
+impl Rules {
     pub fn has_budget(&self) -> bool {
         self.max_bytes.is_some() || self.max_responses.is_some()
     }
@@ -104,16 +104,16 @@ impl Criteria {
     }
 
     /// Judges one entry by expiry and age. `own` is whether it is known to be the listed broker's.
-    pub fn standing(&self, entry: &Entry, own: bool, now_ms: i64) -> Standing {
+    pub fn verdict(&self, entry: &Entry, own: bool, now_ms: i64) -> Verdict {
         let (Some(submitted @ 1..), Some(expires @ 1..)) = (entry.submitted_ms, entry.expires_ms)
         else {
-            return Standing::Skipped;
+            return Verdict::Skipped;
         };
         if expires <= now_ms {
-            return Standing::Expired;
+            return Verdict::Expired;
         }
         let Some(tables) = entry.tables.as_ref().filter(|_| own) else {
-            return Standing::Unproven;
+            return Verdict::Unproven;
         };
         let limit = match tables.is_empty() {
             true => self.max_age,
@@ -128,10 +128,10 @@ impl Criteria {
         };
         match u64::try_from(now_ms - submitted).map(Duration::from_millis) {
             Ok(age) if age >= self.min_age && limit.is_some_and(|limit| age >= limit) => {
-                Standing::TooOld
+                Verdict::TooOld
             }
-            Ok(age) if age >= self.min_age => Standing::Eligible,
-            _ => Standing::Young,
+            Ok(age) if age >= self.min_age => Verdict::Eligible,
+            _ => Verdict::Young,
         }
     }
 }
@@ -142,7 +142,7 @@ pub fn merge_repeats(responses: &mut Vec<Response>) {
     responses.dedup_by(|repeat, first| {
         let same_id = repeat.id == first.id;
         if same_id && repeat != first {
-            first.standing = Standing::Skipped;
+            first.verdict = Verdict::Skipped;
         }
         same_id
     });
@@ -150,10 +150,10 @@ pub fn merge_repeats(responses: &mut Vec<Response>) {
 
 /// Applies the budgets to responses with distinct ids, and sorts them by urgency. `others` is what
 /// else counts against the budgets: responses that were listed, not held, and not selected.
-pub fn select(responses: &mut [Response], others: Amount, criteria: &Criteria) {
+pub fn select(responses: &mut [Response], others: Amount, rules: &Rules) {
     responses.sort_unstable_by(|a, b| a.urgency().cmp(&b.urgency()));
     let counted = |response: &&Response| {
-        !response.standing.is_selected() && response.standing != Standing::Skipped
+        !response.verdict.is_selected() && response.verdict != Verdict::Skipped
     };
     // Wider than a size, so that absurd sizes add up and come off again exactly.
     let (mut count, mut bytes) = responses.iter().filter(counted).fold(
@@ -162,15 +162,15 @@ pub fn select(responses: &mut [Response], others: Amount, criteria: &Criteria) {
     );
     for response in responses
         .iter_mut()
-        .filter(|response| response.standing == Standing::Eligible)
+        .filter(|response| response.verdict == Verdict::Eligible)
     {
-        if !criteria.is_over_budget(Amount {
+        if !rules.is_over_budget(Amount {
             responses: count,
             bytes: bytes.try_into().unwrap_or(u64::MAX),
         }) {
             break;
         }
-        response.standing = Standing::OverBudget;
+        response.verdict = Verdict::OverBudget;
         count -= 1;
         bytes -= u128::from(response.bytes);
     }

@@ -248,8 +248,8 @@ impl Metrics {
         }
         let gauges = |left: Option<Amount>| {
             let over = left
-                .filter(|_| settings.criteria.has_budget())
-                .map(|left| settings.criteria.is_over_budget(left).into());
+                .filter(|_| settings.rules.has_budget())
+                .map(|left| settings.rules.is_over_budget(left).into());
             [
                 Some(left.is_some().into()),
                 left.map(|left| left.responses as i64),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, ValueEnum};
 
-use crate::api::{BaseUrl, Name, Scheme, Size, Span};
+use crate::api::{ApiDuration, BaseUrl, Name, Scheme, Size};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -53,7 +53,7 @@ pub struct Args {
 
     /// Also delete responses of this age or older, such as 30m
     #[arg(long, value_name = "DURATION", help_heading = RETENTION)]
-    pub(super) max_age: Option<Span>,
+    pub(super) max_age: Option<ApiDuration>,
     /// Also delete the oldest until each broker is within this size, such as 5Gi
     #[arg(long, value_name = "SIZE", help_heading = RETENTION)]
     pub(super) max_size: Option<Size>,
@@ -62,7 +62,7 @@ pub struct Args {
     pub(super) max_responses: Option<u64>,
     /// Never delete an unexpired response younger than this [default: 1m]
     #[arg(long, value_name = "DURATION", help_heading = RETENTION)]
-    pub(super) min_age: Option<Span>,
+    pub(super) min_age: Option<ApiDuration>,
 
     /// The CA to trust, as PEM [default: the system's]
     #[arg(long, value_name = "PATH", help_heading = "TLS")]

@@ -15,7 +15,7 @@ use tracing::Level;
 use super::{Error, print, termination};
 use crate::{
     api::{Phase, Reason, RunStatus, whole_second},
-    cleanup::{Cleanup, Environment, Secrets, Stop},
+    run::{Environment, Run, Secrets, Stop},
     sweep::Progress,
     telemetry::logs,
 };
@@ -38,8 +38,8 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
     let cluster = cluster
         .as_ref()
         .map(|(client, namespace)| (client, namespace.as_str()));
-    let cleanup = Cleanup {
-        order: &request.order,
+    let cleanup = Run {
+        spec: &request.spec,
         environment: &environment,
         cluster,
         runner: "sweep",
@@ -51,7 +51,7 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
         .ok_or_else(|| "there is no cluster".to_owned());
     let secrets = Secrets {
         api,
-        retry_for: request.order.settings.retry_for,
+        retry_for: request.spec.settings.retry_for,
     };
     let credentials =
         async { Ok(request.complete(secrets.credentials(&request.connection).await?)) };

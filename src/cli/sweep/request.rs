@@ -9,17 +9,17 @@ use super::{Args, policy_file};
 use crate::{
     api::{Brokers, Connection, ControllersSource, Name, PolicySpec, Retention, Source},
     apiserver,
-    cleanup::{Account, Credentials, Environment, Order, Overrides},
-    pinot::{Login, Tls},
+    pinot::{Authorization, Tls},
+    run::{Credentials, Environment, Login, Overrides, ResolvedSpec},
 };
 
 /// All that the flags, the file and the environment ask for, checked.
 pub struct Request {
-    pub order: Order,
+    pub spec: ResolvedSpec,
     namespace: Option<Name>,
     /// Only the Secrets that nothing takes the place of.
     pub connection: Connection,
-    login: Option<Login>,
+    login: Option<Authorization>,
     tls: Option<Tls>,
 }
 
@@ -64,12 +64,12 @@ impl Args {
             max_responses_per_broker: self.max_responses,
             min_age: self.min_age,
         };
-        let order = Order::new(
+        let resolved = ResolvedSpec::new(
             &spec,
             Overrides {
                 dry_run: self.dry_run,
-                brokers: None,
                 retention: Some(retention),
+                ..Overrides::default()
             },
             environment,
         )?;
@@ -77,7 +77,7 @@ impl Args {
         let login = match ["PINOT_USERNAME", "PINOT_PASSWORD", "PINOT_TOKEN"].map(|name| env::var(name).ok().filter(|value| !value.is_empty())) {
             [None, None, None] => None,
             [username, password, token] => Some(
-                Login::new(username.as_deref(), password.as_deref(), token.as_deref())
+                Authorization::new(username.as_deref(), password.as_deref(), token.as_deref())
                     .map_err(|_| anyhow!("set both PINOT_USERNAME and PINOT_PASSWORD, or only PINOT_TOKEN (on one line)"))?,
             ),
         };
@@ -108,7 +108,7 @@ impl Args {
             server_name: self.server_name.or(named.server_name),
         };
         Ok(Request {
-            order,
+            spec: resolved,
             namespace,
             connection,
             login,
@@ -134,7 +134,7 @@ impl Request {
         .into_iter()
         .flatten()
         .next();
-        let need = match (&self.order.source, secret) {
+        let need = match (&self.spec.source, secret) {
             (Source::Service(_) | Source::Pods { .. }, _) => "the policy finds its brokers in a cluster (without one, use --broker or --controller)".into(),
             (_, Some(name)) => format!("the policy names Secret {name} (without a cluster, set PINOT_USERNAME and PINOT_PASSWORD or PINOT_TOKEN, and --ca-file)"),
             (_, None) => return Ok(None),
@@ -152,17 +152,17 @@ impl Request {
 
     /// Fills in what the flags and the environment give.
     pub fn complete(&self, mut credentials: Credentials) -> Credentials {
-        for account in [&mut credentials.broker, &mut credentials.controller]
+        for login in [&mut credentials.broker, &mut credentials.controller]
             .into_iter()
-            .filter(|account| account.login.is_none())
+            .filter(|login| login.authorization.is_none())
         {
             let verb = if self.login.is_some() {
                 "check"
             } else {
                 "none were sent, so set"
             };
-            *account = Account {
-                login: self.login.clone(),
+            *login = Login {
+                authorization: self.login.clone(),
                 advice: format!("{verb} PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN"),
             };
         }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     api::{RunStatus, show_bytes},
-    cleanup::Cleanup,
+    run::Run,
 };
 
 /// Draws nothing unless standard error is a terminal. What is written to it appears above it.
@@ -23,7 +23,7 @@ impl Spinner {
         Self(ProgressBar::new_spinner().with_style(style))
     }
 
-    pub async fn follow(&self, cleanup: &Cleanup<'_>) -> ! {
+    pub async fn follow(&self, cleanup: &Run<'_>) -> ! {
         loop {
             let RunStatus {
                 counters, message, ..

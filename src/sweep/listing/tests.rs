@@ -62,7 +62,7 @@ fn random_list(rng: &mut Rng) -> Vec<Listed> {
 }
 
 fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'static str> {
-    let millis = |span: crate::api::Span| span.0.as_millis() as i64;
+    let millis = |span: crate::api::ApiDuration| span.0.as_millis() as i64;
     let bare = |table: &str| table.replace("_OFFLINE", "").replace("_REALTIME", "");
     let (mut taken, mut kept) = (BTreeMap::new(), Vec::new());
     for (entry, own) in list {
@@ -118,8 +118,8 @@ fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'stati
 }
 
 fn selection(list: &[Listed], retention: &Retention, room: usize) -> Selection {
-    let criteria = Criteria::from(retention);
-    let mut listing = Listing::new(&criteria, NOW, Allowance::fixed(room));
+    let rules = Rules::from(retention);
+    let mut listing = Listing::new(&rules, NOW, Allowance::fixed(room));
     list.iter()
         .cloned()
         .for_each(|(entry, own)| listing.add(entry, own));
@@ -151,7 +151,7 @@ fn it_takes_what_the_model_takes_in_any_order_and_however_often_an_entry_repeats
         assert_eq!(selected.len(), expected.len(), "seed {seed}");
         let taken: BTreeMap<_, _> = selected
             .into_iter()
-            .map(|response| (response.id, format!("{:?}", response.standing)))
+            .map(|response| (response.id, format!("{:?}", response.verdict)))
             .collect();
         assert_eq!(taken, expected, "seed {seed}");
         rules_seen.extend(taken.into_values());
@@ -214,7 +214,7 @@ fn an_id_that_is_listed_as_both_expired_and_live_is_skipped() {
     assert_eq!(
         (
             selection.selected.len(),
-            selection.summary.of(Standing::Skipped).responses
+            selection.summary.of(Verdict::Skipped).responses
         ),
         (0, 1)
     );

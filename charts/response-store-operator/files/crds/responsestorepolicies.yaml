@@ -212,9 +212,56 @@ spec:
               dryRun:
                 description: Report what would be deleted, and delete nothing.
                 type: boolean
+              guard:
+                description: 'Keeps each broker''s store from filling: looks at it between runs, and evicts from the largest tables at the high mark.'
+                properties:
+                  capacity:
+                    description: 'Required: the room that each broker''s store has, or `auto` for what its pod''s limit, emptyDir or claim allows.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)
+                      rule: 'type(self) == int ? self >= 1048576 : self == ''auto'' || isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
+                  highPercent:
+                    description: 'Evict from this percentage of the capacity. Default: 80.'
+                    minimum: 0
+                    type: integer
+                  lowPercent:
+                    description: 'Evict down to this percentage. Default: 60.'
+                    minimum: 0
+                    type: integer
+                  maxWriteRate:
+                    description: 'The fastest burst to be ready for, a second. Default: 100Mi.'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
+                      rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
+                  path:
+                    description: Where the store is in the broker's container, for `auto`. Pinot's default is /tmp/broker/responseStore/data.
+                    maxLength: 4096
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: 'write the room that the store has, such as capacity: 10Gi, or auto'
+                  rule: has(self.capacity)
+                - fieldPath: .highPercent
+                  message: write a whole percentage from 1 to 99
+                  rule: '!has(self.highPercent) || self.highPercent >= 1 && self.highPercent <= 99'
+                - fieldPath: .lowPercent
+                  message: write a whole percentage from 1 to 99
+                  rule: '!has(self.lowPercent) || self.lowPercent >= 1 && self.lowPercent <= 99'
+                - message: write a lowPercent below highPercent (by default they are 60 and 80)
+                  rule: '(has(self.lowPercent) ? self.lowPercent : 60) < (has(self.highPercent) ? self.highPercent : 80)'
+                - fieldPath: .path
+                  message: write an absolute path with no '..', such as /tmp/broker/responseStore/data
+                  rule: '!has(self.path) || self.path.startsWith(''/'') && !(self.path + ''/'').contains(''/../'')'
               history:
                 description: How many finished scheduled runs to keep. Runs that users create are never pruned.
                 properties:
+                  evicting:
+                    description: 'Runs that deleted unexpired responses to keep, apart from the others. Default: 10.'
+                    maximum: 100
+                    minimum: 0
+                    type: integer
                   failed:
                     description: 'Failed and partially failed runs to keep. Default: 5.'
                     maximum: 100
@@ -236,7 +283,7 @@ spec:
                 description: How hard a run presses the brokers, and how long it waits for them.
                 properties:
                   brokersAtOnce:
-                    description: 'Brokers swept side by side. Lower it for brokers that share storage. Default: 32.'
+                    description: 'Brokers swept side by side. Default: 32.'
                     maximum: 256
                     minimum: 1
                     type: integer
@@ -353,6 +400,9 @@ spec:
                 description: 'When to run: five-field cron, or @hourly, @daily, @weekly, @monthly, @yearly.'
                 maxLength: 256
                 type: string
+              sharedStore:
+                description: The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
+                type: boolean
               suspend:
                 description: Stop the active run and schedule no more. A CleanupRun that a user creates still runs.
                 type: boolean
@@ -372,6 +422,9 @@ spec:
             - fieldPath: .interval
               message: write an interval of at least 1s
               rule: '!has(self.interval) || type(self.interval) != string || !self.interval.matches(''^(0+[smhd])*(0*[0-9]{1,3}ms)?$'')'
+            - fieldPath: .guard.capacity
+              message: 'auto reads each broker''s pod: use brokers.service or brokers.pods, or write a size'
+              rule: '!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != ''auto'' || has(self.brokers.service) || has(self.brokers.pods)'
           status:
             description: What the operator has done for this policy, and what it does next.
             properties:
@@ -473,6 +526,11 @@ spec:
                     default: ''
                     description: Why, in one word.
                     type: string
+                  reclaimed:
+                    default: 0
+                    description: Of those, the responses of brokers that have left a shared store.
+                    minimum: 0
+                    type: integer
                   skipped:
                     default: 0
                     description: Entries that were kept because their id or times make no sense.

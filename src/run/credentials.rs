@@ -9,20 +9,20 @@ use super::Cause;
 use crate::{
     api::{CREDENTIALS_LABEL, Connection, Name, Reason},
     apiserver::call,
-    pinot::{Login, RetryBudget, Tls},
+    pinot::{Authorization, RetryWindow, Tls},
 };
 
 #[derive(Clone, Default)]
 pub struct Credentials {
-    pub broker: Account,
-    pub controller: Account,
+    pub broker: Login,
+    pub controller: Login,
     pub tls: Tls,
     pub server_name: Option<String>,
 }
 
 #[derive(Clone, Default)]
-pub struct Account {
-    pub login: Option<Login>,
+pub struct Login {
+    pub authorization: Option<Authorization>,
     /// What to do if it is refused.
     pub advice: String,
 }
@@ -43,9 +43,9 @@ fn unusable(name: &Name, problem: impl std::fmt::Display) -> Cause {
 impl Secrets {
     /// Reads them anew, so that a run uses what was last rotated in.
     pub async fn credentials(&self, connection: &Connection) -> Result<Credentials, Cause> {
-        let broker = self.account(connection.credentials_secret.as_ref()).await?;
+        let broker = self.login(connection.credentials_secret.as_ref()).await?;
         let controller = match &connection.controller_credentials_secret {
-            Some(name) => self.account(Some(name)).await?,
+            Some(name) => self.login(Some(name)).await?,
             None => broker.clone(),
         };
         let tls = match &connection.tls_secret {
@@ -62,10 +62,10 @@ impl Secrets {
         })
     }
 
-    async fn account(&self, name: Option<&Name>) -> Result<Account, Cause> {
+    async fn login(&self, name: Option<&Name>) -> Result<Login, Cause> {
         let Some(name) = name else {
-            return Ok(Account {
-                login: None,
+            return Ok(Login {
+                authorization: None,
                 advice: "none were sent, so set spec.connection.credentialsSecret".into(),
             });
         };
@@ -76,10 +76,10 @@ impl Secrets {
                 .transpose()
                 .map_err(|_| unusable(name, format!("has a {key} that is not UTF-8 text")))
         };
-        let login = Login::new(text("username")?, text("password")?, text("token")?)
+        let login = Authorization::new(text("username")?, text("password")?, text("token")?)
             .map_err(|problem| unusable(name, problem))?;
-        Ok(Account {
-            login: Some(login),
+        Ok(Login {
+            authorization: Some(login),
             advice: format!("check Secret {name}"),
         })
     }
@@ -89,7 +89,7 @@ impl Secrets {
             .api
             .as_ref()
             .map_err(|why| unusable(name, format!("cannot be read: {why}")))?;
-        let mut budget = RetryBudget::new(self.retry_for);
+        let mut budget = RetryWindow::new(self.retry_for);
         let secret = loop {
             match call(api.get(name.as_str())).await {
                 Ok(secret) => break secret,
@@ -99,7 +99,7 @@ impl Secrets {
                         "was not found: create it in the policy's namespace",
                     ));
                 }
-                Err(error) if error.is_passing() && budget.back_off(None).await => {}
+                Err(error) if error.is_transient() && budget.back_off(None).await => {}
                 Err(error) => return Err(unusable(name, format!("cannot be read: {error}"))),
             }
         };

@@ -28,6 +28,7 @@ pub struct Stop {
     term: Option<Term>,
     cause: OnceLock<Cause>,
     stopped: CancellationToken,
+    pub(super) awaited: CancellationToken,
 }
 
 impl Stop {
@@ -45,12 +46,18 @@ impl Stop {
             term: None,
             cause: OnceLock::new(),
             stopped: CancellationToken::new(),
+            awaited: CancellationToken::new(),
         }
     }
 
     pub fn stop(&self, reason: Reason, message: impl Into<String>) {
         self.cause.get_or_init(|| Cause::new(reason, message));
         self.stopped.cancel();
+    }
+
+    /// Another run is waiting: end once only sick brokers remain.
+    pub fn make_way(&self) {
+        self.awaited.cancel();
     }
 
     pub fn cause(&self) -> Option<Cause> {

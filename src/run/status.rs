@@ -8,7 +8,7 @@ use super::{Cause, budget};
 use crate::{
     api::{BrokerStatus, Counters, Phase, Reason, RunStatus, TableStatus, clip, show_bytes},
     pinot::Class,
-    sweep::{BrokerReport, Obstacle, Report, Settings},
+    sweep::{BrokerReport, OverBudgetCause, Report, Settings},
 };
 
 const MAX_BROKERS: usize = 50;
@@ -39,6 +39,7 @@ pub fn update(status: &mut RunStatus, report: &Report, settings: &Settings) {
             error: error(broker)
                 .or(broker.trouble.as_deref())
                 .map(|error| clip(error, MAX_ERROR)),
+            ..BrokerStatus::default()
         })
         .collect();
 
@@ -232,7 +233,7 @@ fn notes(report: &Report, settings: &Settings) -> Vec<String> {
     };
     // An empty store matches no rule, and that says nothing of the rule.
     let rules = settings
-        .criteria
+        .rules
         .tables
         .iter()
         .enumerate()
@@ -250,7 +251,7 @@ fn notes(report: &Report, settings: &Settings) -> Vec<String> {
             "left during the run and did not come back:",
         ),
         (
-            brokers(|broker| broker.obstacle == Obstacle::Memory),
+            brokers(|broker| broker.obstacle == OverBudgetCause::Memory),
             "more is selected than the memory limit holds at once, so counts are lower bounds, on",
         ),
     ]

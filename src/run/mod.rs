@@ -12,12 +12,14 @@ use http::HeaderValue;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    api::{Invalid, PolicySpec, Reason, Retention, RunStatus, Source, SourceKind, Span},
+    api::{
+        ApiDuration, Invalid, PolicySpec, Reason, Retention, RunStatus, Size, Source, SourceKind,
+    },
     discovery::{Discovery, Namespace, explain_empty},
     pinot::{Access, AllowedHosts, Class, Controllers},
-    sweep::{Capacity, Criteria, Progress, Settings, Sweep},
+    sweep::{Capacity, Progress, Rules, Settings, Sweep},
 };
-pub use credentials::{Account, Credentials, Secrets};
+pub use credentials::{Credentials, Login, Secrets};
 pub use stop::{Cause, Stop};
 
 /// How long deletes that are in flight may take to be counted, once a run is cut short.
@@ -29,6 +31,8 @@ pub struct Environment {
     pub sources: Vec<SourceKind>,
     pub hosts: AllowedHosts,
     pub cluster_domain: String,
+    /// Whether expired responses are logged as they are deleted, like the others.
+    pub log_expired: bool,
     pub capacity: Capacity,
     pub controllers: Controllers,
 }
@@ -39,6 +43,7 @@ impl Default for Environment {
             sources: SourceKind::value_variants().into(),
             hosts: AllowedHosts::default(),
             cluster_domain: "cluster.local".into(),
+            log_expired: false,
             capacity: Capacity::default(),
             controllers: Controllers::default(),
         }
@@ -50,12 +55,15 @@ impl Default for Environment {
 pub struct Overrides {
     pub dry_run: bool,
     pub brokers: Option<Vec<String>>,
+    /// `brokers` are those that failed before, so one that no longer exists is no error.
+    pub retry: bool,
     pub retention: Option<Retention>,
+    pub free_to: Option<Size>,
 }
 
 /// A valid spec, with its overrides and defaults.
 #[derive(Debug, Clone)]
-pub struct Order {
+pub struct ResolvedSpec {
     pub source: Source,
     pub settings: Settings,
     request_timeout: Duration,
@@ -69,7 +77,7 @@ pub fn run_timeout(spec: &PolicySpec) -> Duration {
         .map_or(Duration::from_secs(3600), |span| span.0)
 }
 
-impl Order {
+impl ResolvedSpec {
     pub fn new(
         spec: &PolicySpec,
         overrides: Overrides,
@@ -79,7 +87,7 @@ impl Order {
             .retention
             .unwrap_or_default()
             .over(spec.retention.clone());
-        let criteria = Criteria::from(&retention);
+        let rules = Rules::from(&retention);
         PolicySpec {
             retention: Some(retention),
             ..spec.clone()
@@ -94,12 +102,13 @@ impl Order {
             ));
         }
         let limits = spec.limits.clone().unwrap_or_default();
-        let or_seconds =
-            |span: Option<Span>, seconds| span.map_or(Duration::from_secs(seconds), |span| span.0);
+        let or_seconds = |span: Option<ApiDuration>, seconds| {
+            span.map_or(Duration::from_secs(seconds), |span| span.0)
+        };
         Ok(Self {
             source,
             settings: Settings {
-                criteria,
+                rules,
                 dry_run: overrides.dry_run || spec.is_dry(),
                 only: overrides.brokers.map(|names| {
                     names
@@ -119,9 +128,9 @@ impl Order {
     }
 }
 
-/// One run of an [`Order`].
-pub struct Cleanup<'a> {
-    pub order: &'a Order,
+/// One run of a [`ResolvedSpec`].
+pub struct Run<'a> {
+    pub spec: &'a ResolvedSpec,
     pub environment: &'a Environment,
     /// The client and the policy's namespace, if there is a cluster.
     pub cluster: Option<(&'a kube::Client, &'a str)>,
@@ -131,7 +140,7 @@ pub struct Cleanup<'a> {
     pub progress: &'a Progress,
 }
 
-impl Cleanup<'_> {
+impl Run<'_> {
     /// Runs to the end or until it is cut short, and makes `status` final.
     pub async fn run(
         &self,
@@ -139,7 +148,7 @@ impl Cleanup<'_> {
         mut status: RunStatus,
     ) -> RunStatus {
         let cut_short = async {
-            let limit = self.order.run_timeout;
+            let limit = self.spec.run_timeout;
             if tokio::time::timeout(limit, self.stop.stopped())
                 .await
                 .is_err()
@@ -148,7 +157,7 @@ impl Cleanup<'_> {
                     Reason::Timeout,
                     format!(
                         "the run took longer than {} (raise limits.runTimeout if it is only slow)",
-                        Span(limit)
+                        ApiDuration(limit)
                     ),
                 );
             }
@@ -163,7 +172,7 @@ impl Cleanup<'_> {
             status::conclude(
                 &mut status,
                 report,
-                &self.order.settings,
+                &self.spec.settings,
                 cause,
                 Timestamp::now(),
             )
@@ -174,17 +183,17 @@ impl Cleanup<'_> {
     /// `status` with the counts so far.
     pub fn so_far(&self, mut status: RunStatus) -> RunStatus {
         self.progress
-            .read(|report| status::update(&mut status, report, &self.order.settings));
+            .read(|report| status::update(&mut status, report, &self.spec.settings));
         status
     }
 
     async fn sweep(&self, credentials: Credentials) -> Result<(), Cause> {
-        let Order {
+        let ResolvedSpec {
             source,
             settings,
             request_timeout,
             ..
-        } = self.order;
+        } = self.spec;
         let user_agent = format!(
             "{}/{} ({})",
             env!("CARGO_PKG_NAME"),
@@ -192,7 +201,7 @@ impl Cleanup<'_> {
             self.runner
         );
         let access = Access {
-            login: credentials.broker.login,
+            login: credentials.broker.authorization,
             login_advice: credentials.broker.advice,
             tls: credentials.tls,
             server_name: credentials.server_name,
@@ -215,7 +224,7 @@ impl Cleanup<'_> {
             }),
             controllers: &self.environment.controllers,
             controller_access: &Access {
-                login: credentials.controller.login,
+                login: credentials.controller.authorization,
                 login_advice: credentials.controller.advice,
                 ..access.clone()
             },

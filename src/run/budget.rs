@@ -2,19 +2,19 @@
 
 use super::status::{count, few};
 use crate::{
-    api::{BudgetStatus, Reason, Span, Truth, show_bytes},
-    sweep::{BrokerReport, Obstacle, Report, Settings},
+    api::{ApiDuration, BudgetStatus, Reason, Truth, show_bytes},
+    sweep::{BrokerReport, OverBudgetCause, Report, Settings},
 };
 
 pub fn is_over(broker: &BrokerReport, settings: &Settings) -> bool {
     broker
         .remaining
-        .is_some_and(|remaining| settings.criteria.is_over_budget(remaining))
+        .is_some_and(|remaining| settings.rules.is_over_budget(remaining))
 }
 
 /// `None` without a budget.
 pub fn verdict(report: &Report, settings: &Settings, cut_short: bool) -> Option<BudgetStatus> {
-    if !settings.criteria.has_budget() {
+    if !settings.rules.has_budget() {
         return None;
     }
     let status = |within, reason: Reason, message| {
@@ -46,8 +46,9 @@ pub fn verdict(report: &Report, settings: &Settings, cut_short: bool) -> Option<
         );
     }
 
-    let unknown = present()
-        .filter(|(_, broker)| broker.remaining.is_none() || broker.obstacle == Obstacle::Unknown);
+    let unknown = present().filter(|(_, broker)| {
+        broker.remaining.is_none() || broker.obstacle == OverBudgetCause::Unknown
+    });
     match few(unknown.map(|(name, _)| name.clone()), ", ") {
         _ if present().next().is_none() => status(
             Truth::Unknown,
@@ -69,13 +70,13 @@ pub fn verdict(report: &Report, settings: &Settings, cut_short: bool) -> Option<
 
 fn why(broker: &BrokerReport, settings: &Settings, cut_short: bool) -> (Reason, String) {
     match broker.obstacle {
-        Obstacle::MinAge => {
-            let min_age = Span(settings.criteria.min_age);
+        OverBudgetCause::MinAge => {
+            let min_age = ApiDuration(settings.rules.min_age);
             (Reason::MinAge, format!("what no rule takes is younger than minAge ({min_age}), so lower minAge or raise the budget"))
         }
-        Obstacle::Unproven => (Reason::BrokerUnready, "its pod is not ready, and responses that do not bear the pod's name are kept until it is".into()),
+        OverBudgetCause::Unproven => (Reason::BrokerUnready, "its pod is not ready, and responses that do not bear the pod's name are kept until it is".into()),
         _ if settings.dry_run => (Reason::DryRun, "a dry run deletes nothing".into()),
-        Obstacle::Memory if !broker.has_failed() => (Reason::MemoryLimit, "it lists more than the memory limit holds at once, and the next run goes on".into()),
+        OverBudgetCause::Memory if !broker.has_failed() => (Reason::MemoryLimit, "it lists more than the memory limit holds at once, and the next run goes on".into()),
         _ if cut_short && !broker.has_failed() => (Reason::DeletesFailed, "the run was cut short".into()),
         _ => (Reason::DeletesFailed, format!("{} could not be deleted", count(broker.counters.failed, "response"))),
     }

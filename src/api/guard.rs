@@ -1,0 +1,116 @@
+//! A policy's `guard`: the room that a store has, and the marks between which it is kept.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde_json::Value;
+
+use super::{
+    BadValue, Invalid, Size, Source, require,
+    values::{bad, scalar},
+};
+
+pub(super) const AUTO_NEEDS_PODS: &str =
+    "auto reads each broker's pod: use brokers.service or brokers.pods, or write a size";
+const NO_CAPACITY: &str = "write the room that the store has, such as capacity: 10Gi, or auto";
+const CAPACITY_ADVICE: &str =
+    "write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)";
+const PERCENT: &str = "write a whole percentage from 1 to 99";
+const MARKS: &str = "write a lowPercent below highPercent (by default they are 60 and 80)";
+const PATH: &str = "write an absolute path with no '..', such as /tmp/broker/responseStore/data";
+
+/// Keeps each broker's store from filling: looks at it between runs, and evicts from the largest tables at the high mark.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.capacity)", "message": NO_CAPACITY},
+    {"rule": "!has(self.highPercent) || self.highPercent >= 1 && self.highPercent <= 99", "message": PERCENT, "fieldPath": ".highPercent"},
+    {"rule": "!has(self.lowPercent) || self.lowPercent >= 1 && self.lowPercent <= 99", "message": PERCENT, "fieldPath": ".lowPercent"},
+    {"rule": "(has(self.lowPercent) ? self.lowPercent : 60) < (has(self.highPercent) ? self.highPercent : 80)", "message": MARKS},
+    {"rule": "!has(self.path) || self.path.startsWith('/') && !(self.path + '/').contains('/../')", "message": PATH, "fieldPath": ".path"},
+]))]
+pub struct GuardSpec {
+    /// Required: the room that each broker's store has, or `auto` for what its pod's limit, emptyDir or claim allows.
+    pub capacity: Option<Capacity>,
+    /// Where the store is in the broker's container, for `auto`. Pinot's default is /tmp/broker/responseStore/data.
+    #[schemars(length(max = 4096))]
+    pub path: Option<String>,
+    /// Evict from this percentage of the capacity. Default: 80.
+    pub high_percent: Option<u64>,
+    /// Evict down to this percentage. Default: 60.
+    pub low_percent: Option<u64>,
+    /// The fastest burst to be ready for, a second. Default: 100Mi.
+    pub max_write_rate: Option<Size>,
+}
+
+impl GuardSpec {
+    /// The low and the high mark, as percentages.
+    pub fn percents(&self) -> (u64, u64) {
+        (
+            self.low_percent.unwrap_or(60),
+            self.high_percent.unwrap_or(80),
+        )
+    }
+
+    /// In bytes a second.
+    pub fn write_rate(&self) -> u64 {
+        self.max_write_rate.map_or(100 << 20, |rate| rate.0)
+    }
+
+    pub(super) fn check(&self, source: &Source) -> Result<(), Invalid> {
+        const CAPACITY: &str = "spec.guard.capacity";
+        require(self.capacity.is_some(), CAPACITY, NO_CAPACITY)?;
+        let has_pods = matches!(source, Source::Service(_) | Source::Pods { .. });
+        require(
+            has_pods || self.capacity != Some(Capacity::Auto),
+            CAPACITY,
+            AUTO_NEEDS_PODS,
+        )?;
+        let (low, high) = self.percents();
+        require((1..=99).contains(&high), "spec.guard.highPercent", PERCENT)?;
+        require((1..=99).contains(&low), "spec.guard.lowPercent", PERCENT)?;
+        require(low < high, "spec.guard", MARKS)?;
+        let plain = |path: &String| path.starts_with('/') && !path.split('/').any(|s| s == "..");
+        require(self.path.iter().all(plain), "spec.guard.path", PATH)
+    }
+}
+
+/// The room that a store has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Capacity {
+    /// Whatever each broker's pod allows.
+    Auto,
+    Fixed(Size),
+}
+
+impl FromStr for Capacity {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            _ => text
+                .parse()
+                .map(Self::Fixed)
+                .map_err(|_| bad(text, CAPACITY_ADVICE)),
+        }
+    }
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Fixed(size) => size.fmt(f),
+        }
+    }
+}
+
+scalar!(Capacity, {
+    "x-kubernetes-int-or-string": true,
+    "x-kubernetes-validations": [{
+        "rule": "type(self) == int ? self >= 1048576 : self == 'auto' || isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
+        "message": CAPACITY_ADVICE,
+    }],
+});
