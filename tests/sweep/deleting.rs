@@ -113,7 +113,7 @@ async fn a_login_page_with_status_200_does_not_mean_that_the_response_was_delete
 async fn entries_with_a_senseless_id_or_time_are_skipped() {
     let broker = Broker::start();
     // Here an empty id would be the batch delete.
-    broker.set_version(Version::Master);
+    broker.set_version(Version::V1_6);
     let entry = |id, time| json!({"requestId": id, "submissionTimeMs": time, "expirationTimeMs": time, "bytesWritten": 1});
     for id in ["", "..", "../query/sql", "1?x=1", "1 2", "é"] {
         broker.add_verbatim(entry(id, 1000));
@@ -169,7 +169,7 @@ async fn connections_that_pinot_ends_in_good_order_cost_no_second_listing() {
     let swept = sweep_of([&broker], spec).run().await;
 
     swept.succeeded().has("/deleted", 600);
-    // One ends with the 500, and two more with their 256th request.
+    // One ends with the 500, and two more with their 257th request.
     assert_eq!((broker.connections(), broker.lists().len()), (4, 1));
 }
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::BoxFuture;
 
-use super::broker::{Broker, BrokerResources};
+use super::broker::Broker;
 use super::endpoint::{Endpoint, Resources};
 use super::log::{Outcome, Request};
 use super::reply::Reply;
-use super::routes::PORT;
+use super::routes::{PORT, Routes};
 use super::server;
 
 /// One address that hands each request to the next of its brokers. The requests are in its own
@@ -18,7 +18,7 @@ use super::server;
 pub struct LoadBalancer(Endpoint);
 
 struct RoundRobin {
-    brokers: Vec<Arc<BrokerResources>>,
+    brokers: Vec<Arc<Routes>>,
     turn: AtomicUsize,
 }
 
@@ -34,7 +34,7 @@ impl LoadBalancer {
     /// A load balancer before these brokers.
     pub fn before<'a>(brokers: impl IntoIterator<Item = &'a Broker>) -> Self {
         let round_robin = RoundRobin {
-            brokers: brokers.into_iter().map(|b| b.resources.clone()).collect(),
+            brokers: brokers.into_iter().map(|b| b.routes.clone()).collect(),
             turn: AtomicUsize::new(0),
         };
         let socket = server::bind_anew(PORT);

@@ -4,35 +4,25 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::endpoint::{Endpoint, Resources};
-use super::gate::{Gate, Gauge};
 use super::list::Version;
-use super::log::{Outcome, Request};
-use super::reply::Reply;
-use super::routes::{self, PORT, Settings};
+use super::log::Outcome;
+use super::response::{Damage, Response, now_ms};
+use super::routes::{PORT, Routes};
 use super::server::{self, RUNTIME};
-use super::store::{Response, Store, Stored, now_ms};
+use super::store::{Owner, Store, Stored};
 
 /// A simulated Pinot broker. Clones are handles to the same broker.
 #[derive(Clone)]
 pub struct Broker {
     endpoint: Arc<Endpoint>,
-    pub(super) resources: Arc<BrokerResources>,
-    fillers: Arc<Mutex<JoinSet<()>>>,
-}
-
-pub(super) struct BrokerResources {
-    settings: Mutex<Settings>,
-    store: Mutex<Store>,
-    deletes: Gate,
-    lists: Gate,
-    in_flight: Gauge,
+    pub(super) routes: Arc<Routes>,
+    clients: Arc<Mutex<JoinSet<()>>>,
 }
 
 impl Deref for Broker {
@@ -44,27 +34,34 @@ impl Deref for Broker {
 }
 
 impl Broker {
+    /// About what a real broker's list takes for each response, for
+    /// [`set_list_cost`](Self::set_list_cost).
+    pub const LIST_COST: Duration = Duration::from_micros(150);
+
     /// An empty Pinot 1.5 broker that answers at once, on port 8099 of an address of its own.
     pub fn start() -> Self {
+        Self::on(Arc::default())
+    }
+
+    /// A new broker on the same data directory. Each lists and counts only its own responses, but
+    /// gets and deletes any, also those of one that has stopped.
+    pub fn sharing_its_store(&self) -> Self {
+        Self::on(self.routes.store.clone())
+    }
+
+    fn on(store: Arc<Mutex<Store>>) -> Self {
         let socket = server::bind_anew(PORT);
         let address = socket.local_addr().expect("a bound socket");
-        let resources = Arc::new(BrokerResources {
-            settings: Mutex::new(Settings {
-                version: Version::V1_5,
-                host: address.ip().to_string(),
-                workers: None,
-                repeats_entries: false,
-            }),
-            store: Mutex::default(),
-            deletes: Gate::new(),
-            lists: Gate::new(),
-            in_flight: Gauge::default(),
-        });
+        let routes = Arc::new(Routes::new(store, address.ip().to_string()));
         Self {
-            endpoint: Arc::new(Endpoint::start(socket, resources.clone())),
-            resources,
-            fillers: Arc::default(),
+            endpoint: Arc::new(Endpoint::start(socket, routes.clone())),
+            routes,
+            clients: Arc::default(),
         }
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.routes.store.lock()
     }
 
     /// A broker with so many expired and live responses.
@@ -77,94 +74,158 @@ impl Broker {
 
     /// Answers as this version does.
     pub fn set_version(&self, version: Version) {
-        self.resources.settings.lock().version = version;
+        self.routes.settings.lock().version = version;
     }
 
     /// Sets the `brokerHost` of its entries, which is its first IP address until then.
     pub fn set_host(&self, host: &str) {
-        self.resources.settings.lock().host = host.into();
+        self.store().hosts[self.routes.owner] = host.into();
     }
 
     /// Its name in Pinot, which a move to a new address does not change.
     pub fn instance_name(&self) -> String {
-        format!("Broker_{}_{PORT}", self.resources.settings.lock().host)
+        format!("Broker_{}_{PORT}", self.store().hosts[self.routes.owner])
     }
 
     /// Serves `workers` requests at a time, in order of arrival, each in `time`.
     pub fn set_workers(&self, workers: usize, time: Duration) {
-        self.resources.settings.lock().workers = Some((Arc::new(Semaphore::new(workers)), time));
+        self.routes.settings.lock().workers = Some((Arc::new(Semaphore::new(workers)), time));
+    }
+
+    /// Makes a list take this long for each response in the directory. It then fails as Pinot's
+    /// does, with 500, if anyone removes a response meanwhile.
+    pub fn set_list_cost(&self, each: Duration) {
+        self.routes.settings.lock().list_cost = each;
+    }
+
+    /// Makes a list of more than so many responses fail with `Java heap space`.
+    pub fn set_heap(&self, responses: usize) {
+        self.routes.settings.lock().heap = responses;
     }
 
     /// Adds responses a millisecond apart in age, and returns their ids, oldest first.
     pub fn add(&self, count: usize, response: Response) -> Vec<String> {
-        let ids = self.resources.store.lock().add(count, &response);
+        let ids = self.store().add(self.routes.owner, count, &response);
         ids.map(|id| id.to_string()).collect()
+    }
+
+    /// Stores a response under an id that was used before, in place of any that still has it.
+    pub fn add_as(&self, id: &str, response: Response) {
+        let id = number(id);
+        self.store().write(self.routes.owner, id..id + 1, &response);
+    }
+
+    /// Removes a response with no request in the log, as another client would.
+    pub fn remove(&self, id: &str) {
+        let removed = self.store().responses.remove(&number(id));
+        assert!(removed.is_some(), "there is no response {id}");
+    }
+
+    /// Damages a response's files. It still counts as expired or live.
+    pub fn damage(&self, id: &str, damage: Damage) {
+        let mut store = self.store();
+        let stored = store.responses.get_mut(&number(id));
+        stored.expect("a stored response").damage = Some(damage);
+    }
+
+    /// Removes the data directory itself, so that lists fail until a response is written.
+    pub fn remove_directory(&self) {
+        let mut store = self.store();
+        store.wipe(false);
+        store.removed = true;
     }
 
     /// Lists this entry exactly as given. It is not counted as expired or live.
     pub fn add_verbatim(&self, entry: Value) {
-        self.resources.store.lock().verbatim.push(entry);
+        self.store().verbatim.push(entry);
     }
 
     /// Adds such a response every so often, until [`stop_filling`](Self::stop_filling).
     pub fn keep_filling(&self, every: Duration, response: Response) {
-        let resources = self.resources.clone();
-        let fill = async move {
+        self.keep(every, move |store, owner| {
+            store.add(owner, 1, &response);
+        });
+    }
+
+    /// Removes its oldest live response every so often, as clients do that close their cursors,
+    /// until [`stop_filling`](Self::stop_filling).
+    pub fn keep_closing(&self, every: Duration) {
+        self.keep(every, |store, owner| {
+            let now = now_ms();
+            let oldest = store.owned_by(owner).find(|stored| stored.is_live(now));
+            if let Some(id) = oldest.map(|stored| stored.id) {
+                store.responses.remove(&id);
+            }
+        });
+    }
+
+    fn keep(&self, every: Duration, change: impl Fn(&mut Store, Owner) + Send + 'static) {
+        let routes = self.routes.clone();
+        let client = async move {
             let mut ticks = tokio::time::interval(every);
             loop {
                 ticks.tick().await;
-                resources.store.lock().add(1, &response);
+                change(&mut routes.store.lock(), routes.owner);
             }
         };
-        self.fillers.lock().spawn_on(fill, RUNTIME.handle());
+        self.clients.lock().spawn_on(client, RUNTIME.handle());
     }
 
-    /// Ends every [`keep_filling`](Self::keep_filling).
+    /// Ends every [`keep_filling`](Self::keep_filling) and [`keep_closing`](Self::keep_closing).
     pub fn stop_filling(&self) {
-        self.fillers.lock().abort_all();
+        self.clients.lock().abort_all();
     }
 
-    /// Empties the store, as the restart of a container does. Before 1.5, ids then start again.
+    /// Empties the store and changes the start time, as the restart of a container does, but keeps
+    /// its connections. Before 1.5, ids then start again.
     pub fn wipe(&self) {
-        let reuse_ids = self.resources.settings.lock().version < Version::V1_5;
-        self.resources.store.lock().wipe(reuse_ids);
+        self.routes.restarted();
+        let reuse_ids = self.routes.settings.lock().version < Version::V1_5;
+        self.store().wipe(reuse_ids);
     }
 
     /// Lets another cleaner win half the races for expired responses: of every four DELETEs one
     /// gets 404, and one the 500 of a response that vanished under it.
     pub fn race_with_cleaner(&self) {
-        self.resources.store.lock().raced = true;
+        self.store().raced = true;
     }
 
     /// Removes all that has expired, now, as Pinot's own cleaner would. Returns how many.
     pub fn run_cleaner(&self) -> usize {
-        self.resources.store.lock().remove_expired(now_ms())
+        self.store().remove_expired(self.routes.owner, now_ms())
     }
 
     /// Lists every entry twice.
     pub fn repeat_entries(&self) {
-        self.resources.settings.lock().repeats_entries = true;
+        self.routes.settings.lock().repeats_entries = true;
     }
 
     /// Lets `count` more DELETEs through, and holds the rest until [`release`](Self::release).
     pub fn hold_deletes_after(&self, count: usize) {
-        self.resources.deletes.allow(count);
+        self.routes.deletes.allow(count);
     }
 
     /// Holds lists until [`release`](Self::release).
     pub fn hold_lists(&self) {
-        self.resources.lists.allow(0);
+        self.routes.lists.allow(0);
+    }
+
+    /// Holds lists once they have walked the directory. One fails with 500 if a response is removed
+    /// before the [`release`](Self::release).
+    pub fn hold_lists_midway(&self) {
+        self.routes.midway.allow(0);
     }
 
     /// Answers what is held, and holds no more.
     pub fn release(&self) {
-        self.resources.deletes.allow(usize::MAX);
-        self.resources.lists.allow(usize::MAX);
+        self.routes.deletes.allow(usize::MAX);
+        self.routes.lists.allow(usize::MAX);
+        self.routes.midway.allow(usize::MAX);
     }
 
     /// How many requests are held now.
     pub fn held(&self) -> usize {
-        self.resources.deletes.held() + self.resources.lists.held()
+        self.routes.deletes.held() + self.routes.lists.held() + self.routes.midway.held()
     }
 
     /// Waits until `count` requests are held. Panics if they never are.
@@ -192,20 +253,33 @@ impl Broker {
     }
 
     fn count(&self, wanted: impl Fn(&Stored) -> bool) -> usize {
-        let store = self.resources.store.lock();
-        store.responses.values().filter(|s| wanted(s)).count()
+        let store = self.store();
+        store
+            .owned_by(self.routes.owner)
+            .filter(|s| wanted(s))
+            .count()
     }
 
     /// The ids of the responses it holds, in the order they were added.
     pub fn ids(&self) -> Vec<String> {
-        let store = self.resources.store.lock();
-        store.responses.keys().map(u64::to_string).collect()
+        let store = self.store();
+        let own = store.owned_by(self.routes.owner);
+        own.map(|stored| stored.id.to_string()).collect()
     }
 
     /// The size of the responses it holds.
     pub fn bytes(&self) -> u64 {
-        let store = self.resources.store.lock();
-        store.responses.values().map(|stored| stored.bytes).sum()
+        let store = self.store();
+        store.owned_by(self.routes.owner).map(|s| s.bytes).sum()
+    }
+
+    /// What its data directory takes on a disk with blocks of 4 KiB, whoever wrote to it.
+    pub fn disk_bytes(&self) -> u64 {
+        self.store()
+            .responses
+            .values()
+            .map(Stored::disk_bytes)
+            .sum()
     }
 
     /// How many responses clients have removed.
@@ -233,29 +307,10 @@ impl Broker {
 
     /// The most requests that it ever had to answer at once.
     pub fn peak_in_flight(&self) -> usize {
-        self.resources.in_flight.peak()
+        self.routes.in_flight.peak()
     }
 }
 
-impl Resources for BrokerResources {
-    fn answer<'a>(
-        &'a self,
-        request: &'a Request,
-        path: &'a str,
-    ) -> BoxFuture<'a, (Outcome, Reply)> {
-        Box::pin(async move {
-            let _in_flight = self.in_flight.count();
-            if request.is_delete() {
-                self.deletes.pass().await;
-            } else if request.is_list() {
-                self.lists.pass().await;
-            }
-            let settings = self.settings.lock().clone();
-            if let Some((workers, time)) = &settings.workers {
-                let _worker = workers.acquire().await;
-                tokio::time::sleep(*time).await;
-            }
-            routes::answer(&self.store, &settings, request.method.as_str(), path)
-        })
-    }
+fn number(id: &str) -> u64 {
+    id.parse().expect("an id that the simulator issued")
 }

@@ -8,7 +8,7 @@ use rcgen::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio_rustls::TlsAcceptor;
 
 /// A private certificate authority.
@@ -59,7 +59,11 @@ impl Authority {
 }
 
 impl Certificate {
-    pub(super) fn acceptor(&self, clients: Option<&Authority>) -> TlsAcceptor {
+    pub(super) fn acceptor(
+        &self,
+        clients: Option<&Authority>,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> TlsAcceptor {
         #[expect(deprecated, reason = "ring is the provider that kube links")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match clients {
@@ -75,7 +79,7 @@ impl Certificate {
         let chain = vec![CertificateDer::from_pem_slice(self.pem.as_bytes()).expect("valid PEM")];
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes()).expect("valid PEM");
         let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .expect("supported protocol versions")
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key)

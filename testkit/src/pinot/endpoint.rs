@@ -25,6 +25,9 @@ pub(super) trait Resources: Send + Sync {
     /// Answers a request for `path`, which is free of any prefix.
     fn answer<'a>(&'a self, request: &'a Request, path: &'a str)
     -> BoxFuture<'a, (Outcome, Reply)>;
+
+    /// Its process has started anew.
+    fn restarted(&self) {}
 }
 
 /// The credentials that a server asks for.
@@ -52,6 +55,7 @@ impl Login {
 #[derive(Default)]
 struct State {
     tls: Option<TlsAcceptor>,
+    quiet_about_tls: bool,
     login: Option<Login>,
     prefix: String,
     faults: Vec<(On, Fault, usize)>,
@@ -80,6 +84,10 @@ impl Front {
 
     pub(super) fn acceptor(&self) -> Option<TlsAcceptor> {
         self.state.lock().tls.clone()
+    }
+
+    pub(super) fn is_quiet_about_tls(&self) -> bool {
+        self.state.lock().quiet_about_tls
     }
 
     pub(super) async fn answer(
@@ -189,9 +197,15 @@ impl Endpoint {
         drop(server);
     }
 
-    /// Stops, if it is running, and listens again at the same address.
+    /// Stops, if it is running, and starts anew at the same address.
     pub fn restart(&self) {
         self.stop();
+        self.front.resources.restarted();
+        self.resume();
+    }
+
+    /// Listens again after a [`stop`](Self::stop), as the same process: only the network was away.
+    pub fn resume(&self) {
         // A child process that was forked a moment ago holds the old socket until it execs.
         let started = Instant::now();
         loop {
@@ -204,9 +218,10 @@ impl Endpoint {
         }
     }
 
-    /// Stops, if it is running, and listens again at a new address, with the same port.
+    /// Stops, if it is running, and starts anew at a new address, with the same port.
     pub fn restart_elsewhere(&self) {
         self.stop();
+        self.front.resources.restarted();
         self.listen(server::bind_anew(self.port()));
     }
 
@@ -223,12 +238,27 @@ impl Endpoint {
 
     /// Speaks TLS on new connections.
     pub fn serve_tls(&self, certificate: &Certificate) {
-        self.front.state.lock().tls = Some(certificate.acceptor(None));
+        self.secure(certificate, None);
     }
 
     /// Speaks TLS on new connections, and only to clients that `clients` has certified.
     pub fn serve_mutual_tls(&self, certificate: &Certificate, clients: &Authority) {
-        self.front.state.lock().tls = Some(certificate.acceptor(Some(clients)));
+        self.secure(certificate, Some(clients));
+    }
+
+    fn secure(&self, certificate: &Certificate, clients: Option<&Authority>) {
+        let mut state = self.front.state.lock();
+        let versions = match state.quiet_about_tls {
+            true => &[&rustls::version::TLS12],
+            false => rustls::DEFAULT_VERSIONS,
+        };
+        state.tls = Some(certificate.acceptor(clients, versions));
+    }
+
+    /// Treats TLS as Pinot does, where a proxy would say what is wrong: a plain port never answers
+    /// a hello, and a TLS port speaks only 1.2 and closes without an alert. Call it first.
+    pub fn keep_quiet_about_tls(&self) {
+        self.front.state.lock().quiet_about_tls = true;
     }
 
     /// Answers only under a path such as `/pinot`, as behind an ingress.

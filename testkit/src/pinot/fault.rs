@@ -18,6 +18,8 @@ pub enum On {
     Any,
     /// A broker's list of responses, or a controller's list of brokers.
     List,
+    /// Every question for a broker's start time.
+    StartTime,
     /// Every DELETE.
     Delete,
     /// The DELETE of this response.
@@ -29,6 +31,7 @@ impl On {
         match self {
             Self::Any => true,
             Self::List => request.is_list(),
+            Self::StartTime => request.is_start_time(),
             Self::Delete => request.is_delete(),
             Self::DeleteOf(id) => request.is_delete() && request.id() == Some(id),
         }

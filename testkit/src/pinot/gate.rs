@@ -58,7 +58,8 @@ impl Gate {
         self.held.now().saturating_sub(*self.passes.borrow())
     }
 
-    pub(super) async fn pass(&self) {
+    /// Waits for a pass, and says whether it had to.
+    pub(super) async fn pass(&self) -> bool {
         let mut changes = self.passes.subscribe();
         let mut waiting = None;
         loop {
@@ -69,7 +70,7 @@ impl Gate {
                 false
             });
             if passed {
-                return;
+                return waiting.is_some();
             }
             waiting.get_or_insert_with(|| self.held.count());
             let _ = changes.changed().await;

@@ -19,20 +19,20 @@ pub enum Version {
     V1_4,
     /// The default.
     V1_5,
-    /// The development branch. A DELETE with no id removes all that has expired.
-    Master,
+    /// A DELETE with no id removes all that has expired.
+    V1_6,
 }
 
 impl Version {
     /// Every version that has a response store.
-    pub const WITH_CURSORS: [Self; 4] = [Self::V1_3, Self::V1_4, Self::V1_5, Self::Master];
+    pub const WITH_CURSORS: [Self; 4] = [Self::V1_3, Self::V1_4, Self::V1_5, Self::V1_6];
 
     /// The size of a list entry, as observed on Pinot's own classes.
     pub fn entry_size(self) -> usize {
         match self {
             Self::V1_2 | Self::V1_3 => 1328,
             Self::V1_4 | Self::V1_5 => 1668,
-            Self::Master => 1826,
+            Self::V1_6 => 1826,
         }
     }
 }
@@ -133,12 +133,13 @@ impl Template {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pinot::store::{Response, Store};
+    use crate::pinot::Response;
+    use crate::pinot::store::Store;
 
     #[tokio::test]
     async fn a_list_is_json_with_entries_of_the_observed_size() {
         let mut store = Store::default();
-        store.add(100, &Response::expired());
+        store.add(0, 100, &Response::expired());
         for version in Version::WITH_CURSORS {
             let responses = store.responses.values().cloned().collect();
             let list = Template::new(version, "127.192.0.1", 8099).list(responses, Vec::new());

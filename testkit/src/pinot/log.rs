@@ -88,7 +88,12 @@ impl Request {
 
     /// Whether this asks for a list, of responses or of brokers.
     pub fn is_list(&self) -> bool {
-        self.method == Method::GET && self.id().is_none()
+        self.method == Method::GET && self.id().is_none() && !self.is_start_time()
+    }
+
+    /// Whether this asks when the broker started.
+    pub fn is_start_time(&self) -> bool {
+        self.path.ends_with("/start-time")
     }
 
     /// The response that the path names.

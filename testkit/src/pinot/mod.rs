@@ -15,6 +15,7 @@
 //! assert_eq!((broker.expired(), broker.live()), (100, 5));
 //! ```
 //!
+//! `tests/pinot/conformance.rs` holds it to what a real broker does.
 //! One thing differs from Pinot on purpose: a request whose client hangs up is dropped, not
 //! finished, so that the log says exactly what each client achieved.
 
@@ -27,7 +28,9 @@ mod fault;
 mod gate;
 mod list;
 mod log;
+mod quiet;
 mod reply;
+pub(crate) mod response;
 mod routes;
 mod server;
 mod store;
@@ -40,4 +43,4 @@ pub use endpoint::{Endpoint, Login};
 pub use fault::{Fault, On};
 pub use list::Version;
 pub use log::{Outcome, Request};
-pub use store::Response;
+pub use response::{Damage, Response};

@@ -33,6 +33,14 @@ pub(super) fn text(status: u16, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
+/// The same, from one of the few resources that say that they write plain text.
+pub(super) fn plain(body: impl Into<Bytes>) -> Reply {
+    let mut reply = text(200, body);
+    let plain = http::HeaderValue::from_static("text/plain");
+    reply.headers_mut().insert(CONTENT_TYPE, plain);
+    reply
+}
+
 /// The JSON in which Pinot wraps an error that no resource handled.
 pub(super) fn error(status: u16) -> Reply {
     let phrase = http::StatusCode::from_u16(status)

@@ -3,21 +3,25 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::endpoint::Front;
+use super::quiet::WithoutAlerts;
 use super::reply;
 
-// Grizzly, Pinot's HTTP server, ends a connection after so many requests, and after these statuses.
-const REQUESTS_PER_CONNECTION: u32 = 256;
+// Grizzly, Pinot's HTTP server, ends a connection after so many requests, after so long without
+// one, and after these statuses.
+const REQUESTS_PER_CONNECTION: u32 = 257;
+const IDLE: Duration = Duration::from_secs(30);
 const CLOSING_STATUSES: [u16; 4] = [400, 408, 500, 503];
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -98,21 +102,41 @@ impl Drop for Server {
     }
 }
 
-async fn connect(stream: TcpStream, front: Arc<Front>) {
+async fn connect(mut stream: TcpStream, front: Arc<Front>) {
     let Some(connection) = front.admit() else {
         return;
     };
     let _ = stream.set_nodelay(true);
+    let quiet = front.is_quiet_about_tls();
     match front.acceptor() {
+        None if quiet && begins_with_hello(&stream).await => {
+            let _ = copy(&mut stream, &mut sink()).await;
+        }
         None => serve(stream, front, connection).await,
-        Some(tls) => match tls.accept(stream).into_fallible().await {
-            Ok(stream) => serve(stream, front, connection).await,
-            // Closing with unread bytes would reset the connection, and might lose the TLS alert.
-            Err((_, mut stream)) => {
-                let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
-                let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
-            }
-        },
+        Some(tls) if quiet => accept(tls, WithoutAlerts(stream), front, connection).await,
+        Some(tls) => accept(tls, stream, front, connection).await,
+    }
+}
+
+async fn begins_with_hello(stream: &TcpStream) -> bool {
+    const HANDSHAKE: u8 = 22;
+    let mut first = [0];
+    stream.peek(&mut first).await.is_ok() && first == [HANDSHAKE]
+}
+
+async fn accept(
+    tls: tokio_rustls::TlsAcceptor,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    front: Arc<Front>,
+    connection: usize,
+) {
+    match tls.accept(stream).into_fallible().await {
+        Ok(stream) => serve(stream, front, connection).await,
+        // Closing with unread bytes would reset the connection, and might lose the TLS alert.
+        Err((_, mut stream)) => {
+            let _ = stream.shutdown().await;
+            let _ = copy(&mut stream, &mut sink()).await;
+        }
     }
 }
 
@@ -133,6 +157,8 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, front: Arc<Front>, c
     });
     // A broken connection is the client's business, and often the point of the test.
     let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE)
         .serve_connection(TokioIo::new(stream), service)
         .await;
 }
