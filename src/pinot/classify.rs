@@ -5,9 +5,8 @@
 use std::{error::Error, io, time::Duration};
 
 use http::StatusCode;
-use rustls::{AlertDescription, CertificateError};
 
-use super::{ResponseId, list::ListError};
+use super::{ResponseId, list::ListError, tls};
 use crate::api::clip;
 
 const MAX_QUOTE: usize = 200;
@@ -144,7 +143,7 @@ fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
     use io::ErrorKind::*;
 
     if let Some(error) = error.downcast_ref::<rustls::Error>() {
-        return Some(Failure::new(Class::Fatal, explain_tls(error)));
+        return Some(Failure::new(Class::Fatal, tls::explain(error)));
     }
     if let Some(error) = error.downcast_ref::<io::Error>() {
         let message = match error.kind() {
@@ -165,23 +164,6 @@ fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
     }
     (error.is_incomplete_message() || error.is_closed() || error.is_canceled())
         .then(|| Failure::new(Class::Unreachable, "connection closed before the reply"))
-}
-
-fn explain_tls(error: &rustls::Error) -> String {
-    use {AlertDescription as Alert, CertificateError as Cert, rustls::Error::*};
-
-    match error {
-        InvalidCertificate(Cert::UnknownIssuer | Cert::BadSignature) => "its certificate is signed by an unknown CA: put that CA in ca.crt of tlsSecret (--ca-file)".into(),
-        InvalidCertificate(Cert::Expired | Cert::ExpiredContext { .. }) => "its certificate has expired: renew it".into(),
-        InvalidCertificate(Cert::NotValidYet | Cert::NotValidYetContext { .. }) => "its certificate is not valid yet: check the clocks".into(),
-        InvalidCertificate(cause @ (Cert::NotValidForName | Cert::NotValidForNameContext { .. })) => format!("{}: set serverName (--server-name)", clean(&cause.to_string())),
-        AlertReceived(Alert::CertificateRequired) => "it requires a client certificate: put tls.crt and tls.key in tlsSecret (--cert-file, --key-file)".into(),
-        AlertReceived(alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateExpired | Alert::CertificateRevoked | Alert::CertificateUnknown | Alert::DecryptError)) => {
-            format!("it rejected the client certificate ({alert:?}): check tls.crt in tlsSecret (--cert-file)")
-        }
-        InvalidMessage(_) => "it does not speak TLS: check the port, and whether the scheme should be http".into(),
-        other => format!("TLS failed: {}", clean(&other.to_string())),
-    }
 }
 
 impl From<ListError> for Failure {
@@ -383,7 +365,7 @@ mod tests {
                 Class::Unreachable,
             ),
             (
-                || rustls::Error::InvalidCertificate(CertificateError::Expired).into(),
+                || rustls::Error::InvalidCertificate(rustls::CertificateError::Expired).into(),
                 Class::Fatal,
             ),
             (

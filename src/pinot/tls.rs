@@ -1,11 +1,15 @@
 //! Whom to trust, and which certificate to show.
 
+mod advice;
+
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+
+pub(super) use advice::explain;
 
 /// Read once, and only if some https address has no CA of its own.
 static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
