@@ -2,15 +2,16 @@
 
 image:
   # No image is published yet: build the Dockerfile, push it, and name it here.
+  # A parent chart's global.imageRegistry replaces its registry.
   repository: response-store-operator
-  # Default: the chart's appVersion.
+  # Default: the chart's appVersion. Quote one that YAML would change, such as 1.0 or 0123.
   tag: ""
   # As sha256:<hex>. It takes the place of the tag.
   digest: ""
   # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# Secrets to pull the image with, as [{name: registry-login}].
+# Secrets to pull the image with, as [{name: registry-login}], after global.imagePullSecrets.
 imagePullSecrets: []
 
 # One replica leads and cleans. The others stand by to take over.
@@ -23,10 +24,12 @@ watchNamespaces: []
 # ResponseStorePolicies to install with the operator, by name:
 #
 #   pinot:
-#     namespace: pinot    # default: the release's; `labels` and `annotations` are taken too
+#     namespace: pinot    # default: the release's. For one in each of several: namespaces: [a, b]
+#     labels: {}          # and annotations
 #     spec:
 #       brokers:
 #         service: {name: pinot-broker}
+#       guard: {capacity: auto}
 policies: {}
 
 crds:
@@ -77,6 +80,8 @@ leaderElection:
 logLevel: info
 # text or json.
 logFormat: text
+# The log has a line for each unexpired response that is deleted. `all` adds the expired ones.
+logDeletes: ""
 # The cluster's DNS domain, for the names of broker pods.
 clusterDomain: cluster.local
 
@@ -105,11 +110,9 @@ resources:
     memory: 256Mi
 
 # The pod's security context. With the next value it meets Pod Security `restricted`.
-# On OpenShift, set runAsUser and runAsGroup to null.
+# The user is the image's, 65532. It is not repeated here, so that OpenShift can assign its own.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 

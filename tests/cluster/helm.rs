@@ -175,6 +175,33 @@ impl Site {
         assert_eq!(self.policies().await, "by-hand 3h");
     }
 
+    /// The fields are new to the cluster in the same upgrade.
+    async fn gives_a_policy_a_guard_in_a_list_of_namespaces(&self) {
+        for team in ["a", "b", "c"] {
+            self.ns.kubectl(&["create", "namespace", team]).await;
+        }
+        // These namespaces have no brokers, so Helm must not wait for Ready.
+        let deploy = async |chart: &str, namespaces: [&str; 2], mut spec: Value| {
+            spec["brokers"] = json!({"service": {"name": "pinot-broker"}});
+            let values = json!({"replicaCount": 0, "policies": {"pinot": {"namespaces": namespaces, "spec": spec}}});
+            let values = format!("--values={}", Namespace::file(&values.to_string()));
+            self.helm(&["upgrade", "--install", RELEASE, chart, &values])
+                .await;
+            let each = "{.metadata.namespace}/{.metadata.name} {.spec.guard.capacity} {.spec.sharedStore};";
+            let output = format!("--output=jsonpath={{range .items[*]}}{each}{{end}}");
+            self.ns
+                .kubectl(&["get", "rsp", "--all-namespaces", &output])
+                .await
+        };
+
+        let first = deploy(&older_chart().await, ["a", "b"], json!({})).await;
+        assert_eq!(first, "a/pinot  ;b/pinot  ;");
+
+        let guarded = json!({"guard": {"capacity": "10Gi"}, "sharedStore": true});
+        let second = deploy(&chart(), ["b", "c"], guarded).await;
+        assert_eq!(second, "b/pinot 10Gi true;c/pinot 10Gi true;");
+    }
+
     /// The name and interval of each.
     async fn policies(&self) -> String {
         let show = |policy: &Value| {
@@ -189,7 +216,7 @@ impl Site {
     }
 }
 
-/// A copy of the chart with another image, whose policies have no `history` yet.
+/// A copy of the chart with another image, whose policies lack some fields.
 async fn older_chart() -> String {
     let folder = scratch().join(RELEASE);
     let mut copy = Command::new("cp");
@@ -203,10 +230,13 @@ async fn older_chart() -> String {
     };
     edit("Chart.yaml", |chart| chart["appVersion"] = "0.0.1".into());
     edit("files/crds/responsestorepolicies.yaml", |crd| {
-        let fields =
-            crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties");
-        let history = fields.and_then(|fields| fields.as_object_mut()?.remove("history"));
-        history.expect("the field history");
+        let spec =
+            &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        spec["x-kubernetes-validations"] = json!([]);
+        let fields = spec["properties"].as_object_mut().expect("a spec");
+        for field in ["history", "guard", "sharedStore"] {
+            fields.remove(field).expect(field);
+        }
     });
     folder.display().to_string()
 }
@@ -260,5 +290,21 @@ async fn helm_4_keeps_policies_as_the_values_have_them_from_the_first_install() 
     Site::new("helm")
         .await
         .keeps_policies_as_the_values_have_them()
+        .await;
+}
+
+#[tokio::test]
+async fn helm_3_gives_a_policy_a_guard_in_a_list_of_namespaces() {
+    Site::new("helm3")
+        .await
+        .gives_a_policy_a_guard_in_a_list_of_namespaces()
+        .await;
+}
+
+#[tokio::test]
+async fn helm_4_gives_a_policy_a_guard_in_a_list_of_namespaces() {
+    Site::new("helm")
+        .await
+        .gives_a_policy_a_guard_in_a_list_of_namespaces()
         .await;
 }

@@ -13,6 +13,7 @@ mod history;
 mod leadership;
 mod monitoring;
 mod records;
+mod rendering;
 mod retention;
 mod scheduling;
 mod scopes;

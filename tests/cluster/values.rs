@@ -23,6 +23,14 @@ async fn a_bad_value_fails_and_is_named() {
             "policies.pinot.spec.brokers.urls={http://broker},watchNamespaces={other}",
             "does not watch",
         ),
+        (
+            "policies.pinot.spec.brokers.urls={http://broker},policies.pinot.namespaces={a,b},watchNamespaces={a}",
+            "namespace b, which this release does not watch",
+        ),
+        (
+            "policies.pinot.spec.brokers.urls={http://broker},policies.pinot.namespaces={a},policies.pinot.namespace=a",
+            "keep one",
+        ),
         ("serviceAccount.create=false", "set serviceAccount.name"),
         (
             "metrics.serviceMonitor.enabled=true,metrics.service.enabled=false",

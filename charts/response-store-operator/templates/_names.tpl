@@ -5,7 +5,22 @@
 {{- define "response-store-operator.fullname" -}}
 {{- $name := include "response-store-operator.name" . }}
 {{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
-{{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
+{{- /* A parent chart's alias, which takes the place of the chart's name, may have capitals and "_". */}}
+{{- $cut := .Values.fullnameOverride | default $joined | lower | replace "_" "-" | trunc 63 }}
+{{- regexReplaceAll "^-+|-+$" $cut "" }}
+{{- end }}
+
+{{/*
+Unlike a release's name, a Service's has no dots and starts with a letter. The hash keeps the
+releases pinot.prod and pinot-prod apart.
+*/}}
+{{- define "response-store-operator.serviceName" -}}
+{{- $fullname := include "response-store-operator.fullname" . }}
+{{- if regexMatch "^[a-z][^.]*$" $fullname }}
+{{- $fullname }}
+{{- else }}
+{{- printf "metrics-%s-%s" ($fullname | replace "." "-" | trunc 46) (sha256sum $fullname | trunc 8) }}
+{{- end }}
 {{- end }}
 
 {{- define "response-store-operator.serviceAccountName" -}}

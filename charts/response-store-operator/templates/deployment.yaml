@@ -8,8 +8,8 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  replicas: {{ .Values.replicaCount }}
-  revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
+  replicas: {{ toJson .Values.replicaCount }}
+  revisionHistoryLimit: {{ toJson .Values.revisionHistoryLimit }}
   strategy:
     {{- /* The default's rollingUpdate is merged into a Recreate, where the API server refuses it. */}}
     {{- eq .Values.strategy.type "Recreate" | ternary (pick .Values.strategy "type") .Values.strategy | toYaml | nindent 4 }}
@@ -28,13 +28,11 @@ spec:
       serviceAccountName: {{ include "response-store-operator.serviceAccountName" . | quote }}
       automountServiceAccountToken: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ toJson .Values.terminationGracePeriodSeconds }}
       containers:
         - name: operator
-          {{- with .Values.image }}
-          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          image: {{ include "response-store-operator.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
             - --listen={{ .Values.listen.address }}:{{ .Values.listen.port }}
@@ -44,6 +42,9 @@ spec:
             - --retry-period={{ .Values.leaderElection.retryPeriod }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            {{- with .Values.logDeletes }}
+            - --log-deletes={{ . }}
+            {{- end }}
             - --cluster-domain={{ .Values.clusterDomain }}
             - --broker-sources={{ include "response-store-operator.brokerSources" . }}
             {{- with .Values.allowedHosts }}
@@ -90,8 +91,9 @@ spec:
         {{- merge $own . | list | toYaml | nindent 8 }}
         {{- end }}
       {{- end }}
-      {{- $verbatim := pick .Values "affinity" "dnsConfig" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
-      {{- range $field, $value := merge $verbatim (dict "securityContext" .Values.podSecurityContext "volumes" .Values.extraVolumes) }}
+      {{- $verbatim := pick .Values "affinity" "dnsConfig" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- $pullSecrets := include "response-store-operator.imagePullSecrets" . | fromYamlArray }}
+      {{- range $field, $value := merge $verbatim (dict "imagePullSecrets" $pullSecrets "securityContext" .Values.podSecurityContext "volumes" .Values.extraVolumes) }}
       {{- with $value }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}

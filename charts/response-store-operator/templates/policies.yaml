@@ -10,11 +10,15 @@ adopts them. Where there is no cluster to look at (`helm template`, Argo CD) the
 {{- $checksums := dict }}
 {{- range $name, $policy := .Values.policies }}
 {{- if $policy }}
-{{- $namespace := $policy.namespace | default $.Release.Namespace }}
-{{- if and $.Values.watchNamespaces (not (has $namespace $.Values.watchNamespaces)) }}
-{{- fail (printf "policies.%s is in namespace %s, which this release does not watch: set policies.%s.namespace, or add %s to watchNamespaces" $name $namespace $name $namespace) }}
+{{- if and $policy.namespace $policy.namespaces }}
+{{- fail (printf "policies.%s has both namespace and namespaces: keep one" $name) }}
 {{- end }}
-{{- $checksum := toJson $policy | sha256sum }}
+{{- range $namespace := $policy.namespaces | default (list ($policy.namespace | default $.Release.Namespace)) }}
+{{- if and $.Values.watchNamespaces (not (has $namespace $.Values.watchNamespaces)) }}
+{{- fail (printf "policies.%s is in namespace %s, which this release does not watch: set policies.%s.namespace or .namespaces, or add %s to watchNamespaces" $name $namespace $name $namespace) }}
+{{- end }}
+{{- /* A change to the list leaves the policies in its other namespaces alone. */}}
+{{- $checksum := omit $policy "namespaces" | toJson | sha256sum }}
 {{- $_ := set $checksums (printf "%s/%s" $namespace $name) $checksum }}
 {{- $hook := dict }}
 {{- if $early }}
@@ -34,6 +38,7 @@ metadata:
   {{- end }}
 spec:
   {{- toYaml $policy.spec | nindent 2 }}
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -1,15 +1,16 @@
 {{- with .Values.metrics.prometheusRule }}
 {{- if .enabled }}
 {{- $settings := . }}
-{{- $fullname := include "response-store-operator.fullname" $ }}
-{{- $selector := .selector | default (printf "namespace=%q, job=%q" $.Release.Namespace $fullname) }}
+{{- $job := include "response-store-operator.serviceName" $ }}
+{{- $selector := .selector | default (printf "namespace=%q, job=%q" $.Release.Namespace $job) }}
 {{- $rules := list }}
 {{- range $rule := $.Files.Get "files/alerts.yaml" | fromYamlArray }}
-{{- $alert := get $settings.alerts $rule.alert }}
+{{- /* With --reuse-values, an alert that is newer than the release has no settings. */}}
+{{- $alert := get $settings.alerts $rule.alert | default dict }}
 {{- if $alert.enabled }}
 {{- $_ := set $rule "expr" (replace "$release" $selector $rule.expr) }}
 {{- $_ := set $rule "for" $alert.for }}
-{{- $_ := set $rule "labels" (merge (dict "severity" $alert.severity) ($settings.alertLabels | default dict) (dict "namespace" $.Release.Namespace "job" $fullname)) }}
+{{- $_ := set $rule "labels" (merge (dict "severity" $alert.severity) ($settings.alertLabels | default dict) (dict "namespace" $.Release.Namespace "job" $job)) }}
 {{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" $settings.runbookUrl (lower $rule.alert)) }}
 {{- $rules = append $rules $rule }}
 {{- end }}

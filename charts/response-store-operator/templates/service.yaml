@@ -2,7 +2,10 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "response-store-operator.metadata" (list . dict) | nindent 2 }}
+  name: {{ include "response-store-operator.serviceName" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "response-store-operator.labels" (list . dict) | nindent 4 }}
   {{- with .Values.metrics.service.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

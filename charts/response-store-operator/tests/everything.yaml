@@ -6,6 +6,7 @@ imagePullSecrets: [{name: registry-login}]
 allowedHosts: ["*.svc.cluster.local", 10.0.0.0/8]
 rbac: {secretNames: [pinot-login], aggregateToView: true, aggregateToEdit: true}
 serviceAccount: {annotations: {example.com/owner: data}}
+logDeletes: all
 extraArgs: [--no-secrets]
 extraEnv: [{name: SSL_CERT_DIR, value: /roots}]
 extraVolumes: [{name: roots, configMap: {name: roots}}]
@@ -36,3 +37,5 @@ policies:
     spec:
       brokers: {service: {name: pinot-broker}}
       retention: {maxResponsesPerBroker: 5000000}
+      guard: {capacity: 10Gi, highPercent: 85}
+      sharedStore: true
