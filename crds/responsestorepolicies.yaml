@@ -57,6 +57,14 @@ spec:
                   controllers:
                     description: The online brokers that a Pinot controller names.
                     properties:
+                      brokerPort:
+                        description: |-
+                          The port of every broker. Default: the one that the controller gives, which is the plain one
+                          if a broker has both.
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
                       brokerScheme:
                         description: 'How brokers are spoken to. Default: http.'
                         enum:

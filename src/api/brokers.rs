@@ -1,6 +1,6 @@
 //! `spec.brokers`: the four ways to find brokers.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroU16};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,10 @@ pub struct ControllersSource {
     pub tenant: Option<String>,
     /// How brokers are spoken to. Default: http.
     pub broker_scheme: Option<Scheme>,
+    /// The port of every broker. Default: the one that the controller gives, which is the plain one
+    /// if a broker has both.
+    #[schemars(with = "Option<i32>", range(min = 1, max = 65535))]
+    pub broker_port: Option<NonZeroU16>,
 }
 
 #[derive(

@@ -90,3 +90,11 @@ status:
   rules: {pressure: {responses: 2, bytes: 8}}
   brokers: [{name: pinot-broker-2, diskBytes: 36864, remainingDiskBytes: 12288, capacityBytes: 10737418240}]
   evicted: [{name: clicks, responses: 2, bytes: 8, youngestAge: 1m30s}]
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: secure, namespace: pinot}
+spec:
+  brokers:
+    controllers: {urls: ["https://pinot-controller:9443"], brokerScheme: https, brokerPort: 8443}
+status: {observedGeneration: 1}

@@ -2,7 +2,7 @@
 
 mod pods;
 
-use std::net::Ipv6Addr;
+use std::{collections::HashMap, net::Ipv6Addr};
 
 use url::Url;
 
@@ -59,27 +59,38 @@ impl Discovery<'_> {
             .controllers
             .brokers(&urls, source.tenant.as_deref(), self.controller_access)
             .await?;
-        let broker = |Instance {
-                          instance_name,
-                          host,
-                          port,
-                      }| {
-            let port = port.and_then(|port: i64| port.try_into().ok());
-            let url = host.zip(port).and_then(|(host, port): (String, _)| {
-                base_url(source.broker_scheme.unwrap_or_default(), &host, port)
-            });
-            at_url(
-                clean(&instance_name),
-                url.ok_or_else(|| {
-                    Failure::new(
-                        Class::Fatal,
-                        "the controller gives it no usable host and port",
-                    )
-                }),
-            )
-        };
-        Ok(instances.into_iter().map(broker).collect())
+        Ok(named(source, instances))
     }
+}
+
+fn named(source: &ControllersSource, instances: Vec<Instance>) -> Vec<Broker> {
+    let mut owners = HashMap::new();
+    let mut url_of = |name: &str, instance: Instance| {
+        let own_port = instance.port.and_then(|port| port.try_into().ok());
+        let port = source.broker_port.map(u16::from).or(own_port);
+        let url = instance
+            .host
+            .zip(port)
+            .and_then(|(host, port)| {
+                base_url(source.broker_scheme.unwrap_or_default(), &host, port)
+            })
+            .ok_or("the controller gives it no usable host and port")?;
+        // Two sweeps of one broker would break each other's lists.
+        match owners.entry(url.clone()).or_insert_with(|| name.to_owned()) {
+            owner if owner != name && source.broker_port.is_some() => Err(
+                "it shares its host with another broker, so brokerPort cannot tell them apart: use urls",
+            ),
+            _ => Ok(url),
+        }
+    };
+    instances
+        .into_iter()
+        .map(|instance| {
+            let name = clean(&instance.instance_name);
+            let url = url_of(&name, instance).map_err(|why| Failure::new(Class::Fatal, why));
+            at_url(name, url)
+        })
+        .collect()
 }
 
 /// What to check when a source has no brokers.
@@ -114,7 +125,32 @@ fn base_url(scheme: Scheme, host: &str, port: u16) -> Option<Url> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{from_value, json};
+
     use super::*;
+
+    #[test]
+    fn broker_port_replaces_the_controllers_but_never_makes_two_brokers_one() {
+        let source =
+            json!({"urls": ["http://controller"], "brokerScheme": "https", "brokerPort": 8443});
+        let instance = |name, host, port| json!({"instanceName": name, "host": host, "port": port});
+        // The first is in two tenants.
+        let instances = json!([
+            instance("a", "one", 8099),
+            instance("a", "one", 8099),
+            instance("b", "two", -1),
+            instance("c", "one", 8100)
+        ]);
+
+        let brokers = named(&from_value(source).unwrap(), from_value(instances).unwrap());
+
+        let urls: Vec<_> = brokers
+            .iter()
+            .map(|broker| Some(broker.endpoint.as_ref().ok()?.url.as_str()))
+            .collect();
+        let (one, two) = (Some("https://one:8443/"), Some("https://two:8443/"));
+        assert_eq!(urls, [one, one, two, None]);
+    }
 
     #[test]
     fn a_host_stays_a_host() {

@@ -2,11 +2,15 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
 use http::HeaderValue;
 use url::Url;
 
 use super::{AllowedHosts, Tls};
+use crate::api::SourceKind;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
@@ -38,6 +42,8 @@ pub struct Access {
     pub request_timeout: Duration,
     /// What to do about a 401, such as `check Secret pinot-login`.
     pub login_advice: String,
+    /// The source whose fields gave a broker its address. A controller has none.
+    pub found_by: Option<SourceKind>,
 }
 
 /// Credentials. It has no `Debug`, so nothing that holds one can be logged.
@@ -69,23 +75,44 @@ impl Authorization {
                 .map(|value| value.trim_end_matches(['\r', '\n']))
                 .filter(|value| !value.is_empty())
         });
-        let (scheme, secrets) = match (username, password, token) {
+        let (scheme, credentials) = match (username, password, token) {
             (Some(username), Some(password), None) => (
                 "Basic",
-                vec![
-                    BASE64_STANDARD.encode(format!("{username}:{password}")),
-                    password.into(),
-                ],
+                BASE64_STANDARD.encode(format!("{username}:{password}")),
             ),
-            (None, None, Some(token)) => ("Bearer", vec![token.into()]),
+            (None, None, Some(token)) => {
+                // Pinot's own settings take a token with its scheme. A bare one has no space.
+                let (scheme, token) = token
+                    .trim()
+                    .split_once(' ')
+                    .unwrap_or(("Bearer", token.trim()));
+                (scheme, token.trim_start().into())
+            }
             (_, _, Some(_)) => return Err(AuthorizationError::Ambiguous),
             _ => return Err(AuthorizationError::Incomplete),
         };
-        let mut header = HeaderValue::try_from(format!("{scheme} {}", secrets[0]))
+        let mut header = HeaderValue::try_from(format!("{scheme} {credentials}"))
             .map_err(|_| AuthorizationError::Token)?;
         header.set_sensitive(true);
+        // Pinot drops the padding of a token before it uses it.
+        let secrets = [
+            Some(credentials.trim_end_matches('=').into()),
+            password_in(&credentials),
+        ];
+        let secrets = secrets
+            .into_iter()
+            .flatten()
+            .filter(|secret| !secret.is_empty())
+            .collect();
         Ok(Self { header, secrets })
     }
+}
+
+fn password_in(basic: &str) -> Option<String> {
+    let pair = BASE64_STANDARD_NO_PAD
+        .decode(basic.trim_end_matches('='))
+        .ok()?;
+    Some(str::from_utf8(&pair).ok()?.split_once(':')?.1.into())
 }
 
 impl Access {
@@ -95,5 +122,39 @@ impl Access {
         super::clean(&secrets.fold(text.to_owned(), |text, secret| {
             text.replace(secret, "[redacted]")
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token(text: &str) -> Authorization {
+        Authorization::new(None, None, Some(text)).unwrap()
+    }
+
+    #[test]
+    fn a_token_is_a_bearers_unless_it_names_its_scheme() {
+        for (written, sent) in [
+            ("t0ken", "Bearer t0ken"),
+            ("Bearer t0ken\n", "Bearer t0ken"),
+            ("Basic YTpi", "Basic YTpi"),
+            (" basic YTpi ", "basic YTpi"),
+            ("Negotiate YIIB", "Negotiate YIIB"),
+        ] {
+            assert_eq!(token(written).header, sent);
+        }
+    }
+
+    #[test]
+    fn the_secrets_of_a_basic_token_are_itself_and_its_password() {
+        let encoded = BASE64_STANDARD.encode("admin:very:secret");
+        let unpadded = encoded.strip_suffix('=').unwrap();
+        for written in [&encoded, unpadded] {
+            assert_eq!(
+                token(&format!("Basic {written}")).secrets,
+                [unpadded, "very:secret"]
+            );
+        }
     }
 }

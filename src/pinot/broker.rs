@@ -266,6 +266,7 @@ mod tests {
             user_agent: http::HeaderValue::from_static("test"),
             request_timeout: patience,
             login_advice: String::new(),
+            found_by: None,
         };
         let endpoint = Endpoint {
             url: broker.url().parse().unwrap(),

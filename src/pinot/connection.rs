@@ -17,15 +17,14 @@ use http::{HeaderMap, Method, Response, Version, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 use url::{Host, Position, Url};
 
-use super::{Access, Class, Endpoint, Failure, classify::Reply, clean};
+use super::{Access, Class, Endpoint, Failure, classify::Reply, clean, tls};
 use crate::api::ApiDuration;
 
 const MAX_BUFFER: usize = 128 << 10;
@@ -37,6 +36,8 @@ pub(super) struct Connection {
     /// Whether the last reply was read to its end, and said that the connection stays open.
     reusable: bool,
     keep_alive: bool,
+    /// Plain, and not yet asked anything.
+    may_want_tls: bool,
 }
 
 struct Driver {
@@ -68,39 +69,27 @@ impl Driver {
 
 impl Connection {
     pub async fn open(endpoint: &Endpoint, access: &Access) -> Result<Self, Failure> {
-        let opening = async {
-            let host = match endpoint.url.host() {
-                Some(Host::Ipv6(address)) => address.to_string(),
-                _ => endpoint.url.host_str().unwrap_or_default().to_owned(),
-            };
-            let tcp = dial(&host, endpoint, access).await?;
-            if endpoint.url.scheme() != "https" {
-                return Self::over(tcp).await;
-            }
-            let name = access.server_name.clone().unwrap_or(host);
-            let name = ServerName::try_from(name).map_err(|_| {
-                Failure::new(
-                    Class::Fatal,
-                    "its host is not a name that TLS can verify: set serverName",
-                )
-            })?;
-            let tls = tokio_rustls::TlsConnector::from(access.tls.config())
-                .connect(name, tcp)
-                .await;
-            Self::over(tls.map_err(|error| Failure::from_error(&error))?).await
+        let deadline = Instant::now() + access.request_timeout;
+        let host = match endpoint.url.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            _ => endpoint.url.host_str().unwrap_or_default().to_owned(),
         };
         let late = |_| {
+            let limit = ApiDuration(access.request_timeout);
             Failure::new(
                 Class::Unreachable,
-                format!(
-                    "connecting timed out after {}",
-                    ApiDuration(access.request_timeout)
-                ),
+                format!("connecting timed out after {limit}"),
             )
         };
-        timeout(access.request_timeout, opening)
+        let tcp = timeout_at(deadline, dial(&host, endpoint, access))
             .await
-            .map_err(late)?
+            .map_err(late)??;
+        if endpoint.url.scheme() == "https" {
+            return Self::over(tls::handshake(tcp, host, access, deadline).await?).await;
+        }
+        let mut connection = Self::over(tcp).await?;
+        connection.may_want_tls = true;
+        Ok(connection)
     }
 
     async fn over(
@@ -119,6 +108,7 @@ impl Connection {
             },
             reusable: false,
             keep_alive: false,
+            may_want_tls: false,
         };
         connection.ready().await?;
         Ok(connection)
@@ -139,6 +129,8 @@ impl Connection {
         url: &Url,
         access: &Access,
     ) -> Result<Response<Incoming>, Failure> {
+        // A delete follows a listing, which has proved the scheme.
+        let unproved = std::mem::take(&mut self.may_want_tls) && method == Method::GET;
         let mut request = http::Request::builder()
             .method(method)
             .uri(&url[Position::BeforePath..Position::AfterQuery])
@@ -158,7 +150,13 @@ impl Connection {
             )
         })?;
         self.reusable = false;
-        let response = self.driver.run(self.sender.send_request(request)).await?;
+        let response = match self.driver.run(self.sender.send_request(request)).await {
+            Err(closed) if unproved && closed.class == Class::Unreachable => {
+                let message = format!("{closed}: {}", tls::closed_on_plain_http(access));
+                return Err(Failure { message, ..closed });
+            }
+            response => response?,
+        };
         let closes = header_text(response.headers(), header::CONNECTION)
             .is_some_and(|value| value.to_ascii_lowercase().contains("close"));
         self.keep_alive = response.version() == Version::HTTP_11 && !closes;

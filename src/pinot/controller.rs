@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 use url::{Host, Origin, Url};
 
 use super::{
@@ -127,16 +127,29 @@ impl Scan<'_> {
 
     async fn ask(&mut self, url: &Url) -> Result<Answer, Failure> {
         let limit = self.access.request_timeout;
-        if !self.hung.contains(&url.origin())
-            && let Ok(result) = timeout(limit, self.request(url)).await
-        {
-            return result;
+        let late = || Err(timed_out("the request", limit));
+        if self.hung.contains(&url.origin()) {
+            return late();
         }
-        self.hung.insert(url.origin());
-        Err(timed_out("the request", limit))
+        let (access, deadline) = (self.access_to(url), Instant::now() + limit);
+        let endpoint = Endpoint {
+            url: url.clone(),
+            address: None,
+        };
+        // Opening has the same limit, and says more when it is reached.
+        let answer = match Connection::open(&endpoint, &access).await {
+            Ok(connection) => timeout_at(deadline, self.request(connection, url, &access))
+                .await
+                .unwrap_or_else(|_| late()),
+            Err(failure) => Err(failure),
+        };
+        if answer.is_err() && Instant::now() >= deadline {
+            self.hung.insert(url.origin());
+        }
+        answer
     }
 
-    async fn request(&self, url: &Url) -> Result<Answer, Failure> {
+    fn access_to(&self, url: &Url) -> Access {
         let mut access = self.access.clone();
         if !self
             .configured
@@ -152,16 +165,16 @@ impl Scan<'_> {
         access.server_name = access
             .server_name
             .filter(|_| !matches!(url.host(), Some(Host::Domain(_))));
+        access
+    }
 
-        let mut connection = Connection::open(
-            &Endpoint {
-                url: url.clone(),
-                address: None,
-            },
-            &access,
-        )
-        .await?;
-        let response = connection.send(Method::GET, url, &access).await?;
+    async fn request(
+        &self,
+        mut connection: Connection,
+        url: &Url,
+        access: &Access,
+    ) -> Result<Answer, Failure> {
+        let response = connection.send(Method::GET, url, access).await?;
         if response.status() == StatusCode::OK {
             return self
                 .decode(

@@ -1,15 +1,19 @@
 //! Whom to trust, and which certificate to show.
 
 mod advice;
+mod handshake;
 
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, InconsistentKeys, RootCertStore,
+    crypto::ring::sign::any_supported_type,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
 };
 
-pub(super) use advice::explain;
+pub(super) use advice::{closed_on_plain_http, explain};
+pub(super) use handshake::handshake;
 
 /// Read once, and only if some https address has no CA of its own.
 static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -22,7 +26,7 @@ static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 #[derive(Clone, Default)]
 pub struct Tls {
     roots: Option<Arc<RootCertStore>>,
-    mutual: Option<Arc<ClientConfig>>,
+    certificate: Option<Arc<CertifiedKey>>,
 }
 
 /// These never quote their input, which may be a key.
@@ -34,9 +38,9 @@ pub enum TlsError {
     Certificate,
     #[error("the client key (tls.key) is not an unencrypted PEM private key")]
     Key,
-    #[error(
-        "the client key does not belong to the client certificate, or is of an unsupported kind"
-    )]
+    #[error("the client key (tls.key) is not RSA of 2048 bits or more, P-256, P-384 or Ed25519")]
+    KeyKind,
+    #[error("the client key does not belong to the client certificate")]
     Pair,
 }
 
@@ -57,11 +61,13 @@ impl Tls {
         if let Some((certificate, key)) = certificate_and_key {
             let chain = certificates(certificate).ok_or(TlsError::Certificate)?;
             let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| TlsError::Key)?;
-            tls.mutual = Some(Arc::new(
-                tls.trusting()
-                    .with_client_auth_cert(chain, key)
-                    .map_err(|_| TlsError::Pair)?,
-            ));
+            let key = any_supported_type(&key).map_err(|_| TlsError::KeyKind)?;
+            let certificate = CertifiedKey::new(chain, key);
+            // One that rustls cannot read, such as a version 1, is for the server to judge.
+            if certificate.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+                return Err(TlsError::Pair);
+            }
+            tls.certificate = Some(Arc::new(certificate));
         }
         Ok(tls)
     }
@@ -70,14 +76,8 @@ impl Tls {
     pub(super) fn anonymous(&self) -> Self {
         Self {
             roots: self.roots.clone(),
-            mutual: None,
+            certificate: None,
         }
-    }
-
-    pub(super) fn config(&self) -> Arc<ClientConfig> {
-        self.mutual
-            .clone()
-            .unwrap_or_else(|| Arc::new(self.trusting().with_no_client_auth()))
     }
 
     #[expect(

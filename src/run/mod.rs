@@ -203,6 +203,7 @@ impl Run<'_> {
         let access = Access {
             login: credentials.broker.authorization,
             login_advice: credentials.broker.advice,
+            found_by: Some(source.kind()),
             tls: credentials.tls,
             server_name: credentials.server_name,
             // Pods are in the policy's own namespace, so only addresses that it names are limited.
@@ -226,6 +227,7 @@ impl Run<'_> {
             controller_access: &Access {
                 login: credentials.controller.authorization,
                 login_advice: credentials.controller.advice,
+                found_by: None,
                 ..access.clone()
             },
         };

@@ -43,6 +43,27 @@ async fn a_token_works_even_with_a_trailing_newline() {
 }
 
 #[tokio::test]
+async fn a_token_with_its_scheme_is_sent_as_written_and_never_shown() {
+    let (login, broker) = (login(), Broker::holding(5, 0));
+    broker.require(login.clone());
+    let sweep = || sweep_of([&broker], json!({})).env("PINOT_TOKEN", login.header());
+    sweep().run().await.succeeded().has("/deleted", 5);
+
+    let token = login.header().trim_start_matches("Basic ");
+    broker.fail(
+        On::List,
+        Fault::status(418, &format!("{token} is admin:{PASSWORD}")),
+    );
+
+    sweep()
+        .run()
+        .await
+        .exited(1)
+        .says("is admin:[redacted]")
+        .says("418: [redacted]");
+}
+
+#[tokio::test]
 async fn a_wrong_password_fails_at_once_and_is_never_shown() {
     let broker = Broker::holding(5, 0);
     broker.require(Login::basic("admin", "another"));

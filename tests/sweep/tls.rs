@@ -1,6 +1,6 @@
 //! Real TLS, and a message of its own for each way in which it fails.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testkit::pinot::{Authority, Broker, Certificate, Controller, Fault, On};
 use testkit::sweep::{Sweep, Swept};
 
@@ -95,13 +95,64 @@ async fn a_certificate_outside_its_dates_is_refused() {
 }
 
 #[tokio::test]
+async fn a_certificate_that_no_setting_can_mend_says_how_to_make_another() {
+    let authority = Authority::generate();
+    for (certificate, words) in [
+        (
+            authority.itself(),
+            "-addext basicConstraints=critical,CA:FALSE",
+        ),
+        (authority.certify("broker").of_version_1(), "version 1"),
+        (authority.certify_nameless(), "has no subjectAltName"),
+    ] {
+        let broker = Broker::holding(5, 0);
+        broker.serve_tls(&certificate);
+
+        let swept = trusting(&authority, &broker).run().await;
+
+        assert_refused(&swept, &broker, words);
+        for useless in ["serverName", "--ca-file"] {
+            assert!(!swept.to_string().contains(useless), "{swept}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_controller_under_another_name_is_not_told_to_use_the_brokers_server_name() {
+    let (authority, controller) = (Authority::generate(), Controller::of([]));
+    controller.serve_tls(&authority.certify("controller.pinot.svc"));
+
+    let sweep = sweep_through([controller.url()], json!({})).file("--ca-file", authority.pem());
+
+    let names = format!("is for controller.pinot.svc, not {}", controller.ip());
+    sweep
+        .run()
+        .await
+        .says(&names)
+        .says("in the controller's URL");
+}
+
+/// A broker that is silent about TLS, as Pinot is, and one behind a proxy, which sends alerts.
+fn quiet_and_talkative() -> [Broker; 2] {
+    let brokers = [Broker::holding(5, 0), Broker::holding(5, 0)];
+    brokers[0].keep_quiet_about_tls();
+    brokers
+}
+
+#[tokio::test]
 async fn a_broker_that_wants_a_client_certificate_says_so() {
-    let (authority, broker) = (Authority::generate(), Broker::holding(5, 0));
-    broker.serve_mutual_tls(&authority.certify(broker.ip()), &authority);
+    let authority = Authority::generate();
+    for broker in quiet_and_talkative() {
+        broker.serve_mutual_tls(&authority.certify(broker.ip()), &authority);
 
-    let swept = trusting(&authority, &broker).run().await;
+        let swept = trusting(&authority, &broker).run().await;
 
-    assert_refused(&swept, &broker, "client certificate");
+        assert_refused(
+            &swept,
+            &broker,
+            "client certificate: put tls.crt and tls.key",
+        );
+    }
 }
 
 #[tokio::test]
@@ -109,35 +160,79 @@ async fn a_client_certificate_that_the_broker_refuses_is_named_as_the_cause() {
     let authority = Authority::generate();
     let foreign = Authority::generate().certify("operator");
     for certificate in [foreign, authority.certify_between("operator", 2000, 2001)] {
-        let broker = Broker::holding(5, 0);
-        broker.serve_mutual_tls(&authority.certify(broker.ip()), &authority);
+        for broker in quiet_and_talkative() {
+            broker.serve_mutual_tls(&authority.certify(broker.ip()), &authority);
 
-        let swept = presenting(&certificate, trusting(&authority, &broker))
-            .run()
-            .await;
+            let sweep = presenting(&certificate, trusting(&authority, &broker));
 
-        assert_refused(&swept, &broker, "client certificate");
+            assert_refused(&sweep.run().await, &broker, "check tls.crt");
+        }
     }
 }
 
 #[tokio::test]
+async fn a_client_certificate_of_version_1_is_left_for_the_broker_to_judge() {
+    let (authority, broker) = (Authority::generate(), Broker::holding(5, 0));
+    broker.serve_tls(&authority.certify(broker.ip()));
+    let old = authority.certify("operator").of_version_1();
+
+    presenting(&old, trusting(&authority, &broker))
+        .run()
+        .await
+        .succeeded();
+}
+
+#[tokio::test]
 async fn the_wrong_scheme_is_named_as_the_cause() {
-    let (plain, secure) = (Broker::start(), Broker::start());
-    secure.serve_tls(&Authority::generate().certify(secure.ip()));
-
-    for url in [
-        format!("https://{}", plain.address()),
-        format!("http://{}", secure.address()),
-    ] {
-        let mut spec = impatient();
-        spec["brokers"] = json!({"urls": [url]});
-
-        sweep(spec)
-            .run()
-            .await
-            .ended("Failed", "BrokersFailed")
-            .says("scheme");
+    let (plain, secure) = (quiet_and_talkative(), quiet_and_talkative());
+    let mut urls = plain
+        .each_ref()
+        .map(|broker| format!("https://{}", broker.address()))
+        .to_vec();
+    for broker in &secure {
+        broker.serve_tls(&Authority::generate().certify(broker.ip()));
+        urls.push(format!("http://{}", broker.address()));
     }
+    let mut spec = impatient();
+    spec["brokers"] = json!({"urls": urls});
+
+    let swept = sweep(spec).run().await;
+
+    swept.ended("Failed", "BrokersFailed");
+    let status: Value = serde_json::from_str(&swept.stdout).expect("JSON");
+    for broker in 0..4 {
+        let error = status["brokers"][broker]["error"].to_string();
+        assert!(error.contains("scheme"), "{swept}");
+    }
+}
+
+#[tokio::test]
+async fn https_to_a_plain_port_names_the_field_that_gave_the_port() {
+    let broker = Broker::start();
+    let controller = Controller::of([&broker]);
+    broker.keep_quiet_about_tls();
+    controller.keep_quiet_about_tls();
+    let mut spec = impatient();
+    spec["brokers"] = json!({"controllers": {"brokerScheme": "https"}});
+
+    let (of_broker, of_controller) = tokio::join!(
+        sweep_through([controller.url()], spec).run(),
+        sweep_through([format!("https://{}", controller.address())], impatient()).run(),
+    );
+
+    of_broker.says("on a plain HTTP port: check brokerScheme and brokerPort");
+    of_controller.says("on a plain HTTP port: check the URL's scheme and port");
+}
+
+#[tokio::test]
+async fn a_delete_that_loses_its_connection_is_not_blamed_on_the_scheme() {
+    let broker = Broker::holding(1, 0);
+    broker.fail(On::Delete, Fault::Close);
+
+    let swept = sweep_of([&broker], impatient()).run().await;
+
+    swept.exited(1).says("connection");
+    assert!(!swept.to_string().contains("TLS"), "{swept}");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! The flags of `sweep`.
 
-use std::path::PathBuf;
+use std::{num::NonZeroU16, path::PathBuf};
 
 use clap::{ArgGroup, ValueEnum};
 
@@ -44,6 +44,9 @@ pub struct Args {
     /// How to speak to the brokers that a controller names [default: http]
     #[arg(long, value_name = "SCHEME", conflicts_with_all = ["file", "broker"])]
     pub(super) broker_scheme: Option<Scheme>,
+    /// Their port [default: the one that the controller gives]
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["file", "broker"])]
+    pub(super) broker_port: Option<NonZeroU16>,
     /// Show what would be deleted, and delete nothing
     #[arg(long)]
     pub(super) dry_run: bool,

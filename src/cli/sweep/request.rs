@@ -42,6 +42,7 @@ impl Args {
                     urls: self.controller,
                     tenant: self.tenant,
                     broker_scheme: self.broker_scheme,
+                    broker_port: self.broker_port,
                 });
                 let urls = Some(self.broker).filter(|urls| !urls.is_empty());
                 (

@@ -1,22 +1,155 @@
 //! A failure of TLS in words, with what to change.
+//!
+//! Pinot sends no alerts: its plain port ignores a hello, and its TLS port closes on plain HTTP and
+//! on a client that it does not trust. So the cause is often only likely, and is worded so.
 
-use rustls::{AlertDescription, CertificateError};
+use std::time::Duration;
 
-use crate::pinot::clean;
+use rustls::{AlertDescription as Alert, CertificateError as Cert, Error};
 
-pub fn explain(error: &rustls::Error) -> String {
-    use {AlertDescription as Alert, CertificateError as Cert, rustls::Error::*};
+use crate::{
+    api::{ApiDuration, SourceKind, clip},
+    pinot::{Access, clean},
+};
 
+/// Leaves room in a status for the advice.
+const MAX_NAMES: usize = 100;
+const ADD_CLIENT_CERTIFICATE: &str =
+    "put tls.crt and tls.key in tlsSecret (--cert-file, --key-file)";
+const CHECK_CLIENT_CERTIFICATE: &str = "check tls.crt in tlsSecret (--cert-file)";
+
+/// What a failure says by itself.
+pub fn explain(error: &Error) -> String {
     match error {
-        InvalidCertificate(Cert::UnknownIssuer | Cert::BadSignature) => "its certificate is signed by an unknown CA: put that CA in ca.crt of tlsSecret (--ca-file)".into(),
-        InvalidCertificate(Cert::Expired | Cert::ExpiredContext { .. }) => "its certificate has expired: renew it".into(),
-        InvalidCertificate(Cert::NotValidYet | Cert::NotValidYetContext { .. }) => "its certificate is not valid yet: check the clocks".into(),
-        InvalidCertificate(cause @ (Cert::NotValidForName | Cert::NotValidForNameContext { .. })) => format!("{}: set serverName (--server-name)", clean(&cause.to_string())),
-        AlertReceived(Alert::CertificateRequired) => "it requires a client certificate: put tls.crt and tls.key in tlsSecret (--cert-file, --key-file)".into(),
-        AlertReceived(alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateExpired | Alert::CertificateRevoked | Alert::CertificateUnknown | Alert::DecryptError)) => {
-            format!("it rejected the client certificate ({alert:?}): check tls.crt in tlsSecret (--cert-file)")
+        Error::InvalidCertificate(flaw) => format!("its certificate {}", explain_certificate(flaw)),
+        Error::AlertReceived(Alert::CertificateRequired) => {
+            format!("it requires a client certificate: {ADD_CLIENT_CERTIFICATE}")
         }
-        InvalidMessage(_) => "it does not speak TLS: check the port, and whether the scheme should be http".into(),
+        Error::AlertReceived(
+            alert @ (Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::UnsupportedCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::DecryptError),
+        ) => format!("it rejected the client certificate ({alert:?}): {CHECK_CLIENT_CERTIFICATE}"),
+        Error::PeerIncompatible(_) | Error::AlertReceived(Alert::ProtocolVersion) => {
+            "it offers no TLS that is still safe: turn on TLS 1.2 with ECDHE and AES-GCM, or TLS 1.3".into()
+        }
         other => format!("TLS failed: {}", clean(&other.to_string())),
+    }
+}
+
+fn explain_certificate(flaw: &Cert) -> String {
+    use webpki::Error as Pki;
+
+    let words = match flaw {
+        Cert::UnknownIssuer => {
+            "is signed by an unknown CA: put that CA, and any intermediate that it does not send, in ca.crt of tlsSecret (--ca-file)"
+        }
+        Cert::BadSignature => {
+            "fails its signature check: ca.crt of tlsSecret (--ca-file) may hold another CA of the same name, or an RSA key has under 2048 bits"
+        }
+        Cert::Expired | Cert::ExpiredContext { .. } => "has expired: renew it",
+        Cert::NotValidYet | Cert::NotValidYetContext { .. } => "is not valid yet: check the clocks",
+        Cert::NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            "has no subjectAltName, and a common name is not enough: make it again with one (openssl: -addext subjectAltName=DNS:HOST; keytool: -ext san=dns:HOST)"
+        }
+        Cert::NotValidForNameContext {
+            expected,
+            presented,
+        } => {
+            let names: Vec<_> = presented.iter().map(|name| bare(name)).collect();
+            return format!(
+                "is for {}, not {}",
+                clip(&clean(&names.join(", ")), MAX_NAMES),
+                expected.to_str()
+            );
+        }
+        Cert::InvalidPurpose | Cert::InvalidPurposeContext { .. } => {
+            "is not for servers: make it again with extendedKeyUsage=serverAuth"
+        }
+        Cert::UnsupportedSignatureAlgorithmContext { .. }
+        | Cert::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "is signed in a way that is not accepted, such as SHA-1: make it again with SHA-256, and an RSA, P-256 or P-384 key"
+        }
+        Cert::Other(other) => match other.0.downcast_ref() {
+            Some(Pki::CaUsedAsEndEntity) => {
+                "is a CA's, as a bare `openssl req -x509` makes, and cannot also be a server's: make it again with -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:HOST"
+            }
+            Some(Pki::UnsupportedCertVersion) => {
+                "is X.509 version 1, which cannot name a host: sign it again with `openssl x509 -req -extfile FILE`, where FILE has subjectAltName=DNS:HOST"
+            }
+            Some(Pki::EndEntityUsedAsCa) => {
+                "is signed by one that is not a CA's: make the signer's again with basicConstraints=critical,CA:TRUE"
+            }
+            _ => return format!("is not valid: {}", clean(&other.to_string())),
+        },
+        other => return format!("is not valid: {}", clean(&other.to_string())),
+    };
+    words.into()
+}
+
+/// rustls gives a name as `DnsName("pinot")` or `IpAddress(10.0.0.1)`.
+fn bare(name: &str) -> &str {
+    name.split_once('(')
+        .map_or(name, |(_, rest)| rest.trim_matches(['"', ')']))
+}
+
+/// Adds the field to change, where the failure alone does not tell which.
+pub(super) fn explain_handshake(error: &Error, access: &Access) -> String {
+    match error {
+        Error::InvalidMessage(_) => format!("it does not speak TLS: check {}", address(access)),
+        Error::InvalidCertificate(Cert::NotValidForNameContext { presented, .. })
+            if !presented.is_empty() =>
+        {
+            let advice = match access.found_by {
+                Some(_) => "set serverName (--server-name) to a name that it has",
+                // serverName is the brokers'.
+                None => "write a name that it has in the controller's URL",
+            };
+            format!("{}: {advice}", explain(error))
+        }
+        _ => explain(error),
+    }
+}
+
+pub(super) fn ignored_hello(waited: Duration, access: &Access) -> String {
+    format!(
+        "the TLS handshake timed out after {}, as it does on a plain HTTP port: check {}",
+        ApiDuration(waited),
+        address(access)
+    )
+}
+
+pub(super) fn closed_on_hello(access: &Access) -> String {
+    format!(
+        "in the TLS handshake: if this is a plain HTTP port, check {}",
+        address(access)
+    )
+}
+
+pub(super) fn closed_on_client(shown: bool) -> String {
+    match shown {
+        true => format!(
+            "once it had the client certificate, which it likely does not trust: {CHECK_CLIENT_CERTIFICATE}"
+        ),
+        false => format!("once it had asked for a client certificate: {ADD_CLIENT_CERTIFICATE}"),
+    }
+}
+
+pub fn closed_on_plain_http(access: &Access) -> String {
+    format!("if this is a TLS port, check {}", address(access))
+}
+
+fn address(access: &Access) -> &'static str {
+    match access.found_by {
+        Some(SourceKind::Service) => "the scheme and port of spec.brokers.service",
+        Some(SourceKind::Pods) => "the scheme and port of spec.brokers.pods",
+        Some(SourceKind::Controllers) => {
+            "brokerScheme and brokerPort (--broker-scheme, --broker-port)"
+        }
+        Some(SourceKind::Urls) | None => "the URL's scheme and port",
     }
 }
