@@ -2,5 +2,7 @@
 
 pub mod chaos;
 pub mod cluster;
+pub mod http;
 pub mod pinot;
+pub mod real;
 pub mod sweep;

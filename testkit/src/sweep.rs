@@ -110,8 +110,22 @@ impl Sweep {
 impl Sweeping {
     /// Presses Ctrl-C.
     pub fn interrupt(&self) {
+        self.signal(Signal::INT);
+    }
+
+    /// Makes it stand still until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    /// Lets it go on.
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    fn signal(&self, signal: Signal) {
         let pid = self.child.id().and_then(|id| Pid::from_raw(id as i32));
-        kill_process(pid.expect("a running sweep"), Signal::INT).expect("our own child");
+        kill_process(pid.expect("a running sweep"), signal).expect("our own child");
     }
 
     /// Waits for its end. Panics if that never comes.

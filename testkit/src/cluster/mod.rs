@@ -43,6 +43,7 @@ pub use operator::{Metrics, Operator};
 pub use pattern::{assert_has, has, text, time};
 pub use policies::{condition, is_final};
 pub use process::{Output, Process, Signal, scratch};
+pub(crate) use programs::install_tools;
 pub use programs::{chart, operator_binary, repository, tool};
 pub use prometheus::Prometheus;
 pub use proxy::{Link, Proxy};
@@ -60,7 +61,7 @@ use tokio::runtime::Runtime;
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
 
 /// An unused address in 127.128.0.0/10, so that every server can have its usual port.
-fn unused_ip() -> Ipv4Addr {
+pub(crate) fn unused_ip() -> Ipv4Addr {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..)));
     let [_, b, c, d] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
     match d {

@@ -17,14 +17,17 @@ pub fn chart() -> String {
 
 /// One of the programs of `scripts/install-tools`, which runs on first use.
 pub fn tool(name: &str) -> PathBuf {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let mut install = Command::new(repository().join("scripts/install-tools"));
-        let output = install.stderr(Stdio::inherit()).output();
-        let output = output.expect("scripts/install-tools starts");
-        assert!(output.status.success(), "scripts/install-tools failed");
-        String::from_utf8_lossy(&output.stdout).trim().into()
-    });
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| install_tools(&[]));
     FOLDER.join(name)
+}
+
+/// Runs `scripts/install-tools`, and returns the folder that it prints.
+pub(crate) fn install_tools(args: &[&str]) -> PathBuf {
+    let mut install = Command::new(repository().join("scripts/install-tools"));
+    let output = install.args(args).stderr(Stdio::inherit()).output();
+    let output = output.expect("scripts/install-tools starts");
+    assert!(output.status.success(), "scripts/install-tools failed");
+    String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
 /// `OPERATOR_BINARY`, or else the operator that cargo built along with this program.

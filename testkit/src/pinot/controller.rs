@@ -95,7 +95,16 @@ impl Resources for Tenants {
     fn answer<'a>(&'a self, _: &'a Request, path: &'a str) -> BoxFuture<'a, (Outcome, Reply)> {
         Box::pin(ready(match self.find(path) {
             Some(brokers) => (Outcome::Listed, reply::text(200, brokers.to_string())),
-            None => (Outcome::Other, reply::error(404)),
+            None => (Outcome::Other, not_found(path)),
         }))
     }
+}
+
+fn not_found(target: &str) -> Reply {
+    let path = target.split('?').next().unwrap_or_default();
+    let Some(tenant) = path.strip_prefix("/v2/brokers/tenants/") else {
+        return reply::error(404);
+    };
+    let body = json!({"code": 404, "error": format!("Tenant '{tenant}' not found.")});
+    reply::text(404, body.to_string())
 }

@@ -72,6 +72,7 @@ impl Template {
             middle.push_str(SINCE_1_4);
         }
         middle.push_str(r#""offset":0,"numRows":100,"cursorResultWriteTimeMs":4,"#);
+        middle.push_str(r#""cursorFetchTimeMs":0,"#);
         middle.push_str(&format!(r#""brokerHost":"{host}","brokerPort":{port},"#));
         Self {
             middle,

@@ -15,7 +15,7 @@
 //! assert_eq!((broker.expired(), broker.live()), (100, 5));
 //! ```
 //!
-//! `tests/pinot/conformance.rs` holds it to what a real broker does.
+//! `tests/pinot/conformance.rs` holds it to what a [real](crate::real) broker does.
 //! One thing differs from Pinot on purpose: a request whose client hangs up is dropped, not
 //! finished, so that the log says exactly what each client achieved.
 

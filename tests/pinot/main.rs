@@ -1,0 +1,19 @@
+//! The real binary against a real Apache Pinot, and the simulator beside that Pinot.
+
+mod access;
+mod cleaning;
+mod conformance;
+mod containment;
+mod shared;
+mod sources;
+
+use serde_json::{Value, json};
+use testkit::sweep::{Sweep, policy};
+
+/// `sweep -o json` of the brokers at these URLs, with the rest of a policy's spec.
+fn sweep_of(urls: impl IntoIterator<Item = String>, mut spec: Value) -> Sweep {
+    spec["brokers"] = json!({"urls": Vec::from_iter(urls)});
+    let sweep = Sweep::new(env!("CARGO_BIN_EXE_response-store-operator"));
+    let file = policy(spec).to_string();
+    sweep.args(["-o", "json"]).file("-f", file)
+}
