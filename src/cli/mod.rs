@@ -1,5 +1,6 @@
 //! Flags and wiring.
 
+mod check;
 mod preflight;
 mod run;
 mod sweep;
@@ -28,6 +29,8 @@ enum Command {
     /// Sweep once, now, without the operator
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Box<sweep::Args>),
+    /// Check that an installed operator works, as `helm test` does
+    Check(check::Args),
     /// Print the CustomResourceDefinitions
     Crds {
         /// Only this one
@@ -74,6 +77,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
         Command::Run(args) => return block_on(run::run(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
+        Command::Check(args) => return block_on(check::check(args)),
         Command::Crds { kind } => {
             for (_, crd) in [(Kind::Policy, crds::policy()), (Kind::Run, crds::run())]
                 .iter()

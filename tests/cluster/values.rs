@@ -56,7 +56,14 @@ async fn the_api_server_accepts_every_optional_object_under_restricted() {
     let manifest = ns
         .tool(
             "helm",
-            &["template", "everything", &chart(), &everything, without],
+            &[
+                "template",
+                "everything",
+                &chart(),
+                &everything,
+                without,
+                "--skip-tests",
+            ],
         )
         .await
         .succeeded();
