@@ -24,7 +24,8 @@ jobs:
             ~/.cargo/registry
             .tools
             target
-          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/install-tools') }}
+          key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/install-tools', 'scripts/on-node', 'testkit/pinot/*') }}
+      # The node's part takes root through sudo.
       - run: .ci/run
 
   image:

@@ -3,6 +3,7 @@
 pub mod chaos;
 pub mod cluster;
 pub mod http;
+pub mod node;
 pub mod pinot;
 pub mod real;
 pub mod sweep;

@@ -33,7 +33,7 @@ impl Namespace {
         }
     }
 
-    async fn broker_service(&self) {
+    pub(crate) async fn broker_service(&self) {
         let ports = json!([{"name": "broker", "port": 8099}]);
         let spec = json!({"selector": {"component": "broker"}, "ports": ports});
         self.apply(Kind::SERVICE, "pinot-broker", json!({"spec": spec}))

@@ -1,7 +1,7 @@
 //! etcd, kube-apiserver and kube-controller-manager, as local processes.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -18,6 +18,10 @@ use super::{RUNTIME, audit, unused_ip};
 
 const CONTROLLERS: &str =
     "garbagecollector,namespace,serviceaccount,deployment,replicaset,clusterrole-aggregation";
+/// What a real kubelet's pods need besides. A later flag overrides an earlier one, or adds to a list.
+const NODE_API_SERVER: &str = "--service-cluster-ip-range=10.96.0.0/16
+    --kubelet-preferred-address-types=InternalIP --disable-admission-plugins=TaintNodesByCondition";
+const NODE_CONTROLLERS: &str = "--controllers=root-ca-cert-publisher --root-ca-file=apiserver.crt";
 
 /// A cluster without nodes, whose operator pods run as local processes. It stops when dropped.
 pub struct ControlPlane {
@@ -32,13 +36,14 @@ pub struct ControlPlane {
 #[derive(Clone)]
 pub(super) struct Access {
     folder: PathBuf,
-    ip: Ipv4Addr,
+    address: SocketAddrV4,
+    has_node: bool,
     admin_token: String,
 }
 
 impl Access {
     pub(super) fn address(&self) -> SocketAddr {
-        (self.ip, 6443).into()
+        self.address.into()
     }
 
     pub(super) fn kubeconfig(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
@@ -93,9 +98,21 @@ impl ControlPlane {
 
     /// A private, empty one, for a test that needs the cluster to itself.
     pub async fn start() -> Arc<Self> {
+        let plane = Self::start_at(SocketAddrV4::new(unused_ip(), 6443), false).await;
+        plane.pods.start(&RUNTIME, plane.access.clone());
+        plane
+    }
+
+    /// One that leaves its pods to a real kubelet.
+    pub(crate) async fn start_for_node(address: SocketAddrV4) -> Arc<Self> {
+        Self::start_at(address, true).await
+    }
+
+    async fn start_at(address: SocketAddrV4, has_node: bool) -> Arc<Self> {
         let access = Access {
             folder: scratch(),
-            ip: unused_ip(),
+            address,
+            has_node,
             admin_token: format!("{:032x}", fastrand::u128(..)),
         };
         let key = rcgen::KeyPair::generate().expect("a key");
@@ -108,7 +125,7 @@ impl ControlPlane {
         ] {
             fs::write(access.folder.join(name), content).expect("a writable folder");
         }
-        let ip = access.ip;
+        let ip = address.ip();
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://{ip}:2380
              --listen-client-urls=http://{ip}:2379 --advertise-client-urls=http://{ip}:2379"
@@ -122,14 +139,18 @@ impl ControlPlane {
         };
         plane.start_api_server().await;
         plane.start_controllers();
-        plane.pods.start(&RUNTIME, plane.access.clone());
         Arc::new(plane)
     }
 
     fn start_controllers(&self) {
+        let node = if self.access.has_node {
+            NODE_CONTROLLERS
+        } else {
+            ""
+        };
         let flags = format!(
             "--kubeconfig={} --secure-port=0 --leader-elect=false --controllers={CONTROLLERS}
-             --kube-api-qps=500 --kube-api-burst=500",
+             --kube-api-qps=500 --kube-api-burst=500 {node}",
             self.kubeconfig("default").display()
         );
         let controllers = self.access.serve("kube-controller-manager", &flags);
@@ -158,7 +179,12 @@ impl ControlPlane {
     /// Starts the API server, in place of any that runs, and waits until it is ready.
     pub async fn start_api_server(&self) {
         self.stop_api_server();
-        let ip = self.access.ip;
+        let (ip, port) = (self.access.address.ip(), self.access.address.port());
+        let node = if self.access.has_node {
+            NODE_API_SERVER
+        } else {
+            ""
+        };
         let flags = format!(
             "--etcd-servers=http://{ip}:2379 --bind-address={ip} --advertise-address=127.0.0.1
              --cert-dir=. --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16
@@ -166,7 +192,8 @@ impl ControlPlane {
              --enable-admission-plugins=OwnerReferencesPermissionEnforcement
              --service-account-issuer=https://local --service-account-key-file=accounts.pub
              --service-account-signing-key-file=accounts.key
-             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096"
+             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096
+             --secure-port={port} {node}"
         );
         *self.api_server.lock() = Some(self.access.serve("kube-apiserver", &flags));
         let kubeconfig = self.kubeconfig("default");

@@ -1,7 +1,7 @@
 //! A TCP proxy, to put a bad network between one client and the API server.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -34,8 +34,12 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy to `server`, with the link up.
     pub fn to(server: SocketAddr) -> Self {
+        Self::at(Ipv4Addr::LOCALHOST, server)
+    }
+
+    pub(crate) fn at(ip: Ipv4Addr, server: SocketAddr) -> Self {
         let _runtime = RUNTIME.enter();
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
+        let listener = std::net::TcpListener::bind((ip, 0)).expect("a free port");
         listener.set_nonblocking(true).expect("a socket");
         let listener = TcpListener::from_std(listener).expect("a socket");
         let address = listener.local_addr().expect("a bound socket");

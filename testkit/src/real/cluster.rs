@@ -37,7 +37,11 @@ impl Pinot {
 
     /// A cluster with no brokers yet. Its cleaner runs only when it is told to.
     pub async fn tuned(tuning: Tuning) -> Arc<Self> {
-        let (ip, folder) = (unused_ip(), scratch());
+        Self::at(unused_ip(), tuning).await
+    }
+
+    pub(crate) async fn at(ip: Ipv4Addr, tuning: Tuning) -> Arc<Self> {
+        let folder = scratch();
         let folder = folder.display();
         // Sessions last 20 ticks at most, so a killed broker is offline after ten seconds.
         let settings = format!(
@@ -115,12 +119,12 @@ impl Pinot {
         assert_eq!(answer["isSuccessful"], true, "{answer}");
     }
 
-    pub(super) fn membership(&self) -> [String; 3] {
+    pub(crate) fn membership(&self) -> [String; 3] {
         membership(self.ip)
     }
 
     /// Pinot refuses a table until there is a broker for it, and a server, which need not run.
-    pub(super) async fn create_tables(&self) {
+    pub(crate) async fn create_tables(&self) {
         let create = async || {
             let tags = ["DefaultTenant_OFFLINE"];
             let server = json!({"type": "SERVER", "host": self.ip, "port": 8098, "tags": tags});

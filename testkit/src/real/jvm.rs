@@ -23,7 +23,7 @@ pub enum Tuning {
 }
 
 /// `java`, with Pinot on its class path and a scratch folder to work in.
-pub(super) fn java(tuning: Tuning) -> Command {
+pub(crate) fn java(tuning: Tuning) -> Command {
     let (home, folder) = (home().display(), scratch());
     // With a hosts file of its own, Java never asks DNS, not even for the machine's name.
     let name = fs::read_to_string("/proc/sys/kernel/hostname").expect("the machine's name");

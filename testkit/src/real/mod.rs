@@ -25,6 +25,7 @@ mod tap;
 pub use broker::RealBroker;
 pub use cluster::{Pinot, TABLES};
 pub use directory::{Directory, ROWS};
+pub(crate) use jvm::java;
 pub use jvm::{Tuning, home};
 pub use options::Options;
 pub use tap::{Exchange, Tap};

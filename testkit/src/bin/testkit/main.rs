@@ -1,7 +1,6 @@
-//! The commands behind `scripts/demo`, `scripts/chaos` and `scripts/takeover`.
+//! The commands behind `scripts/demo` and `scripts/chaos`.
 
 mod demo;
-mod takeover;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,19 +29,12 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         logs: Option<PathBuf>,
     },
-    /// Measure how soon a new leader takes over, and how soon an edit stops a run
-    Takeover {
-        /// How often to measure each case
-        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
-        rounds: u16,
-    },
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Demo { exit } => demo::show(exit).await,
-        Command::Takeover { rounds } => takeover::measure(rounds).await,
         Command::Chaos {
             seed,
             duration,

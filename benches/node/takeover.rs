@@ -2,16 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-use testkit::cluster::{ControlPlane, Journal, Kind, Namespace, Release, Signal, until};
+use serde_json::{Value, json};
+use testkit::cluster::{Journal, Kind, RELEASE, Signal, until};
+use testkit::node::Site;
 use testkit::pinot::{Broker, On, Request, Response};
 use tokio::time::sleep;
 
 #[derive(Clone, Copy, Debug)]
 enum Ending {
-    Sigterm,
-    ContainerRestart,
-    NodeLoss,
+    PodDeleted,
+    ContainerKilled,
+    /// To a standby it is a lost node, which a cluster of one cannot have.
+    Frozen,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -21,25 +23,29 @@ enum Edit {
     Deletion,
 }
 
-struct Bench<'a> {
-    ns: &'a Namespace,
-    release: Release<'a>,
+struct Bench {
+    ns: Site,
     broker: Broker,
+    /// What a policy calls it.
+    brokers: Value,
     leases: Journal,
 }
 
 pub async fn measure(rounds: u16) {
-    let ns = Namespace::on(&ControlPlane::start_with_crds().await, "takeover").await;
+    let ns = Site::new("takeover").await;
+    ns.install_operator(json!({})).await;
+    let broker = Broker::start();
+    let (_proxy, brokers) = Site::expose(&broker);
     let bench = Bench {
-        ns: &ns,
-        broker: ns.broker(0, 0).await,
         leases: ns.journal(Kind::LEASE).await,
-        release: ns.install(json!({"replicaCount": 2})).await,
+        ns,
+        broker,
+        brokers,
     };
     bench.broker.set_workers(4, Duration::from_millis(10));
     println!("Seconds: median (least to most) of {rounds} rounds. The broker is simulated.\n");
     println!("{:18}{:28}to its first delete", "", "to the next term");
-    for ending in [Ending::Sigterm, Ending::ContainerRestart, Ending::NodeLoss] {
+    for ending in [Ending::PodDeleted, Ending::ContainerKilled, Ending::Frozen] {
         let (mut terms, mut deletes) = (Vec::new(), Vec::new());
         for _ in 0..rounds {
             let (term, delete) = bench.take_over(ending).await;
@@ -59,13 +65,15 @@ pub async fn measure(rounds: u16) {
     }
 }
 
-impl Bench<'_> {
+impl Bench {
     /// Returns in the middle of a new policy's first run.
     async fn start_run(&self) {
         self.broker.wipe();
         self.broker.add(2000, Response::expired());
         let before = self.broker.deletes().len();
-        self.ns.policy("pinot", json!({})).await;
+        self.ns
+            .policy("pinot", json!({"brokers": self.brokers}))
+            .await;
         self.broker.until_asked(before + 20, On::Delete).await;
     }
 
@@ -76,22 +84,21 @@ impl Bench<'_> {
     }
 
     async fn take_over(&self, ending: Ending) -> (Duration, Duration) {
-        until("two replicas", || self.release.replicas().len() == 2).await;
-        self.release.until_renewed(1).await;
-        let leader = self.release.leader().await;
-        let next = self.release.term().await + 1;
+        let release = self.ns.release(RELEASE);
+        self.ns.until_count(Kind::POD, 2).await;
+        self.ns.until_rolled_out().await;
+        release.until_renewed(1).await;
+        let leader = self.ns.leader().await;
+        let next = release.term().await + 1;
         self.start_run().await;
         // Any point between two renewals.
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
 
         let lost = Instant::now();
         match ending {
-            Ending::Sigterm => {
-                leader.keep_down();
-                leader.signal(Signal::TERM);
-            }
-            Ending::ContainerRestart => leader.kill(),
-            Ending::NodeLoss => leader.lose_node(),
+            Ending::PodDeleted => self.ns.delete(Kind::POD, &leader).await,
+            Ending::ContainerKilled => self.ns.signal(&leader, Signal::KILL).await,
+            Ending::Frozen => self.ns.signal(&leader, Signal::STOP).await,
         }
         let taken = json!({"spec": {"leaseTransitions": next}});
         let taken = self.leases.first(taken).await.at;
@@ -100,8 +107,16 @@ impl Bench<'_> {
         let deletes = || self.broker.requests_that(in_next_term);
         until("the next term's first delete", || !deletes().is_empty()).await;
 
-        leader.regain_node();
         self.clear().await;
+        // A kubelet holds back a container that has ended before, so each round has new ones.
+        let remove = [
+            "delete",
+            "pod",
+            &leader,
+            "--grace-period=1",
+            "--ignore-not-found",
+        ];
+        self.ns.kubectl(&remove).await;
         (taken - lost, deletes()[0].at - lost)
     }
 

@@ -1,0 +1,54 @@
+//! The figures that need a real kubelet. Run it with `scripts/bench-node`.
+
+mod guard;
+mod picture;
+#[expect(dead_code)]
+#[path = "../scale/process.rs"]
+mod process;
+#[expect(dead_code)]
+#[path = "../scale/report.rs"]
+mod report;
+mod takeover;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, value_parser};
+
+use crate::report::Report;
+
+/// Measures the operator on a real node. Exits with 1 if a target is missed.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench-node")]
+enum Scenario {
+    /// The fastest burst that a guarded broker with 300Mi survives
+    Burst {
+        /// MiB a second, tried in this order until one is too much
+        #[arg(default_values_t = [60, 90, 120], value_parser = value_parser!(u64).range(2..))]
+        rates: Vec<u64>,
+        /// How long each lasts
+        #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..))]
+        seconds: u64,
+    },
+    /// What an idle guard costs a real broker and the API server
+    Idle,
+    /// Print an SVG of disk use under no policy, a budget and the guard
+    Picture,
+    /// How soon a new leader takes over, and how soon an edit stops a run
+    Takeover {
+        /// How often to measure each case
+        #[arg(long, default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
+        rounds: u16,
+    },
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut report = Report::default();
+    match Scenario::parse() {
+        Scenario::Burst { rates, seconds } => guard::bursts(&mut report, &rates, seconds).await,
+        Scenario::Idle => guard::idle(&mut report).await,
+        Scenario::Picture => print!("{}", picture::measure().await),
+        Scenario::Takeover { rounds } => takeover::measure(rounds).await,
+    }
+    ensure!(report.misses == 0, "targets missed: {}", report.misses);
+    Ok(())
+}

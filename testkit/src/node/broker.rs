@@ -1,0 +1,205 @@
+//! Real Pinot brokers as pods. Their ZooKeeper and controller are processes of the node.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::load::{MIB, request};
+use super::network::NODE;
+use super::{Site, images};
+use crate::cluster::{Kind, eventually, repository, text};
+use crate::real::{Pinot, TABLES, Tuning, java};
+
+/// A broker's `ephemeral-storage` limit, in bytes.
+pub const LIMIT: u64 = 300 * MIB;
+/// Where Pinot keeps responses unless it is told otherwise.
+pub const STORE: &str = "/tmp/broker/responseStore/data";
+
+/// The cluster that all brokers join.
+async fn pinot() -> &'static Pinot {
+    static SHARED: OnceCell<Arc<Pinot>> = OnceCell::const_new();
+    SHARED.get_or_init(|| Pinot::at(NODE, Tuning::Quick)).await
+}
+
+/// A running broker with an `ephemeral-storage` limit of [`LIMIT`].
+pub struct BrokerPod<'a> {
+    site: &'a Site,
+    name: String,
+    address: SocketAddr,
+    /// Its container's `/`, from the node.
+    root: PathBuf,
+}
+
+impl Site {
+    /// Starts a broker behind `pinot-broker`, with its store in the container's writable layer.
+    pub async fn real_broker(&self, name: &str) -> BrokerPod<'_> {
+        self.real_broker_with(name, "", None).await
+    }
+
+    /// The same with more of Pinot's settings, and perhaps with its store on this `emptyDir`.
+    pub async fn real_broker_with(
+        &self,
+        name: &str,
+        settings: &str,
+        empty_dir: Option<Value>,
+    ) -> BrokerPod<'_> {
+        // Java comes from the node's disk, which `restricted` forbids.
+        let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        let namespace = format!("/api/v1/namespaces/{}", self.name());
+        let patch = json!({"metadata": {"labels": labels}});
+        self.api()
+            .patch(&namespace, &patch)
+            .await
+            .expect("a namespace");
+        self.broker_service().await;
+        let pod = pod(pinot().await, settings, empty_dir);
+        self.apply(Kind::POD, name, pod).await;
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        let pod = self.until(Kind::POD, name, ready).await;
+        let ip = text(&pod["status"]["podIP"]).parse().expect("an address");
+        let broker = BrokerPod {
+            site: self,
+            name: name.into(),
+            address: SocketAddr::new(ip, 8099),
+            root: format!(
+                "/proc/{}/root",
+                self.process_of(name).await.as_raw_nonzero()
+            )
+            .into(),
+        };
+        pinot().await.create_tables().await;
+        for table in TABLES {
+            let query = json!({"sql": format!("select url from {table}")});
+            eventually("a broker to learn of its tables", || async {
+                let reply =
+                    request(broker.address, "POST", "/query/sql", &query.to_string()).await?;
+                let known = reply["exceptions"] == json!([]);
+                known.then_some(()).ok_or(reply.to_string())
+            })
+            .await;
+        }
+        broker
+    }
+}
+
+fn pod(pinot: &Pinot, settings: &str, empty_dir: Option<Value>) -> Value {
+    let tools = fs::canonicalize(repository().join(".tools")).expect("the tools");
+    let shown = [Path::new("/lib"), Path::new("/lib64"), &tools];
+    let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
+    for (index, path) in shown.iter().filter(|path| path.exists()).enumerate() {
+        let name = format!("node-{index}");
+        volumes.push(json!({"name": name, "hostPath": {"path": path}}));
+        mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
+    }
+    if let Some(empty_dir) = empty_dir {
+        volumes.push(json!({"name": "store", "emptyDir": empty_dir}));
+        mounts.push(json!({"name": "store", "mountPath": "/tmp/broker"}));
+    }
+    let args = format!(
+        "Launcher broker {} pinot.broker.hostname=$(POD_IP) pinot.broker.client.queryPort=8099 {settings}",
+        pinot.membership().join(" ")
+    );
+    let java = java(Tuning::Quick);
+    let words = [java.get_program()].into_iter().chain(java.get_args());
+    // Its properties name the node's files, and a pod has its own.
+    let words = words.filter_map(|word| word.to_str().filter(|word| !word.starts_with("-D")));
+    json!({
+        "metadata": {"labels": {"app": "pinot", "component": "broker"}},
+        "spec": {
+            "terminationGracePeriodSeconds": 1,
+            "volumes": volumes,
+            "containers": [{
+                "name": "broker",
+                "image": format!("busybox:{}", images::TAG),
+                "command": words.collect::<Vec<_>>(),
+                "args": args.split_whitespace().collect::<Vec<_>>(),
+                "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+                "ports": [{"name": "broker", "containerPort": 8099}],
+                "volumeMounts": mounts,
+                "resources": {"requests": {"cpu": "100m"}, "limits": {"ephemeral-storage": "300Mi"}},
+                // Once ready it stays so, as a hung broker does for some time.
+                "startupProbe": {
+                    "httpGet": {"path": "/health", "port": "broker"},
+                    "periodSeconds": 1,
+                    "failureThreshold": 300,
+                },
+            }],
+        },
+    })
+}
+
+impl BrokerPod<'_> {
+    /// Its pod's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it takes queries.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Runs a cursor query that stores about so many bytes under a table, and returns its id.
+    pub async fn cursor(&self, table: &str, bytes: u64) -> Result<String, String> {
+        // No server has rows. The size is in a column's name, which is stored but not sent back.
+        let query = json!({"sql": format!("select url, repeat('x', {bytes}) from {table}")});
+        let path = "/query/sql?getCursor=true&numRows=1";
+        let reply = request(self.address, "POST", path, &query.to_string()).await?;
+        match reply["bytesWritten"].as_u64() {
+            Some(written) if written >= bytes => Ok(text(&reply["requestId"]).into()),
+            _ => Err(reply.to_string()),
+        }
+    }
+
+    /// Reads a cursor's page, as its client would.
+    pub async fn page(&self, id: &str) -> Result<Value, String> {
+        let path = format!("/responseStore/{id}/results?offset=0&numRows=1");
+        request(self.address, "GET", &path, "").await
+    }
+
+    /// The ids that are on its disk.
+    pub fn stored(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join(&STORE[1..]))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .map(|entry| entry.file_name().to_string_lossy().into())
+            .collect()
+    }
+
+    /// What its store and its writes in progress take on disk, counted in blocks as a kubelet does.
+    pub fn disk_use(&self) -> u64 {
+        fn under(path: &Path) -> u64 {
+            let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);
+            let entries = fs::read_dir(path).into_iter().flatten().flatten();
+            own + entries.map(|entry| under(&entry.path())).sum::<u64>()
+        }
+        under(&self.root.join("tmp/broker"))
+    }
+
+    /// Why it is no longer the container that was started, if it is not.
+    pub async fn ending(&self) -> Option<String> {
+        let status = &self.site.get(Kind::POD, &self.name).await["status"];
+        let container = &status["containerStatuses"][0];
+        match status["reason"].as_str() {
+            Some(reason) => Some(format!("{reason}: {}", text(&status["message"]))),
+            None => (container["restartCount"] != 0).then(|| container["lastState"].to_string()),
+        }
+    }
+
+    /// Waits until it has ended, and says why.
+    pub async fn until_ended(&self) -> String {
+        let ended = || async {
+            self.ending()
+                .await
+                .ok_or(format!("{} bytes", self.disk_use()))
+        };
+        eventually("a broker's end", ended).await
+    }
+}

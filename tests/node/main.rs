@@ -1,0 +1,5 @@
+//! The image and the chart on a real kubelet, with real Pinot brokers. Run by `scripts/test-node`.
+
+mod chart;
+mod eviction;
+mod takeover;
