@@ -21,7 +21,7 @@ pub struct RealBroker {
     java: Mutex<Command>,
     directory: Directory,
     options: Options,
-    _cluster: Arc<Pinot>,
+    cluster: Arc<Pinot>,
 }
 
 impl Deref for RealBroker {
@@ -47,7 +47,7 @@ impl RealBroker {
             java: Mutex::new(java),
             directory: Directory::at(options.data.clone()),
             options,
-            _cluster: cluster,
+            cluster,
         };
         broker.until_routing().await;
         let original = broker.cursor(None, 1).await;
@@ -89,6 +89,11 @@ impl RealBroker {
     /// Its name in Pinot.
     pub fn instance_name(&self) -> String {
         format!("Broker_{}_{PORT}", self.options.ip)
+    }
+
+    /// The cluster that it is in.
+    pub fn cluster(&self) -> &Pinot {
+        &self.cluster
     }
 
     /// Its present process.
