@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BaseUrl, Invalid, Name, Port, require};
+use super::{BaseUrl, Invalid, Name, Port, UrlText, require};
 
 const ONE_SOURCE: &str = "set exactly one of service, pods, controllers and urls";
 const EMPTY_SELECTOR: &str =
@@ -28,7 +28,7 @@ pub struct Brokers {
     pub controllers: Option<ControllersSource>,
     /// Fixed addresses, one per broker; never a load balancer.
     #[schemars(length(min = 1, max = MAX_URLS))]
-    pub urls: Option<Vec<BaseUrl>>,
+    pub urls: Option<Vec<UrlText>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub struct PodsSource {
 pub struct ControllersSource {
     /// Pinot controllers. Any one that answers is enough.
     #[schemars(length(min = 1, max = MAX_URLS))]
-    pub urls: Vec<BaseUrl>,
+    pub urls: Vec<UrlText>,
     /// Only this tenant's brokers. Default: those of every tenant.
     #[schemars(length(min = 1, max = 253))]
     pub tenant: Option<String>,
@@ -208,15 +208,24 @@ impl Source {
     }
 }
 
+fn parse_urls(urls: &[UrlText], field: &'static str) -> Result<Vec<BaseUrl>, Invalid> {
+    let some = (1..=MAX_URLS).contains(&urls.len());
+    require(some, field, "write from 1 to 256 URLs")?;
+    let parse = |(url, place): (&UrlText, usize)| {
+        url.parse()
+            .map_err(|error| Invalid::new(field, format!("URL {place}: {error}")))
+    };
+    urls.iter().zip(1..).map(parse).collect()
+}
+
+impl ControllersSource {
+    pub fn urls(&self) -> Result<Vec<BaseUrl>, Invalid> {
+        parse_urls(&self.urls, "spec.brokers.controllers.urls")
+    }
+}
+
 impl Brokers {
     pub fn source(&self) -> Result<Source, Invalid> {
-        let some = |urls: &[BaseUrl], field| {
-            require(
-                (1..=MAX_URLS).contains(&urls.len()),
-                field,
-                "write from 1 to 256 URLs",
-            )
-        };
         match (&self.service, &self.pods, &self.controllers, &self.urls) {
             (Some(service), None, None, None) => Ok(Source::Service(service.clone())),
             (None, Some(pods), None, None) => Ok(Source::Pods {
@@ -225,10 +234,10 @@ impl Brokers {
                 scheme: pods.scheme.unwrap_or_default(),
             }),
             (None, None, Some(controllers), None) => {
-                some(&controllers.urls, "spec.brokers.controllers.urls")?;
+                controllers.urls()?;
                 // A URL drops the segments `.` and `..`, which would ask for every tenant.
                 let named = controllers.tenant.as_ref().is_none_or(|tenant| {
-                    !tenant.trim_matches('.').is_empty() && tenant.len() <= 253
+                    !tenant.trim_matches('.').is_empty() && tenant.chars().count() <= 253
                 });
                 require(
                     named,
@@ -238,7 +247,7 @@ impl Brokers {
                 Ok(Source::Controllers(controllers.clone()))
             }
             (None, None, None, Some(urls)) => {
-                some(urls, "spec.brokers.urls").map(|()| Source::Urls(urls.clone()))
+                parse_urls(urls, "spec.brokers.urls").map(Source::Urls)
             }
             _ => Err(Invalid::new("spec.brokers", ONE_SOURCE)),
         }

@@ -260,7 +260,11 @@ impl Retention {
         let mut names = HashSet::new();
         for TableRule { name, max_age } in tables {
             let plain = !name.contains(|c: char| c.is_whitespace() || "*,".contains(c));
-            require(plain && (1..=200).contains(&name.len()), TABLES, TABLE_NAME)?;
+            require(
+                plain && (1..=200).contains(&name.chars().count()),
+                TABLES,
+                TABLE_NAME,
+            )?;
             require(names.insert(raw_table_name(name)), TABLES, TABLE_TWICE)?;
             above_zero(Some(*max_age), TABLES, ZERO_AGE)?;
         }

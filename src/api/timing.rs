@@ -9,7 +9,7 @@ use croner::{
 use jiff::tz::TimeZone;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Invalid, NOT_BOTH, PolicySpec, SHORT_INTERVAL, ZONE_ALONE, require};
+use super::{Invalid, NOT_BOTH, PolicySpec, SHORT_INTERVAL, ZONE_ALONE, cron, require};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
@@ -58,14 +58,21 @@ impl Schedule {
                 })
         })?;
         let invalid = |problem| Invalid::new("spec.schedule", format!("{text:?} {problem}"));
+        let advice = match text.trim_start() {
+            line if line.starts_with("@every") => "set interval in its place",
+            line if line.contains("TZ=") => "put the zone in timeZone",
+            _ => "write five fields, such as \"0 3 * * *\", or @daily",
+        };
+        // What a CronJob refuses is left to croner, which also takes 7 for Sunday, L, W and #.
+        let line = cron::spell_out(text).unwrap_or_else(|| text.into());
         let cron = CronParser::builder()
             .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::All)
             .build()
-            .parse(text)
-            .map_err(|error| invalid(format!("is not a schedule ({error}): write five fields, such as \"0 3 * * *\", or @daily")))?;
+            .parse(&line)
+            .map_err(|error| invalid(format!("is not a schedule ({error}): {advice}")))?;
         let schedule = Self { cron, zone };
         // With no year field, a date that comes at all comes again and again.
         match schedule.next_after(Timestamp::UNIX_EPOCH) {
@@ -146,12 +153,47 @@ mod tests {
         }
     }
 
+    /// 2026-01-03 is a Saturday.
+    #[test]
+    fn the_corners_of_cron_are_read_as_a_cronjob_reads_them() {
+        for (text, day) in [
+            ("0 0 * * 1/2", "05"),
+            ("0 0 * * mon/3", "05"),
+            ("0 0 */1 * 2", "06"),
+            ("0 0 5,* * 2", "06"),
+            ("0 0 9 * ?/1", "09"),
+            ("0 0 9 * 1,*", "09"),
+            ("0 0 9 * +1", "05"),
+            ("0 0 * * 2-2/99999", "06"),
+            ("? ? 7 ? *", "07"),
+            ("0 0 ,8,,9, * *", "08"),
+        ] {
+            let next = slots(text, "UTC", "2026-01-03T12:00:00Z");
+            assert_eq!(next, [format!("2026-01-{day}T00:00:00Z")], "{text}");
+        }
+    }
+
+    #[test]
+    fn some_lines_that_a_cronjob_refuses_are_taken() {
+        for (text, day) in [
+            ("0 0 * * 7", "04"),
+            ("0 0 * * sat-sun", "04"),
+            ("0 0 L * *", "31"),
+            ("0 0 * * 1#2", "12"),
+        ] {
+            let next = slots(text, "UTC", "2026-01-03T12:00:00Z");
+            assert_eq!(next, [format!("2026-01-{day}T00:00:00Z")], "{text}");
+        }
+    }
+
     #[test]
     fn a_bad_schedule_says_what_to_write() {
         for (text, zone, advice) in [
             ("0 0 30 2 *", "UTC", "never comes"),
             ("0 0 3 * * *", "UTC", "five fields"),
             ("61 * * * *", "UTC", "five fields"),
+            ("@every 1h", "UTC", "set interval"),
+            ("CRON_TZ=UTC 0 3 * * *", "UTC", "in timeZone"),
             ("@daily", "Berlin", "IANA name"),
             ("@daily", "Etc/Unknown", "IANA name"),
         ] {

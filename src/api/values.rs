@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 use url::Url;
 
+use super::quantity_bytes;
+
 /// Text that is not the value it should be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -106,7 +108,7 @@ scalar!(ApiDuration, {
     }],
 });
 
-/// A [`ApiDuration`] inside a list, where the cost limit of CEL needs a string of bounded length.
+/// An [`ApiDuration`] inside a list, where the cost limit of CEL needs a string of bounded length.
 pub(super) fn listed_duration(generator: &mut SchemaGenerator) -> Schema {
     let mut schema = ApiDuration::json_schema(generator);
     schema.remove("x-kubernetes-int-or-string");
@@ -127,22 +129,8 @@ impl FromStr for Size {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
-            .into_iter()
-            .zip(1..)
-            .map(|(unit, n)| (unit, 1024f64.powi(n)));
-        let decimal = ["k", "M", "G", "T", "P", "E"]
-            .into_iter()
-            .zip(1..)
-            .map(|(unit, n)| (unit, 1000f64.powi(n)));
-        let (number, scale) = binary
-            .chain(decimal)
-            .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
-            .unwrap_or((text, 1.0));
-        match number.parse::<f64>().map(|number| number * scale) {
-            Ok(bytes) if bytes.is_finite() && bytes >= f64::from(1 << 20) => {
-                Ok(Self(bytes.round() as u64))
-            }
+        match quantity_bytes(text) {
+            Some(bytes) if bytes >= 1 << 20 => Ok(Self(bytes)),
             _ => Err(bad(text, SIZE_ADVICE)),
         }
     }
@@ -162,12 +150,6 @@ scalar!(Size, {
     }],
 });
 
-/// Bytes as Kubernetes users read them: `1.2Gi`.
-pub fn show_bytes(bytes: u64) -> String {
-    let text = bytesize::ByteSize(bytes).display().iec().to_string();
-    text.replace([' ', 'B'], "")
-}
-
 /// A port, by number or by name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Port {
@@ -183,7 +165,7 @@ impl FromStr for Port {
     fn from_str(text: &str) -> Result<Self, BadValue> {
         match text.parse() {
             Ok(number @ 1..) => Ok(Self::Number(number)),
-            Err(_) if is_dns_label(text) && text.contains(char::is_alphabetic) => {
+            Err(_) if is_dns_label(text) && !text.bytes().all(|b| b.is_ascii_digit()) => {
                 Ok(Self::Name(text.into()))
             }
             _ => Err(bad(text, PORT_ADVICE)),
@@ -277,11 +259,12 @@ impl FromStr for BaseUrl {
             .or_else(|| text.strip_prefix("https://"));
         let plain = rest.is_some_and(|rest| {
             !rest.starts_with('/')
-                && !rest.contains(|c: char| "@?#\\".contains(c) || c.is_whitespace())
+                && !rest.contains(|c: char| "@?#\\".contains(c) || c.is_ascii_whitespace())
         });
         match Url::parse(text) {
-            Ok(url) if plain && text.len() <= 512 => Ok(Self(url)),
+            Ok(url) if plain && text.chars().count() <= 512 => Ok(Self(url)),
             // The text is not quoted: it may hold a password.
+            Err(error) if plain => Err(BadValue(format!("{error}: {URL_ADVICE}"))),
             _ => Err(BadValue(URL_ADVICE.into())),
         }
     }
@@ -293,7 +276,38 @@ impl fmt::Display for BaseUrl {
     }
 }
 
-scalar!(BaseUrl, {
+/// A URL as a spec holds it. The API server admits hosts that cannot exist, such as `10.0.0.256`,
+/// and no rule can tell them all, so it is parsed when the spec is checked.
+#[derive(Debug, Clone)]
+pub struct UrlText(String);
+
+impl UrlText {
+    pub fn parse(&self) -> Result<BaseUrl, BadValue> {
+        self.0.parse()
+    }
+}
+
+impl From<&BaseUrl> for UrlText {
+    fn from(url: &BaseUrl) -> Self {
+        Self(url.to_string())
+    }
+}
+
+impl FromStr for UrlText {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for UrlText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(UrlText, {
     "type": "string",
     "maxLength": 512,
     "x-kubernetes-validations": [{
@@ -341,14 +355,6 @@ mod tests {
         ] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn bytes_are_shown_as_quantities() {
-        assert_eq!(
-            [0, 900, 1_288_490_189].map(show_bytes),
-            ["0", "900", "1.2Gi"]
-        );
     }
 
     #[test]

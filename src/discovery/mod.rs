@@ -54,7 +54,12 @@ impl Discovery<'_> {
         &self,
         source: &ControllersSource,
     ) -> Result<Vec<Broker>, Failure> {
-        let urls: Vec<_> = source.urls.iter().map(|url| url.url().clone()).collect();
+        let urls: Vec<_> = source
+            .urls()
+            .iter()
+            .flatten()
+            .map(|url| url.url().clone())
+            .collect();
         let instances = self
             .controllers
             .brokers(&urls, source.tenant.as_deref(), self.controller_access)

@@ -16,6 +16,7 @@ mod records;
 mod rendering;
 mod retention;
 mod scheduling;
+mod schema;
 mod scopes;
 mod status;
 mod stopping;

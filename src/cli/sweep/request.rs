@@ -39,12 +39,13 @@ impl Args {
             }
             None => {
                 let controllers = (!self.controller.is_empty()).then_some(ControllersSource {
-                    urls: self.controller,
+                    urls: self.controller.iter().map(Into::into).collect(),
                     tenant: self.tenant,
                     broker_scheme: self.broker_scheme,
                     broker_port: self.broker_port,
                 });
-                let urls = Some(self.broker).filter(|urls| !urls.is_empty());
+                let urls =
+                    (!self.broker.is_empty()).then(|| self.broker.iter().map(Into::into).collect());
                 (
                     PolicySpec {
                         brokers: Brokers {
