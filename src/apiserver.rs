@@ -2,9 +2,11 @@
 
 use std::{error::Error as _, time::Duration};
 
+use kube::runtime::watcher;
 use tokio::sync::Semaphore;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const WATCH_SECONDS: u32 = 20;
 /// However many runs are under way, they open no more connections than this.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
 
@@ -53,6 +55,11 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// Whether a ResourceQuota has no room for the object.
+    pub fn is_over_quota(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, message } if message.contains("exceeded quota"))
+    }
+
     /// Whether the same request may succeed if nobody does anything.
     pub fn is_transient(&self) -> bool {
         matches!(
@@ -79,6 +86,17 @@ pub async fn config() -> anyhow::Result<kube::Config> {
     })?;
     config.default_retry = false;
     Ok(config)
+}
+
+/// A connection that dies silently is only ever noticed by its silence. So every watch is ended
+/// after `WATCH_SECONDS`, and this drops any connection, in use or idle, that is silent for longer.
+pub fn drop_silent_connections(config: &mut kube::Config) {
+    config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 4));
+    config.reset_reader_on_write = true;
+}
+
+pub fn watch_config() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS)
 }
 
 /// kube's client has no timeout of its own, so every request goes through here.

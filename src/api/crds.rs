@@ -6,14 +6,20 @@ use serde_json::{Value, json};
 use super::{CleanupRun, Phase, ResponseStorePolicy};
 
 pub fn policy() -> Value {
-    tidy(json!(ResponseStorePolicy::crd()))
+    // With no status at all, Helm's `--wait` would take a policy that nobody serves for healthy.
+    let unseen = json!({"observedGeneration": -1});
+    with_status(json!(ResponseStorePolicy::crd()), unseen)
 }
 
 pub fn run() -> Value {
-    let mut crd = tidy(json!(CleanupRun::crd()));
-    // A run reads as Pending from its creation, so a waiting run costs no write.
+    // A run reads as Pending from its creation, which so costs no write.
+    with_status(json!(CleanupRun::crd()), json!({"phase": Phase::Pending}))
+}
+
+fn with_status(crd: Value, default: Value) -> Value {
+    let mut crd = tidy(crd);
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    root["properties"]["status"]["default"] = json!({ "phase": Phase::Pending });
+    root["properties"]["status"]["default"] = default;
     crd
 }
 

@@ -33,8 +33,10 @@ pub use values::*;
 pub const GROUP: &str = "responsestore.dev";
 /// Names the policy of a scheduled run.
 pub const POLICY_LABEL: &str = "responsestore.dev/policy";
-/// Says why the operator started a run outside its schedule.
+/// Says why the operator created a run.
 pub const TRIGGER_LABEL: &str = "responsestore.dev/trigger";
+/// Holds the UID of a user's run from just before it starts, so that a copy of it never runs.
+pub const STARTED_ANNOTATION: &str = "responsestore.dev/started";
 /// A Secret is used only if this label is `"true"`.
 pub const CREDENTIALS_LABEL: &str = "responsestore.dev/credentials";
 

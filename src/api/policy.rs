@@ -37,6 +37,10 @@ const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
     printcolumn = r#"{"name": "Next run", "type": "string", "jsonPath": ".status.nextRunTime"}"#,
     printcolumn = r#"{"name": "Within budget", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"WithinBudget\")].status"}"#,
     printcolumn = r#"{"name": "Active run", "type": "string", "priority": 1, "jsonPath": ".status.activeRun"}"#,
+    printcolumn = r#"{"name": "Guarded", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Guarded\")].status"}"#,
+    printcolumn = r#"{"name": "Fullest", "type": "string", "priority": 1, "jsonPath": ".status.fullest.broker"}"#,
+    printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.fullest.used"}"#,
+    printcolumn = r#"{"name": "Limit", "type": "string", "jsonPath": ".status.fullest.limit"}"#,
     printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 // An ignored field could be the one that was meant to keep something.

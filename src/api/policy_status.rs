@@ -16,6 +16,9 @@ pub struct PolicyStatus {
     /// The CleanupRun that is under way, or that has ended and is not yet in `totals`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_run: Option<String>,
+    /// The same for the guard's run, which runs beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_guard_run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_run: Option<LastRun>,
     /// When a run last succeeded that was not dry and had no overrides.
@@ -30,11 +33,13 @@ pub struct PolicyStatus {
     /// How many brokers were last found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brokers: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fullest: Option<Fullest>,
     #[serde(default)]
     pub totals: Totals,
     #[serde(default)]
     pub scheduling: Scheduling,
-    /// Ready, and with a budget WithinBudget.
+    /// Ready; with a budget, WithinBudget; with a guard, Guarded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -60,6 +65,18 @@ pub struct LastRun {
     pub counters: Counters,
 }
 
+/// The broker that was nearest its limit when a run last ended.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Fullest {
+    /// Its name.
+    pub broker: String,
+    /// Its disk size or, against a size budget, the bytes that it lists.
+    pub used: String,
+    /// Its guard's capacity, else the size budget, else none.
+    pub limit: String,
+}
+
 /// Sums over all runs of this policy.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -76,7 +93,7 @@ pub struct Totals {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Scheduling {
-    /// How many runs have ended. It numbers the next scheduled run.
+    /// How many regular runs have ended. It numbers the next scheduled run.
     pub sequence: u64,
     /// The next regular run. `nextRunTime` is earlier for a retry or a new generation.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +102,12 @@ pub struct Scheduling {
     pub trial: bool,
     /// Runs that were interrupted in a row.
     pub interruptions: u64,
+    /// The brokers that failed. A run before `regularRunTime` sweeps only these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retry_brokers: Vec<String>,
+    #[schemars(description = "What Ready would be, while an unknown capacity makes it False.")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_by_runs: Option<Condition>,
 }
 
 impl PolicyStatus {

@@ -5,7 +5,7 @@ use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Phase, ResponseStorePolicy, Retention, RunStatus, Size};
+use super::{Name, Phase, ResponseStorePolicy, Retention, RunStatus, Runner, Size};
 
 /// At the root, because a rule on the field itself is bypassed by removing the field first.
 const PHASE_IS_FINAL: &str = "!has(oldSelf.status) || !has(oldSelf.status.phase) \
@@ -60,6 +60,10 @@ impl CleanupRun {
         self.status
             .as_ref()
             .map_or(Phase::Pending, |status| status.phase)
+    }
+
+    pub fn runner(&self) -> Option<&Runner> {
+        self.status.as_ref()?.runner.as_ref()
     }
 
     pub fn has_overrides(&self) -> bool {

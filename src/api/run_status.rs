@@ -174,6 +174,17 @@ impl RunStatus {
             .into();
     }
 
+    /// The unexpired responses that it has deleted, for each rule that took any.
+    pub fn evictions(&self) -> impl Iterator<Item = (&'static str, Amount)> {
+        let rules = self.rules.filter(|_| !self.dry_run).unwrap_or_default();
+        let by_rule = [
+            ("tooOld", rules.too_old),
+            ("overBudget", rules.over_budget),
+            ("pressure", rules.pressure),
+        ];
+        by_rule.into_iter().filter(|(_, took)| took.responses > 0)
+    }
+
     /// Whether it was cut short by something that says nothing about the brokers.
     pub fn was_stopped(&self) -> bool {
         [Reason::Interrupted, Reason::Superseded, Reason::Cancelled]

@@ -98,3 +98,14 @@ spec:
   brokers:
     controllers: {urls: ["https://pinot-controller:9443"], brokerScheme: https, brokerPort: 8443}
 status: {observedGeneration: 1}
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: retrying, namespace: pinot}
+spec: {brokers: {service: {name: pinot-broker}}, schedule: "@daily", guard: {capacity: auto}}
+status:
+  activeGuardRun: retrying-guard-1a2b3
+  fullest: {broker: pinot-broker-2, used: 7.1Gi, limit: 10.0Gi}
+  scheduling:
+    retryBrokers: [pinot-broker-1]
+    readyByRuns: {type: Ready, status: "True", reason: Succeeded, lastTransitionTime: "2026-06-01T12:00:01Z"}

@@ -8,7 +8,7 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, Client, Resource, api::PostParams};
-use tracing::error;
+use tracing::{error, warn};
 
 use crate::{
     api::{CleanupRun, GROUP, ResponseStorePolicy},
@@ -20,7 +20,10 @@ use crate::{
 const NEEDED: [(&str, &[&str]); 4] = [
     ("responsestorepolicies", &["get", "list", "watch"]),
     ("responsestorepolicies/status", &["update"]),
-    ("cleanupruns", &["get", "list", "watch", "create", "delete"]),
+    (
+        "cleanupruns",
+        &["get", "list", "watch", "create", "patch", "delete"],
+    ),
     ("cleanupruns/status", &["update"]),
 ];
 
@@ -66,18 +69,38 @@ impl Preflight<'_> {
                 );
             }
         }
-        let denied = stream::iter(self.rights())
-            .map(|right| self.denied(right))
-            .buffered(16)
-            .try_filter_map(async |denied| Ok(denied));
-        match denied.try_collect::<Vec<_>>().await?.as_slice() {
-            [] => Ok(()),
+        let mut denied = self.denied_of(self.lease_rights()).await?;
+        let all = self.namespaces.is_empty().then_some(None);
+        let mut lacking = Vec::new();
+        for namespace in self.namespaces.iter().map(Some).chain(all) {
+            lacking.push(self.denied_of(rights_in(namespace)).await?);
+        }
+        // A namespace that is deleted takes its Role along, and must not stop the others.
+        if lacking.iter().all(|rights| !rights.is_empty()) {
+            denied.extend(lacking.drain(..).flatten());
+        }
+        match denied.as_slice() {
+            [] => {}
             [only] => bail!("RBAC does not let the operator {only}: grant it, as the chart does"),
             [first, rest @ ..] => bail!(
                 "RBAC does not let the operator {first}, and {} more: grant the chart's roles, or narrow --watch-namespaces",
                 rest.len()
             ),
         }
+        for right in lacking.iter().filter_map(|rights| rights.first()) {
+            warn!(
+                "RBAC does not let the operator {right}: it serves the other namespaces meanwhile"
+            );
+        }
+        Ok(())
+    }
+
+    async fn denied_of(&self, rights: Vec<ResourceAttributes>) -> anyhow::Result<Vec<String>> {
+        let reviews = stream::iter(rights).map(|right| self.denied(right));
+        let denied = reviews
+            .buffered(16)
+            .try_filter_map(async |denied| Ok(denied));
+        denied.try_collect().await
     }
 
     fn unusable(&self, error: &apiserver::Error) -> anyhow::Error {
@@ -87,46 +110,14 @@ impl Preflight<'_> {
         )
     }
 
-    fn rights(&self) -> Vec<ResourceAttributes> {
-        let right = |group: &str, resource: &str, verb: &str, namespace: Option<&String>| {
-            let (resource, subresource) = resource
-                .split_once('/')
-                .map_or((resource, None), |(resource, sub)| {
-                    (resource, Some(sub.into()))
-                });
-            ResourceAttributes {
-                group: Some(group.into()),
-                resource: Some(resource.into()),
-                subresource,
-                verb: Some(verb.into()),
-                namespace: namespace.cloned(),
-                ..Default::default()
-            }
-        };
-        let mut rights = Vec::from(["get", "create", "update", "list", "watch"].map(|verb| {
-            ResourceAttributes {
+    fn lease_rights(&self) -> Vec<ResourceAttributes> {
+        let namespace = Some(&self.lease.namespace);
+        Vec::from(
+            ["get", "create", "update", "list", "watch"].map(|verb| ResourceAttributes {
                 name: (verb != "create").then(|| self.lease.name.clone()),
-                ..right(
-                    "coordination.k8s.io",
-                    "leases",
-                    verb,
-                    Some(&self.lease.namespace),
-                )
-            }
-        }));
-        for namespace in self
-            .namespaces
-            .iter()
-            .map(Some)
-            .chain(self.namespaces.is_empty().then_some(None))
-        {
-            rights.extend(NEEDED.iter().flat_map(|(resource, verbs)| {
-                verbs
-                    .iter()
-                    .map(|verb| right(GROUP, resource, verb, namespace))
-            }));
-        }
-        rights
+                ..right("coordination.k8s.io", "leases", verb, namespace)
+            }),
+        )
     }
 
     /// The right in words, if it is denied.
@@ -158,5 +149,34 @@ impl Preflight<'_> {
             });
         Ok((!review.status.is_some_and(|status| status.allowed))
             .then(|| format!("{} {resource} in {place}", right.verb.unwrap_or_default())))
+    }
+}
+
+/// What the operator needs in a namespace, or in all.
+fn rights_in(namespace: Option<&String>) -> Vec<ResourceAttributes> {
+    let rights = NEEDED.iter().flat_map(|(resource, verbs)| {
+        (verbs.iter()).map(|verb| right(GROUP, resource, verb, namespace))
+    });
+    rights.collect()
+}
+
+fn right(
+    group: &str,
+    resource: &str,
+    verb: &str,
+    namespace: Option<&String>,
+) -> ResourceAttributes {
+    let (resource, subresource) = resource
+        .split_once('/')
+        .map_or((resource, None), |(resource, sub)| {
+            (resource, Some(sub.into()))
+        });
+    ResourceAttributes {
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource,
+        verb: Some(verb.into()),
+        namespace: namespace.cloned(),
+        ..Default::default()
     }
 }

@@ -76,6 +76,15 @@ pub struct Args {
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
+    /// Which deleted responses get a log line each
+    #[arg(long, value_name = "WHICH", default_value = "unexpired")]
+    log_deletes: LoggedDeletes,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum LoggedDeletes {
+    Unexpired,
+    All,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
@@ -87,7 +96,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     .map_err(|error| Error::Usage(error.into()))?;
     logs::init(args.log_format, args.log_level, std::io::stderr);
     let mut terminated = pin!(termination()?);
-    let config = apiserver::config().await?;
+    let mut config = apiserver::config().await?;
+    apiserver::drop_silent_connections(&mut config);
     let client =
         kube::Client::try_from(config.clone()).context("cannot use the cluster's configuration")?;
 
@@ -142,6 +152,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         sources: args.broker_sources,
         hosts: AllowedHosts(args.allowed_hosts),
         cluster_domain: args.cluster_domain.to_string(),
+        log_expired: args.log_deletes == LoggedDeletes::All,
         ..Environment::default()
     };
     let operator = Operator::new(

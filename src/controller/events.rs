@@ -9,14 +9,14 @@ use kube::{
 };
 use tracing::warn;
 
-use super::{Operator, records::Records};
+use super::{naming::stem, operator::Operator, records::Records};
 use crate::{
-    api::{Phase, Reason, ResponseStorePolicy, RunStatus, clip},
+    api::{CleanupRun, Phase, Reason, ResponseStorePolicy, clip},
     apiserver::call,
 };
 
 #[derive(Debug, Clone, Copy)]
-pub enum Happening {
+pub enum EventReason {
     RunSucceeded,
     RunFailed,
     RunInterrupted,
@@ -29,43 +29,60 @@ pub enum Happening {
 
 impl Operator {
     /// A run that found nothing to delete is no news.
-    pub(super) async fn announce_run(
-        &self,
-        policy: &ResponseStorePolicy,
-        name: &str,
-        run: &RunStatus,
-    ) {
-        let happening = match run.phase {
-            Phase::Succeeded if run.counters.deleted == 0 && !run.dry_run => return,
-            Phase::Succeeded => Happening::RunSucceeded,
-            _ if run.ended_as(Reason::Interrupted) => Happening::RunInterrupted,
-            _ if run.was_stopped() => Happening::RunStopped,
-            _ => Happening::RunFailed,
+    pub(super) async fn emit_result(&self, policy: &ResponseStorePolicy, run: &CleanupRun) {
+        let (name, Some(run)) = (run.name_any(), &run.status) else {
+            return;
         };
-        self.announce(policy, happening, &format!("{name}: {}", run.message))
-            .await;
+        let reason = match run.phase {
+            Phase::Succeeded if run.counters.deleted == 0 && !run.dry_run => return,
+            Phase::Succeeded => EventReason::RunSucceeded,
+            _ if run.ended_as(Reason::Interrupted) => EventReason::RunInterrupted,
+            _ if run.was_stopped() => EventReason::RunStopped,
+            _ => EventReason::RunFailed,
+        };
+        // First, so that no long message can push it out.
+        let evictions: Vec<_> = (run.evictions())
+            .map(|(rule, amount)| format!("{} by the rule {rule}", amount.responses))
+            .collect();
+        let note = match evictions.join(", ") {
+            none if none.is_empty() => format!("{name}: {}", run.message),
+            some => format!(
+                "{name}: evicted unexpired responses, {some}; {}",
+                run.message
+            ),
+        };
+        self.emit(policy, reason, &note).await;
+    }
+
+    pub(super) async fn warn_of_overlap(&self, policy: &ResponseStorePolicy, run: &CleanupRun) {
+        let note = format!(
+            "{} is running under the Lease {}, so two releases watch this namespace: give each its own watchNamespaces",
+            run.name_any(),
+            run.runner().map_or("", |runner| &runner.lease)
+        );
+        warn!(
+            namespace = policy.namespace(),
+            policy = policy.name_any(),
+            "{note}"
+        );
+        self.emit(policy, EventReason::ForeignRun, &note).await;
     }
 
     /// Not kube's `Recorder`: it folds events into a series that keeps the first one's note, and
     /// these notes carry counts.
-    pub(super) async fn announce(
-        &self,
-        policy: &ResponseStorePolicy,
-        happening: Happening,
-        note: &str,
-    ) {
+    pub(super) async fn emit(&self, policy: &ResponseStorePolicy, reason: EventReason, note: &str) {
         let normal = matches!(
-            happening,
-            Happening::RunSucceeded | Happening::RunStopped | Happening::BrokerLeft
+            reason,
+            EventReason::RunSucceeded | EventReason::RunStopped | EventReason::BrokerLeft
         );
         let event = Event {
             metadata: ObjectMeta {
-                generate_name: Some(format!("{}-", super::plan::stem(&policy.name_any()))),
+                generate_name: Some(format!("{}-", stem(&policy.name_any()))),
                 ..ObjectMeta::default()
             },
             regarding: Some(policy.object_ref(&())),
             type_: Some(if normal { "Normal" } else { "Warning" }.into()),
-            reason: Some(format!("{happening:?}")),
+            reason: Some(format!("{reason:?}")),
             action: Some("Clean".into()),
             note: Some(clip(note, 1000)),
             event_time: Some(MicroTime(Timestamp::now())),

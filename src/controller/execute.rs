@@ -2,124 +2,53 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-use k8s_openapi::jiff::Timestamp;
-use kube::{ResourceExt, core::DeserializeGuard};
-use tokio::time::{Instant, sleep};
-use tracing::{Instrument, error_span, info, warn};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use kube::ResourceExt;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
 
-use super::{Operator, Scope, events::Happening, records::Records, registry::Registration};
+use super::{
+    active_runs::{Execution, Registration},
+    events::EventReason,
+    findings::Findings,
+    operator::Operator,
+    records::Records,
+};
 use crate::{
-    api::{
-        CleanupRun, Phase, PolicyStatus, Reason, ResponseStorePolicy, RunStatus, Runner,
-        whole_second,
-    },
+    api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus},
     apiserver::Error,
-    run::{Overrides, ResolvedSpec, Run, Secrets, Stop},
+    run::{ResolvedSpec, Run, Secrets},
     sweep::Progress,
     telemetry::Counted,
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const RECHECK_EVERY: Duration = Duration::from_secs(10);
+/// How long deletes go on after the policy was last known to be unchanged.
+const UNCONFIRMED: Duration = Duration::from_secs(9);
+const CONFIRM_EVERY: Duration = Duration::from_secs(3);
+/// A question that is not answered so soon may be on a dead connection, and is asked on another.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 const WRITE_RETRY: Duration = Duration::from_millis(500);
+const CONFLICT_RETRY: Duration = Duration::from_millis(50);
+/// A write that is refused so often is left to the reconciler, whose pauses are longer.
+const REFUSALS: u32 = 20;
 
-/// Makes `run` the policy's active run and `Running`, in that order, then sets it going.
-/// `policy` and `run` must be as the API server has them.
-pub async fn start(
-    scope: &Scope,
-    policy: &ResponseStorePolicy,
-    status: PolicyStatus,
-    run: &CleanupRun,
-) -> Result<(), Error> {
-    let operator = &scope.operator;
-    let (records, now) = (Records::beside(&operator.client, run), Timestamp::now());
-    let mut running = RunStatus {
-        phase: Phase::Running,
-        runner: Some(Runner {
-            identity: operator.settings.identity.clone(),
-            lease: operator.settings.lease.clone(),
-            term: scope.term.number(),
-        }),
-        policy_generation: policy.metadata.generation,
-        dry_run: run.spec.dry_run || policy.spec.is_dry(),
-        start_time: Some(whole_second(now)),
-        ..RunStatus::default()
-    };
-    let overrides = Overrides {
-        dry_run: run.spec.dry_run,
-        brokers: run.spec.brokers.clone(),
-        retry: false,
-        retention: run.spec.retention.clone(),
-        free_to: run.spec.free_to,
-    };
-    let order = match ResolvedSpec::new(&policy.spec, overrides, &operator.settings.environment) {
-        Ok(order) => order,
-        Err(invalid) => {
-            running.finish(
-                Phase::Failed,
-                Reason::InvalidSpec,
-                &invalid.to_string(),
-                now,
-            );
-            return records
-                .write_run(run, running)
-                .await
-                .map(|run| operator.metrics.count_run(&run));
-        }
-    };
-
-    // First, so that a change either fails one of the two writes or finds the run to stop.
-    let registration = operator
-        .registry
-        .register(policy, run, Stop::within(scope.term.clone()));
-    let policy = records
-        .write_policy(
-            policy,
-            PolicyStatus {
-                active_run: run.metadata.name.clone(),
-                ..status
-            },
-        )
-        .await?;
-    let run = records.write_run(run, running).await?;
-
-    let span = error_span!(
-        "run",
-        namespace = run.namespace(),
-        policy = policy.name_any(),
-        run = run.name_any()
-    );
-    tokio::spawn(
-        Executor {
-            operator: operator.clone(),
-            records,
-            registration,
-            policy,
-            run,
-            counted: Counted::default(),
-        }
-        .execute(order)
-        .instrument(span),
-    );
-    Ok(())
-}
-
-struct Executor {
-    operator: Arc<Operator>,
-    records: Records,
-    registration: Registration,
-    policy: ResponseStorePolicy,
+pub struct Executor {
+    pub operator: Arc<Operator>,
+    pub records: Records,
+    pub registration: Registration,
+    pub policy: ResponseStorePolicy,
     /// The record as last written or read.
-    run: CleanupRun,
-    counted: Counted,
+    pub run: CleanupRun,
+    pub counted: Counted,
 }
 
 impl Executor {
-    async fn execute(mut self, order: ResolvedSpec) {
-        info!(dry_run = order.settings.dry_run, "run started");
+    pub async fn execute(mut self, spec: ResolvedSpec) {
+        info!(dry_run = spec.settings.dry_run, "run started");
         let (started, progress) = (Instant::now(), Progress::default());
-        let result = self.sweep(&order, &progress).await;
+        let result = self.sweep(&spec, &progress).await;
         info!(phase = ?result.phase, reason = result.reason, outcome = result.message, "run finished");
         progress.read(|report| {
             self.operator
@@ -127,23 +56,26 @@ impl Executor {
                 .count_progress(&self.run, report, &mut self.counted)
         });
 
-        until_it_lands("the run's final status", &mut self, |this| {
-            Box::pin(this.record(result.clone()))
-        })
-        .await;
+        let record: Write<RunStatus> = |this, result| Box::pin(this.record(result));
+        if !self
+            .until_it_lands("the run's final status", record, &result)
+            .await
+        {
+            return self.registration.end();
+        }
         self.operator.metrics.count_run(&self.run);
         progress.read(|report| {
             self.operator.metrics.observe_sweep(
                 &self.run,
                 report,
-                &order.settings,
+                &spec.settings,
                 started.elapsed(),
             )
         });
-        until_it_lands("the policy's totals", &mut self, |this| {
-            Box::pin(this.settle())
-        })
-        .await;
+        let findings = progress.read(Findings::of_report);
+        let settle: Write<Findings> = |this, findings| Box::pin(this.settle(findings));
+        self.until_it_lands("the policy's totals", settle, &findings)
+            .await;
 
         let departed: Vec<_> = progress.read(|report| {
             report
@@ -160,17 +92,14 @@ impl Executor {
                 departed.join(", ")
             );
             self.operator
-                .announce(&self.policy, Happening::BrokerLeft, &note)
+                .emit(&self.policy, EventReason::BrokerLeft, &note)
                 .await;
         }
         self.registration.end();
     }
 
-    async fn sweep(&mut self, order: &ResolvedSpec, progress: &Progress) -> RunStatus {
-        let (operator, stop) = (
-            self.operator.clone(),
-            self.registration.execution.stop.clone(),
-        );
+    async fn sweep(&mut self, spec: &ResolvedSpec, progress: &Progress) -> RunStatus {
+        let (operator, execution) = (self.operator.clone(), self.registration.execution.clone());
         let (namespace, running) = (
             self.run.namespace().unwrap_or_default(),
             self.run.status.clone().unwrap_or_default(),
@@ -180,12 +109,12 @@ impl Executor {
             .as_ref()
             .map(|runner| format!("{}; term {}", runner.identity, runner.term))
             .unwrap_or_default();
-        let cleanup = Run {
-            spec: order,
+        let run = Run {
+            spec,
             environment: &operator.settings.environment,
             cluster: Some((&operator.client, &namespace)),
             runner: &runner,
-            stop: &stop,
+            stop: &execution.stop,
             progress,
         };
         let withheld = || {
@@ -198,10 +127,11 @@ impl Executor {
                 .read_secrets
                 .then(|| self.records.api())
                 .ok_or_else(withheld),
-            retry_for: order.settings.retry_for,
+            retry_for: spec.settings.retry_for,
         };
         let connection = self.policy.spec.connection.clone().unwrap_or_default();
 
+        let confirming = keep_confirming(self.records.clone(), self.policy.name_any(), &execution);
         let reporting = async {
             let mut checked = Instant::now();
             loop {
@@ -214,14 +144,15 @@ impl Executor {
                         .metrics
                         .count_progress(&self.run, report, &mut self.counted)
                 });
-                if let Err(error) = self.report(cleanup.so_far(running.clone())).await {
+                if let Err(error) = self.report(run.so_far(running.clone())).await {
                     warn!("cannot write the run's progress: {error}");
                 }
             }
         };
         tokio::select! {
-            result = cleanup.run(secrets.credentials(&connection), running.clone()) => result,
+            result = run.run(secrets.credentials(&connection), running.clone()) => result,
             never = reporting => never,
+            never = confirming => never,
         }
     }
 
@@ -238,11 +169,9 @@ impl Executor {
         Ok(())
     }
 
-    /// Stops a run that is outdated, should the watch have stalled and missed it.
+    /// Stops a run whose record is closed or gone, should the watch have stalled and missed it.
     async fn recheck(&mut self) -> Result<(), Error> {
         let execution = &self.registration.execution;
-        let policy = self.records.refresh(&self.policy).await?;
-        execution.check_policy(policy.map(|policy| DeserializeGuard(Ok(policy))).as_ref());
         let run = self.records.refresh(&self.run).await?;
         execution.check_run(run.as_ref());
         if let Some(run) = run {
@@ -252,7 +181,7 @@ impl Executor {
     }
 
     /// Leaves in `self.run` the result that stands: ours, unless the record was closed first.
-    async fn record(&mut self, result: RunStatus) -> Result<(), Error> {
+    async fn record(&mut self, result: &RunStatus) -> Result<(), Error> {
         let error = match self.records.write_run(&self.run, result.clone()).await {
             Ok(run) => {
                 self.run = run;
@@ -263,7 +192,7 @@ impl Executor {
         match self.records.refresh(&self.run).await? {
             Some(run) => self.run = run,
             // What a deleted run did still belongs in the totals.
-            None => self.run.status = Some(result),
+            None => self.run.status = Some(result.clone()),
         }
         if self.run.phase().is_final() {
             Ok(())
@@ -272,35 +201,71 @@ impl Executor {
         }
     }
 
-    async fn settle(&mut self) -> Result<(), Error> {
+    async fn settle(&mut self, findings: &Findings) -> Result<(), Error> {
+        let lane = self.registration.execution.trigger.lane();
         let is_active = |policy: &ResponseStorePolicy| {
-            policy
+            let active = policy
                 .status
                 .as_ref()
-                .is_some_and(|status| status.active_run == self.run.metadata.name)
+                .and_then(|status| lane.active(status));
+            active == self.run.metadata.name.as_ref()
         };
         if let Some(policy) = self.records.refresh(&self.policy).await?.filter(is_active) {
             self.operator
-                .settle(&self.records, &policy, &self.run)
+                .settle(&self.records, &policy, (lane, &self.run), findings)
                 .await?;
         }
         Ok(())
     }
+
+    /// Waits out an outage, however long, but not a refusal. Returns whether the write landed.
+    async fn until_it_lands<T: Sync>(&mut self, what: &str, write: Write<T>, value: &T) -> bool {
+        let (mut warned, mut refusals) = (false, 0);
+        while let Err(error) = write(self, value).await {
+            refusals += u32::from(!error.is_transient());
+            if refusals == REFUSALS {
+                warn!("giving up on {what}: {error}");
+                return false;
+            }
+            if error.is_conflict() {
+                sleep(CONFLICT_RETRY).await;
+                continue;
+            }
+            if !std::mem::replace(&mut warned, true) {
+                warn!("cannot write {what}, trying again: {error}");
+            }
+            sleep(WRITE_RETRY).await;
+        }
+        true
+    }
 }
 
-async fn until_it_lands<T>(
-    what: &str,
-    state: &mut T,
-    write: impl Fn(&mut T) -> BoxFuture<'_, Result<(), Error>>,
-) {
-    let mut warned = false;
-    while let Err(error) = write(state).await {
-        if error.is_conflict() {
-            continue;
+type Write<T> = for<'a> fn(&'a mut Executor, &'a T) -> BoxFuture<'a, Result<(), Error>>;
+
+/// A watch on a dead connection says nothing, so a run goes on only while its policy can be read.
+async fn keep_confirming<Never>(records: Records, policy: String, execution: &Execution) -> Never {
+    let ask = async |sent: Instant| {
+        let policy = records.get_policy(&policy).await.ok()?;
+        execution.check_policy(policy.as_ref());
+        Some(sent)
+    };
+    let (mut confirmed, mut questions) = (Instant::now(), FuturesUnordered::new());
+    let mut next = confirmed + CONFIRM_EVERY;
+    loop {
+        tokio::select! {
+            biased;
+            Some(answer) = questions.next() => if let Some(sent) = answer {
+                confirmed = Instant::max(confirmed, sent);
+                next = confirmed + CONFIRM_EVERY;
+            },
+            () = sleep_until(confirmed + UNCONFIRMED) => break,
+            () = sleep_until(next) => {
+                questions.push(ask(Instant::now()));
+                next = Instant::now() + ASK_AGAIN;
+            }
         }
-        if !std::mem::replace(&mut warned, true) {
-            warn!("cannot write {what}, and will keep trying: {error}");
-        }
-        sleep(WRITE_RETRY).await;
     }
+    let message = "the operator could not read the policy from the API server, so it could not tell whether to go on";
+    execution.stop.stop(Reason::Interrupted, message);
+    std::future::pending().await
 }

@@ -1,19 +1,29 @@
-//! Runs policies while this process leads: schedule, run, reap, prune, status.
+//! Runs policies while this process leads: schedule, guard, run, reap, prune, status.
 //!
-//! A reconcile never awaits a sweep. It takes the steps that [`plan`] chooses, and the last of them
-//! may hand a run to a task in the [`Registry`]. Every write is compare-and-swap, on an object read
-//! from the API server; the caches only say when there is something to look at.
+//! A reconcile never awaits a sweep. It asks [`plan`] for steps, confirms what each rests on against
+//! the API server, and applies it; a step that starts a run hands it to a task of its own. Every
+//! write is compare-and-swap. The caches only say when there is something to look at.
 
-mod calendar;
+mod active_runs;
+mod cache;
 mod closing;
 mod events;
 mod execute;
-mod outlook;
+mod findings;
+mod history;
+mod naming;
+mod operator;
+mod orphans;
+mod pauses;
 mod plan;
 mod reconcile;
 mod records;
-mod registry;
-mod strays;
+mod scheduler;
+mod scope;
+mod start;
+mod start_slots;
+mod step;
+mod trigger;
 mod watch;
 
 use std::sync::Arc;
@@ -24,57 +34,14 @@ use kube::runtime::{Controller, controller::Config};
 use crate::{
     api::Reason,
     leader::{Leadership, Term},
-    run::Environment,
-    telemetry::Metrics,
 };
-use calendar::Calendar;
-use closing::Overlaps;
-use registry::Registry;
-use watch::{Caches, Watches};
+pub use operator::{Operator, Settings};
+use watch::Watches;
 
 /// Reconciles at once, which bounds the requests to the API server.
 const RECONCILES: u16 = 16;
 
-pub struct Settings {
-    pub identity: String,
-    /// As `namespace/name`.
-    pub lease: String,
-    /// Empty for all.
-    pub namespaces: Vec<String>,
-    pub read_secrets: bool,
-    pub environment: Environment,
-}
-
-/// What lives as long as the process. A run that is cut off from the API server outlives its term,
-/// so that its true counts can still be recorded.
-pub struct Operator {
-    client: kube::Client,
-    settings: Settings,
-    metrics: Arc<Metrics>,
-    registry: Registry,
-    calendar: Calendar,
-    overlaps: Overlaps,
-}
-
-/// One watched namespace, or all of them, for one term.
-struct Scope {
-    operator: Arc<Operator>,
-    term: Term,
-    caches: Caches,
-}
-
 impl Operator {
-    pub fn new(client: kube::Client, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self {
-            client,
-            settings,
-            metrics,
-            registry: Registry::default(),
-            calendar: Calendar::default(),
-            overlaps: Overlaps::default(),
-        })
-    }
-
     /// Works during each term, and stands by in between. A standby watches nothing but the Lease.
     pub async fn serve(self: &Arc<Self>, mut leadership: Leadership) {
         let namespaces = match self.settings.namespaces.as_slice() {
@@ -96,31 +63,35 @@ impl Operator {
 
     /// Stops all deletes at once, and returns when every run has been recorded as interrupted.
     pub async fn shut_down(&self) {
-        self.registry.stop_all(
-            Reason::Interrupted,
-            &format!("the operator {} was shut down", self.settings.identity),
+        let message = format!(
+            "the operator {} {}",
+            self.settings.identity,
+            scheduler::SHUT_DOWN
         );
-        self.registry.idle().await;
+        self.active_runs.stop_all(Reason::Interrupted, &message);
+        self.active_runs.idle().await;
     }
 
     async fn lead(self: &Arc<Self>, namespace: Option<&str>, term: Term) {
         let Watches {
-            caches,
+            scope,
             policies,
-            runs,
+            woken,
             relisted,
-        } = watch::start(self, namespace);
-        let controller = Controller::for_stream(policies, caches.policies.clone())
-            .reconcile_on(runs)
-            .reconcile_on(self.registry.endings())
+        } = watch::start(self, namespace, term);
+        let reconciles = Controller::for_stream(policies, scope.policies.clone())
+            .reconcile_on(woken)
+            .reconcile_on(self.active_runs.endings())
             .reconcile_all_on(relisted)
-            .with_config(Config::default().concurrency(RECONCILES));
-        let scope = Arc::new(Scope {
-            operator: self.clone(),
-            term,
-            caches,
-        });
-        let reconciles = controller.run(reconcile::reconcile, reconcile::on_error, scope.clone());
-        tokio::join!(reconciles.for_each(async |_| {}), strays::tend(&scope));
+            .with_config(Config::default().concurrency(RECONCILES))
+            .run(
+                reconcile::reconcile,
+                |_, &never, _| match never {},
+                scope.clone(),
+            );
+        tokio::join!(
+            reconciles.for_each(async |_| {}),
+            orphans::reap_without_policy(&scope)
+        );
     }
 }

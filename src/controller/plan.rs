@@ -1,205 +1,259 @@
-//! What to do next for one policy: a pure function of the policy, its runs and the time.
+//! What to do for one policy: a pure function of the policy, its runs and the time.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
-use kube::{Resource, ResourceExt};
-use ring::digest::{SHA256, digest};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 
-use super::outlook::Outlook;
+use super::{
+    active_runs::Execution,
+    history, naming,
+    scheduler::Scheduler,
+    step::Step,
+    trigger::{Lane, Trigger},
+};
 use crate::{
-    api::{CleanupRun, POLICY_LABEL, Phase, Reason, ResponseStorePolicy, RunSpec, RunStatus},
-    run::run_timeout,
+    api::{CleanupRun, Phase, Reason, ResponseStorePolicy, Runner},
+    run::{Cause, run_timeout},
 };
 
-const MAX_LABEL: usize = 63;
+/// The least time between the starts of guard runs, should they fail at once.
+const GUARD_GAP: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
-pub enum Step {
-    /// Mark an orphan `Interrupted`.
-    Reap(Arc<CleanupRun>),
-    /// Count the active run, which has ended.
-    Settle(Arc<CleanupRun>),
-    /// Forget the active run, which is gone.
-    Release(String),
-    /// Delete a scheduled run: it is past `history`, or it never started and is outdated.
-    Prune(Arc<CleanupRun>),
-    Create(Box<CleanupRun>),
-    Start(Arc<CleanupRun>),
-    WriteStatus,
-    /// Another release is running this policy.
-    Yield {
-        run: Arc<CleanupRun>,
-        until: Timestamp,
-    },
-    /// Until then, or until something changes.
-    Wait(Option<Timestamp>),
-}
-
-impl Step {
-    /// The run whose true state the step depends on.
-    pub fn subject(&self) -> Option<String> {
-        match self {
-            Self::Reap(run)
-            | Self::Settle(run)
-            | Self::Prune(run)
-            | Self::Start(run)
-            | Self::Yield { run, .. } => Some(run.name_any()),
-            Self::Release(name) => Some(name.clone()),
-            Self::Create(_) | Self::WriteStatus | Self::Wait(_) => None,
-        }
-    }
-}
-
-pub struct Situation<'a> {
+pub struct Observed<'a> {
     pub policy: &'a ResponseStorePolicy,
-    pub outlook: &'a Outlook<'a>,
+    pub scheduler: &'a Scheduler<'a>,
     /// The runs that name the policy.
     pub runs: &'a [Arc<CleanupRun>],
-    /// The UID of the one that this process is executing.
-    pub executing: Option<&'a str>,
-    pub lease: &'a str,
-    pub now: Timestamp,
+    /// Those that this process is executing.
+    pub executing: &'a [Execution],
+    /// The brokers for which the policy's guard wants a run.
+    pub wanted: &'a [String],
+    pub memory: &'a Memory,
+    /// This process.
+    pub runner: &'a Runner,
 }
 
-impl Situation<'_> {
-    pub fn next_step(&self) -> Step {
-        let status = &self.outlook.status;
-        let or_write = |step| {
-            if self.policy.status.as_ref() == Some(status) {
-                step
-            } else {
-                Step::WriteStatus
-            }
-        };
+/// What earlier reconciles of this term have done.
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// The UIDs of the runs that this leader has created or tried to start, and has not executed.
+    pub unexecuted: HashSet<String>,
+    pub last_guard_start: Option<Timestamp>,
+    /// The UID of the last run under another Lease that was warned of.
+    pub warned_of: Option<String>,
+}
 
-        let mut elsewhere = None;
-        for run in self
-            .in_phase(Phase::Running)
-            .filter(|run| run.metadata.uid.as_deref() != self.executing)
-        {
-            match protected_until(run, self.lease, run_timeout(&self.policy.spec), self.now) {
-                Some(until) => {
-                    elsewhere = Some(Step::Yield {
-                        run: run.clone(),
-                        until,
-                    })
-                }
-                None => return Step::Reap(run.clone()),
-            }
-        }
-        if let Some(blocked) = elsewhere.or(self.executing.map(|_| Step::Wait(None))) {
-            return or_write(blocked);
-        }
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Most urgent first. None needs another, so one that fails holds up no other.
+    pub steps: Vec<Step>,
+    /// Another run is due or pending behind the regular one.
+    pub make_way: bool,
+    /// When to plan again, if nothing changes.
+    pub wake: Option<Timestamp>,
+}
 
-        if let Some(name) = &status.active_run {
+pub fn plan(observed: &Observed) -> Plan {
+    let mut plan = Plan::default();
+    let (status, policy) = (&observed.scheduler.status, observed.policy);
+    let due = observed.scheduler.due_run();
+    let (mut queue, unfit) = observed.sort_pending(due.as_ref());
+
+    let guard = observed.advance(Lane::Guard, &mut plan, |plan| {
+        observed.start_guard_run(&queue, plan)
+    });
+    queue.retain(|run| Trigger::of(run).lane() == Lane::Regular);
+    let regular = observed.advance(Lane::Regular, &mut plan, |plan| {
+        plan.wake_at(observed.scheduler.next_run().filter(|_| due.is_none()));
+        let start = queue.first().map(|&run| Step::Start(run.clone()));
+        start.or(due.map(|run| Step::Create(Box::new(run))))
+    });
+    plan.steps = [
+        guard,
+        unfit,
+        regular,
+        observed.hurry(&queue, &mut plan),
+        (policy.status.as_ref() != Some(status)).then_some(Step::WriteStatus),
+        observed.explain_wait(&queue),
+        history::excess(policy, observed.runs).map(|run| Step::Prune(run.clone())),
+        (observed.runs.iter())
+            .find(|run| run.phase().is_final() && naming::lacks_mark(run))
+            .map(|run| Step::Mark(run.clone())),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    plan
+}
+
+impl<'a> Observed<'a> {
+    /// Nothing starts in a lane until the last run in it is reaped and counted.
+    fn advance(
+        &self,
+        lane: Lane,
+        plan: &mut Plan,
+        start: impl FnOnce(&mut Plan) -> Option<Step>,
+    ) -> Option<Step> {
+        let timeout = run_timeout(&self.policy.spec);
+        let mut foreign = None;
+        for run in self.running_elsewhere(lane) {
+            match protected_until(run, &self.runner.lease, timeout, self.scheduler.now) {
+                None => return Some(Step::Reap(run.clone())),
+                until => plan.wake_at(until),
+            }
+            foreign = Some(run);
+        }
+        if let Some(run) = foreign {
+            let is_news = lane == Lane::Regular && self.memory.warned_of != run.metadata.uid;
+            return is_news.then(|| Step::Warn(run.clone()));
+        }
+        if self.execution(lane).is_some() {
+            return None;
+        }
+        if let Some(name) = lane.active(&self.scheduler.status) {
             match self.runs.iter().find(|run| run.name_any() == *name) {
-                None => return Step::Release(name.clone()),
-                Some(run) if run.phase().is_final() => return Step::Settle(run.clone()),
+                None => return Some(Step::Release(lane)),
+                Some(run) if run.phase().is_final() => {
+                    return Some(Step::Settle(lane, run.clone()));
+                }
+                Some(run) if self.phase_of(run) == Phase::Running => return None,
                 Some(_) => {}
             }
         }
-        if self.policy.metadata.deletion_timestamp.is_some() {
-            return Step::Wait(None);
-        }
-
-        let due = self
-            .outlook
-            .next_run()
-            .is_some_and(|time| time <= self.now)
-            .then(|| self.scheduled_run())
-            .flatten();
-        let is_due = |run: &CleanupRun| {
-            due.as_ref()
-                .is_some_and(|due| due.metadata.name == run.metadata.name)
-        };
-        let waiting = || {
-            self.in_phase(Phase::Pending)
-                .filter(|run| run.metadata.deletion_timestamp.is_none())
-        };
-        let outdated = waiting().find(|run| run.scheduled_by().is_some() && !is_due(run));
-        if let Some(run) = outdated.or_else(|| self.past_history()) {
-            return Step::Prune(run.clone());
-        }
-        match (
-            waiting().min_by_key(|run| (run.creation_timestamp(), run.name_any())),
-            due,
-        ) {
-            (Some(run), _) => Step::Start(run.clone()),
-            (None, Some(run)) => Step::Create(Box::new(run)),
-            (None, None) => or_write(Step::Wait(self.outlook.next_run())),
-        }
+        let is_going = self.policy.metadata.deletion_timestamp.is_some();
+        if is_going { None } else { start(plan) }
     }
 
-    fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Arc<CleanupRun>> {
-        self.runs.iter().filter(move |run| run.phase() == phase)
+    fn start_guard_run(&self, queue: &[&Arc<CleanupRun>], plan: &mut Plan) -> Option<Step> {
+        let now = self.scheduler.now;
+        if let Some(&run) = queue.iter().find(|run| Trigger::of(run) == Trigger::Guard) {
+            return Some(Step::Start(run.clone()));
+        }
+        self.wanted.first()?;
+        let last = self.memory.last_guard_start.filter(|&last| last <= now);
+        let not_before = last.map(|last| last + GUARD_GAP).filter(|&time| now < time);
+        plan.wake_at(not_before);
+        naming::guard_run(self.policy, now.as_millisecond(), self.wanted)
+            .filter(|_| not_before.is_none())
+            .map(|run| Step::Create(Box::new(run)))
     }
 
-    fn past_history(&self) -> Option<&Arc<CleanupRun>> {
-        let history = self.policy.spec.history.clone().unwrap_or_default();
-        let is_own = |run: &CleanupRun| {
-            run.scheduled_by()
-                .is_some_and(|owner| Some(&owner.uid) == self.policy.metadata.uid.as_ref())
+    /// The pending runs that may start, in their order, and what to do about one that may not.
+    fn sort_pending(&self, due: Option<&CleanupRun>) -> (Vec<&'a Arc<CleanupRun>>, Option<Step>) {
+        let (mut queue, mut unfit) = (Vec::new(), None);
+        for run in self.runs {
+            let is_open = run.metadata.deletion_timestamp.is_none() && !self.is_executing(run);
+            if is_open && self.phase_of(run) == Phase::Pending {
+                match self.objection(run, due) {
+                    Some(step) => unfit = unfit.or(Some(step)),
+                    None => queue.push(run),
+                }
+            }
+        }
+        queue.sort_by_key(|run| {
+            let can_wait = run.spec.free_to.is_none();
+            (can_wait, run.creation_timestamp(), run.name_any())
+        });
+        (queue, unfit)
+    }
+
+    fn objection(&self, run: &Arc<CleanupRun>, due: Option<&CleanupRun>) -> Option<Step> {
+        let is_current = match Trigger::of(run) {
+            trigger if trigger.is_users() => {
+                let cause = naming::refusal(run).or_else(|| self.suspension_since(run));
+                return cause.map(|cause| Step::Refuse(run.clone(), cause));
+            }
+            Trigger::Guard => self.is_unexecuted(run) && !self.wanted.is_empty(),
+            _ => due.is_some_and(|due| {
+                due.metadata.name == run.metadata.name
+                    && serde_json::json!(due.spec) == serde_json::json!(run.spec)
+            }),
         };
-        [
-            (true, history.succeeded.unwrap_or(3)),
-            (false, history.failed.unwrap_or(5)),
-        ]
-        .into_iter()
-        .find_map(|(succeeded, keep)| {
-            let ended_so = |run: &CleanupRun| {
-                run.phase().is_final() && (run.phase() == Phase::Succeeded) == succeeded
-            };
-            let mut runs: Vec<_> = self
-                .runs
-                .iter()
-                .filter(|run| {
-                    is_own(run) && ended_so(run) && run.metadata.deletion_timestamp.is_none()
-                })
-                .collect();
-            runs.sort_by_key(|run| Reverse(sequence_of(run)));
-            runs.get(keep as usize..)?.last().copied()
+        (!is_current).then(|| Step::Prune(run.clone()))
+    }
+
+    /// `suspend` stops the runs that were there, and none that is created afterwards.
+    fn suspension_since(&self, run: &CleanupRun) -> Option<Cause> {
+        let generation = self.policy.metadata.generation;
+        let was_there = match run.status.as_ref().and_then(|s| s.policy_generation) {
+            Some(queued_under) => Some(queued_under) < generation,
+            // No operator saw it wait. A policy that was created suspended has stopped nothing.
+            None => {
+                let suspends =
+                    |fields: &serde_json::Value| fields["f:spec"]["f:suspend"].is_object();
+                let suspended = (self.policy.managed_fields().iter())
+                    .filter(|entry| entry.fields_v1.as_ref().is_some_and(|f| suspends(&f.0)))
+                    .filter_map(|entry| entry.time.clone())
+                    .min();
+                generation > Some(1) && run.creation_timestamp() < suspended
+            }
+        };
+        let message = "the policy was suspended while this run was waiting";
+        (self.policy.spec.is_suspended() && was_there)
+            .then(|| Cause::new(Reason::Cancelled, message))
+    }
+
+    /// Gets the regular run out of the way of the next: gently, unless that one frees a broker.
+    fn hurry(&self, queue: &[&Arc<CleanupRun>], plan: &mut Plan) -> Option<Step> {
+        let execution = self.execution(Lane::Regular)?;
+        let next = self.scheduler.next_run_during(execution);
+        let is_due = next.is_some_and(|time| time <= self.scheduler.now);
+        plan.make_way = is_due || !queue.is_empty();
+        plan.wake_at(next.filter(|_| !is_due));
+        let &first = queue.first()?;
+        (first.spec.free_to.is_some() && !execution.frees && execution.stop.cause().is_none())
+            .then(|| Step::Supersede(first.clone()))
+    }
+
+    /// Each waits for the one ahead of it, so its message stays true as the queue moves up.
+    fn explain_wait(&self, queue: &[&Arc<CleanupRun>]) -> Option<Step> {
+        let active = (self.execution(Lane::Regular))
+            .map(|execution| execution.run_name.clone())
+            .or_else(|| Some(self.running_elsewhere(Lane::Regular).next()?.name_any()));
+        let ahead = std::iter::once(active).chain(queue.iter().map(|run| Some(run.name_any())));
+        queue.iter().zip(ahead).find_map(|(&run, ahead)| {
+            let message = format!("waiting for the run {} to end", ahead?);
+            let is_said = run.status.as_ref().is_some_and(|s| s.message == message);
+            (Trigger::of(run).is_users() && !is_said).then(|| Step::Queue(run.clone(), message))
         })
     }
 
-    /// The name stands for one slot of one generation, so creating it twice is a conflict.
-    fn scheduled_run(&self) -> Option<CleanupRun> {
-        let (policy, name) = (self.policy, self.policy.name_any());
-        let origin = short_hash(&format!(
-            "{}/{}",
-            policy.uid()?,
-            policy.metadata.generation?
-        ));
-        let spec = RunSpec {
-            policy: name.parse().ok()?,
-            dry_run: self.outlook.is_trial(),
-            brokers: None,
-            retention: None,
-            free_to: None,
-        };
-        let mut run = CleanupRun::new(
-            &format!(
-                "{}-{}-{}",
-                stem(&name),
-                self.outlook.status.scheduling.sequence + 1,
-                &origin[..5]
-            ),
-            spec,
-        );
-        run.labels_mut()
-            .insert(POLICY_LABEL.into(), label_value(&name));
-        // Blocking the owner's deletion would need more RBAC, and nothing here should block it.
-        run.owner_references_mut().push(OwnerReference {
-            block_owner_deletion: None,
-            ..policy.controller_owner_ref(&())?
-        });
-        Some(run)
+    fn execution(&self, lane: Lane) -> Option<&Execution> {
+        (self.executing.iter()).find(|execution| execution.trigger.lane() == lane)
+    }
+
+    fn is_executing(&self, run: &CleanupRun) -> bool {
+        (self.executing.iter()).any(|execution| execution.run_uid == run.metadata.uid)
+    }
+
+    fn is_unexecuted(&self, run: &CleanupRun) -> bool {
+        (run.metadata.uid.iter()).any(|uid| self.memory.unexecuted.contains(uid))
+    }
+
+    /// A run whose start landed, though its reply was lost, has still to be started.
+    fn phase_of(&self, run: &CleanupRun) -> Phase {
+        match run.phase() {
+            Phase::Running if self.is_unexecuted(run) && run.runner() == Some(self.runner) => {
+                Phase::Pending
+            }
+            phase => phase,
+        }
+    }
+
+    fn running_elsewhere(&self, lane: Lane) -> impl Iterator<Item = &Arc<CleanupRun>> {
+        self.runs.iter().filter(move |run| {
+            self.phase_of(run) == Phase::Running
+                && Trigger::of(run).lane() == lane
+                && !self.is_executing(run)
+        })
     }
 }
 
-/// Orders scheduled runs more finely than their times, which are whole seconds.
-fn sequence_of(run: &CleanupRun) -> Option<u64> {
-    run.metadata.name.as_ref()?.rsplit('-').nth(1)?.parse().ok()
+impl Plan {
+    fn wake_at(&mut self, time: Option<Timestamp>) {
+        self.wake = self.wake.into_iter().chain(time).min();
+    }
 }
 
 /// A run under another Lease may be alive. It is left alone until it must have timed out.
@@ -209,51 +263,13 @@ pub fn protected_until(
     run_timeout: Duration,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let status = run.status.as_ref()?;
-    status
-        .runner
-        .as_ref()
+    run.runner()
         .filter(|runner| !runner.lease.is_empty() && runner.lease != lease)?;
-    let started = status.start_time.clone().or(run.creation_timestamp())?;
-    started
-        .0
-        .checked_add(run_timeout)
-        .ok()
-        .filter(|&until| now < until)
+    let started = run.status.as_ref()?.start_time.clone();
+    let started = started.or(run.creation_timestamp())?;
+    let until = started.0.checked_add(run_timeout).ok();
+    until.filter(|&until| now < until)
 }
 
-/// An orphan's final status. It keeps the counts that its runner last wrote.
-pub fn reaped(run: &CleanupRun, now: Timestamp) -> RunStatus {
-    let mut status = run.status.clone().unwrap_or_default();
-    let runner = status
-        .runner
-        .as_ref()
-        .map_or("an unknown runner".into(), |runner| {
-            format!("{} (term {})", runner.identity, runner.term)
-        });
-    let message = format!(
-        "{runner} left this run unfinished: it crashed or lost its Lease. The counts are lower bounds"
-    );
-    status.finish(Phase::Failed, Reason::Interrupted, &message, now);
-    status
-}
-
-/// As much of a policy's name as leaves room for a suffix.
-pub fn stem(name: &str) -> &str {
-    name[..name.floor_char_boundary(40)].trim_end_matches(['-', '.'])
-}
-
-fn label_value(name: &str) -> String {
-    if name.len() <= MAX_LABEL {
-        name.into()
-    } else {
-        format!("{}-{}", stem(name), short_hash(name))
-    }
-}
-
-fn short_hash(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref()[..5]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
-}
+#[cfg(test)]
+mod tests;

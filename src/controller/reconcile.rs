@@ -1,26 +1,33 @@
-//! Takes the steps that the plan chooses for one policy, until there is only waiting left.
+//! One policy's reconcile: plan, confirm, apply, until there is only waiting left.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{
-    Resource, ResourceExt,
-    runtime::{controller::Action, reflector::ObjectRef},
-};
+use kube::{Resource, ResourceExt, runtime::controller::Action};
 use tracing::warn;
 
 use super::{
-    Scope,
-    events::Happening,
-    execute,
-    plan::{Situation, Step},
+    active_runs::Execution,
+    cache::{Policy, PolicyRef},
+    events::EventReason,
+    findings::Findings,
+    history,
+    plan::{Observed, Plan, plan},
     records::Records,
-    registry::{Policy, PolicyRef},
+    scope::{PolicyState, Scope},
+    start::Start,
+    step::Step,
+    trigger::{Lane, Trigger},
 };
 use crate::{
     api::{
-        CleanupRun, Condition, PolicyStatus, READY, Reason, ResponseStorePolicy, Truth, clip,
-        whole_second,
+        CleanupRun, Condition, Phase, PolicyStatus, READY, Reason, ResponseStorePolicy, Truth,
+        clip, whole_second,
     },
     apiserver::Error,
 };
@@ -28,251 +35,336 @@ use crate::{
 /// The wall clock can be stepped, and timers do not follow it.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-pub async fn reconcile(cached: Arc<Policy>, scope: Arc<Scope>) -> Result<Action, Error> {
+/// Never fails: a step that does is paused, and the others go on.
+pub async fn reconcile(cached: Arc<Policy>, scope: Arc<Scope>) -> Result<Action, Infallible> {
     let records = Records::beside(&scope.operator.client, &*cached);
+    let reference = PolicyRef::from_obj(&*cached);
+    // The end of a list wakes every policy.
+    let (Some(state), Some(runs)) = (scope.state_of(&cached), scope.runs.of(&reference)) else {
+        return Ok(Action::await_change());
+    };
     let policy = match &cached.0 {
         Ok(policy) => policy.clone(),
-        Err(invalid) => return report_unreadable(&records, &cached, &invalid.error).await,
+        Err(invalid) => return Ok(report_unreadable(&records, &cached, &invalid.error).await),
     };
-    if scope.caches.runs.wait_until_ready().await.is_err() {
-        return Ok(Action::await_change());
-    }
-    let runs = scope.caches.runs.state_filter(|run| {
-        Some(run.spec.policy.as_str()) == policy.metadata.name.as_deref()
-            && run.metadata.namespace == policy.metadata.namespace
-    });
-    Reconcile {
+    let reconcile = Reconcile {
         scope: &scope,
+        state: &state,
         records,
-        reference: ObjectRef::from_obj(&*cached),
+        reference,
         policy,
         runs,
-    }
-    .run()
-    .await
+        executing: Vec::new(),
+        confirmed: HashSet::new(),
+    };
+    // Boxed, since every policy that waits for its turn would otherwise take as much room.
+    Ok(Box::pin(reconcile.run()).await)
 }
 
-pub fn on_error(policy: Arc<Policy>, error: &Error, _: Arc<Scope>) -> Action {
-    if error.is_conflict() {
-        return Action::requeue(Duration::from_millis(100));
-    }
-    warn!(
-        namespace = policy.namespace(),
-        policy = policy.name_any(),
-        "cannot reconcile, trying again: {error}"
-    );
-    Action::requeue(Duration::from_secs(if error.is_transient() {
-        1
-    } else {
-        5
-    }))
+struct Reconcile<'a> {
+    scope: &'a Scope,
+    state: &'a PolicyState,
+    records: Records,
+    reference: PolicyRef,
+    policy: ResponseStorePolicy,
+    runs: Vec<Arc<CleanupRun>>,
+    executing: Vec<Execution>,
+    /// What is as the API server has it, and not only as a cache does.
+    confirmed: HashSet<Record>,
 }
 
-async fn report_unreadable(
-    records: &Records,
-    policy: &Policy,
-    error: &str,
-) -> Result<Action, Error> {
+#[derive(PartialEq, Eq, Hash)]
+enum Record {
+    Policy,
+    Run(String),
+}
+
+enum Confirmation {
+    /// All that the step rests on had been read already.
+    Holds,
+    PlanAgain,
+    /// A policy that was deleted or replaced will be reconciled as what it is now.
+    PolicyGone,
+}
+
+impl Reconcile<'_> {
+    async fn run(mut self) -> Action {
+        let (began, pauses) = (Instant::now(), &self.state.pauses);
+        while self.scope.term.is_held() {
+            let (plan, status) = self.plan();
+            let is_paused = |step: &Step| pauses.lock().holds(&step.to_string(), began);
+            let Some(step) = plan.steps.into_iter().find(|step| !is_paused(step)) else {
+                return wait(plan.wake, pauses.lock().first_end());
+            };
+            let result = match self.confirm(&step, &status).await {
+                Ok(Confirmation::Holds) => self.apply(&step, status).await,
+                Ok(Confirmation::PlanAgain) => continue,
+                Ok(Confirmation::PolicyGone) => break,
+                Err(error) => Err(error),
+            };
+            self.conclude(&step, result.err());
+        }
+        Action::await_change()
+    }
+
+    /// Also returns the status that the policy should have.
+    fn plan(&mut self) -> (Plan, PolicyStatus) {
+        let operator = &self.scope.operator;
+        let executing = operator.active_runs.of(&self.reference);
+        let before = std::mem::replace(&mut self.executing, executing);
+        // A run that has ended since has written its record and the policy's.
+        let has_ended = |old: &Execution| self.executing.iter().all(|e| e.run_uid != old.run_uid);
+        if before.iter().any(has_ended) {
+            self.confirmed.clear();
+        }
+
+        let scheduler = operator.scheduler(&self.policy);
+        let plan = plan(&Observed {
+            policy: &self.policy,
+            scheduler: &scheduler,
+            runs: &self.runs,
+            executing: &self.executing,
+            wanted: &[],
+            memory: &self.state.memory.lock(),
+            runner: &self.scope.runner(),
+        });
+        if let Some(execution) = self.regular_execution().filter(|_| plan.make_way) {
+            execution.stop.make_way();
+        }
+        let is_planned = |what: &str| plan.steps.iter().any(|step| step.to_string() == what);
+        self.state.pauses.lock().retain(is_planned);
+        (plan, scheduler.status)
+    }
+
+    /// Reads the policy, the step's run and the run that holds its lane, once each.
+    async fn confirm(&mut self, step: &Step, status: &PolicyStatus) -> Result<Confirmation, Error> {
+        if !self.confirmed.contains(&Record::Policy) {
+            let Some(policy) = self.records.refresh(&self.policy).await? else {
+                return Ok(Confirmation::PolicyGone);
+            };
+            self.policy = policy;
+            self.confirmed.insert(Record::Policy);
+            return Ok(Confirmation::PlanAgain);
+        }
+        let active = step.lane().and_then(|lane| lane.active(status).cloned());
+        let mut names = step
+            .subject()
+            .map(|run| run.name_any())
+            .into_iter()
+            .chain(active);
+        match names.find(|name| !self.confirmed.contains(&Record::Run(name.clone()))) {
+            Some(name) => self.read_run(&name).await.map(|()| Confirmation::PlanAgain),
+            None => Ok(Confirmation::Holds),
+        }
+    }
+
+    async fn apply(&mut self, step: &Step, mut status: PolicyStatus) -> Result<(), Error> {
+        let (operator, records) = (&self.scope.operator, &self.records);
+        match step {
+            Step::Reap(run) => {
+                let run = operator.reap(records, run, &self.scope.runner()).await?;
+                // An active run has its event when it is counted.
+                if Trigger::of(&run).lane().active(&status) != run.metadata.name.as_ref() {
+                    operator.emit_result(&self.policy, &run).await;
+                }
+                self.put(run);
+            }
+            Step::Warn(run) => {
+                self.state.memory.lock().warned_of = run.uid();
+                operator.warn_of_overlap(&self.policy, run).await;
+            }
+            Step::Settle(lane, run) => {
+                let findings = run.status.as_ref().map(Findings::of_status);
+                let findings = findings.unwrap_or_default();
+                self.policy =
+                    (operator.settle(records, &self.policy, (*lane, run), &findings)).await?;
+            }
+            Step::Release(lane) => {
+                lane.set_active(&mut status, None);
+                self.write_status(status).await?;
+            }
+            Step::Create(run) => self.create(run, status).await?,
+            Step::Start(run) => {
+                let start = Start {
+                    scope: self.scope,
+                    state: self.state,
+                    policy: &mut self.policy,
+                };
+                let run = start.run(run, status).await?;
+                self.put(run);
+                self.executing = operator.active_runs.of(&self.reference);
+            }
+            Step::Supersede(run) => {
+                let message = format!("the run {} has to free a broker first", run.name_any());
+                if let Some(execution) = self.regular_execution() {
+                    execution.stop.stop(Reason::Superseded, message);
+                }
+            }
+            Step::Refuse(run, cause) => {
+                let run = records.refuse_run(run, cause).await?;
+                operator.metrics.count_run(&run);
+                self.put(run);
+            }
+            Step::Queue(run, message) => {
+                let generation = self.policy.metadata.generation;
+                let run = records.queue_run(run, message, generation).await?;
+                self.put(run);
+            }
+            Step::Prune(run) => self.prune(run).await?,
+            Step::Mark(run) => {
+                let run = records.mark_run(run).await?;
+                self.put(run);
+            }
+            Step::WriteStatus => self.write_status(status).await?,
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, step: &Step, error: Option<Error>) {
+        if let Some(error) = &error {
+            // The write may have landed, or have lost to another.
+            self.confirmed.clear();
+            if !error.is_conflict() {
+                let PolicyRef {
+                    namespace, name, ..
+                } = &self.reference;
+                warn!(
+                    namespace,
+                    policy = name,
+                    "cannot {step}, trying again: {error}"
+                );
+            }
+        }
+        let urgent = step.lane() == Some(Lane::Guard);
+        let mut pauses = self.state.pauses.lock();
+        pauses.record(step.to_string(), error.as_ref(), urgent, Instant::now());
+    }
+
+    async fn create(&mut self, run: &CleanupRun, mut status: PolicyStatus) -> Result<(), Error> {
+        let error = match self.records.create_run(run).await {
+            Ok(run) => {
+                self.state.memory.lock().unexecuted.extend(run.uid());
+                self.put(run);
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        let is_regular = Trigger::of(run).lane() == Lane::Regular;
+        let spare = history::expendable(&self.policy, &self.runs)
+            .first()
+            .copied()
+            .cloned();
+        if let Some(spare) = spare.filter(|_| error.is_over_quota()) {
+            // One at a time: the quota takes a moment to notice.
+            self.prune(&spare).await?;
+        } else if is_regular && error.is_conflict() {
+            // Our own, if a reply was lost. If it is not, the name is passed over.
+            self.read_run(&run.name_any()).await?;
+            let is_ours = self.runs.iter().any(|found| {
+                found.metadata.name == run.metadata.name
+                    && found.phase() == Phase::Pending
+                    && found.scheduled_by().is_some()
+                    && found.metadata.deletion_timestamp.is_none()
+            });
+            if !is_ours {
+                status.scheduling.sequence += 1;
+                self.write_status(status).await?;
+            }
+            return Ok(());
+        } else if is_regular && !error.is_transient() {
+            // A policy whose runs cannot be created, for a quota or a webhook, is not working.
+            let mut scheduler = self.scope.operator.scheduler(&self.policy);
+            let message = format!("the API server refuses this policy's runs: {error}");
+            scheduler.set_ready(Truth::False, Reason::RunRefused, &message);
+            let status = scheduler.status;
+            self.write_status(status).await?;
+        }
+        Err(error)
+    }
+
+    async fn prune(&mut self, run: &CleanupRun) -> Result<(), Error> {
+        self.records.delete_run(run).await?;
+        self.runs
+            .retain(|other| other.metadata.name != run.metadata.name);
+        let mut memory = self.state.memory.lock();
+        memory.unexecuted.remove(&run.uid().unwrap_or_default());
+        Ok(())
+    }
+
+    async fn write_status(&mut self, status: PolicyStatus) -> Result<(), Error> {
+        if self.policy.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        let complaint = |policy: &ResponseStorePolicy| {
+            let ready = policy.status.as_ref()?.condition(READY)?;
+            (ready.reason == Reason::InvalidSpec.to_string()).then(|| ready.message.clone())
+        };
+        let before = complaint(&self.policy);
+        self.policy = self.records.write_policy(&self.policy, status).await?;
+        if let Some(news) = complaint(&self.policy).filter(|now| Some(now) != before.as_ref()) {
+            let operator = &self.scope.operator;
+            (operator.emit(&self.policy, EventReason::InvalidSpec, &news)).await;
+        }
+        Ok(())
+    }
+
+    async fn read_run(&mut self, name: &str) -> Result<(), Error> {
+        let run = self.records.get::<CleanupRun>(name).await?;
+        self.runs
+            .retain(|run| run.metadata.name.as_deref() != Some(name));
+        let run = run.filter(|run| run.spec.policy.as_str() == self.reference.name);
+        self.runs.extend(run.map(Arc::new));
+        self.confirmed.insert(Record::Run(name.into()));
+        Ok(())
+    }
+
+    /// Takes a run as the API server has just returned it.
+    fn put(&mut self, run: CleanupRun) {
+        self.runs
+            .retain(|other| other.metadata.name != run.metadata.name);
+        self.confirmed.insert(Record::Run(run.name_any()));
+        self.runs.push(Arc::new(run));
+    }
+
+    fn regular_execution(&self) -> Option<&Execution> {
+        (self.executing.iter()).find(|execution| execution.trigger.lane() == Lane::Regular)
+    }
+}
+
+async fn report_unreadable(records: &Records, policy: &Policy, error: &str) -> Action {
+    let message = format!("the policy cannot be read by this release of the operator: {error}");
     let condition = Condition {
         kind: READY.into(),
         status: Truth::False,
         reason: Reason::InvalidSpec.to_string(),
-        message: clip(
-            &format!("the policy cannot be read by this release of the operator: {error}"),
-            1000,
-        ),
+        message: clip(&message, 1000),
         observed_generation: policy.meta().generation,
         // A fixed time makes the second write change nothing, so it wakes no third.
         last_transition_time: policy
             .creation_timestamp()
             .unwrap_or(whole_second(Timestamp::UNIX_EPOCH)),
     };
-    records
-        .write_only_condition(policy, condition)
-        .await
-        .map(|()| Action::await_change())
+    let Err(error) = records.write_only_condition(policy, condition).await else {
+        return Action::await_change();
+    };
+    let (namespace, policy) = (policy.namespace(), policy.name_any());
+    warn!(
+        namespace,
+        policy, "{message}; its status cannot be written: {error}"
+    );
+    Action::requeue(LONGEST_WAIT)
 }
 
-struct Reconcile<'a> {
-    scope: &'a Scope,
-    records: Records,
-    reference: PolicyRef,
-    policy: ResponseStorePolicy,
-    runs: Vec<Arc<CleanupRun>>,
-}
-
-impl Reconcile<'_> {
-    /// Plans on the caches, and plans again on what the API server has before any step is taken.
-    async fn run(mut self) -> Result<Action, Error> {
-        let operator = &self.scope.operator;
-        let (mut policy_is_fresh, mut fresh_runs) = (false, HashSet::new());
-        while self.scope.term.is_held() {
-            let now = Timestamp::now();
-            let outlook = operator.outlook(&self.policy, now);
-            let executing = operator
-                .registry
-                .get(&self.reference)
-                .and_then(|execution| execution.run_uid);
-            let situation = Situation {
-                policy: &self.policy,
-                outlook: &outlook,
-                runs: &self.runs,
-                executing: executing.as_deref(),
-                lease: &operator.settings.lease,
-                now,
-            };
-            let (step, status) = (situation.next_step(), outlook.status);
-
-            if let Step::Wait(until) = step {
-                return Ok(wait(until, now));
-            } else if !std::mem::replace(&mut policy_is_fresh, true) {
-                // A policy that was deleted or replaced will be reconciled as what it is now.
-                let Some(policy) = self.records.refresh(&self.policy).await? else {
-                    break;
-                };
-                self.policy = policy;
-            } else if let Some(name) = step
-                .subject()
-                .filter(|name| fresh_runs.insert(name.clone()))
-            {
-                let run = self.records.get(&name).await?;
-                self.put(&name, run);
-            } else if let Some(action) = self.take(step, status, &mut fresh_runs).await? {
-                return Ok(action);
-            }
-        }
-        Ok(Action::await_change())
+fn wait(wake: Option<Timestamp>, pause: Option<Instant>) -> Action {
+    let wake = wake.map(|time| Duration::try_from(time.duration_since(Timestamp::now())));
+    let pause = pause.map(|end| end.saturating_duration_since(Instant::now()));
+    match wake
+        .map(Result::unwrap_or_default)
+        .into_iter()
+        .chain(pause)
+        .min()
+    {
+        Some(time) => Action::requeue(time.min(LONGEST_WAIT)),
+        None => Action::await_change(),
     }
-
-    fn put(&mut self, name: &str, run: Option<CleanupRun>) {
-        self.runs
-            .retain(|run| run.metadata.name.as_deref() != Some(name));
-        self.runs.extend(
-            run.filter(|run| run.spec.policy.as_str() == self.reference.name)
-                .map(Arc::new),
-        );
-    }
-
-    /// Returns an action if this step is the last.
-    async fn take(
-        &mut self,
-        step: Step,
-        mut status: PolicyStatus,
-        fresh_runs: &mut HashSet<String>,
-    ) -> Result<Option<Action>, Error> {
-        let (operator, records) = (&self.scope.operator, &self.records);
-        match step {
-            Step::Reap(run) => {
-                let run = operator.reap(records, &run).await?;
-                // The active run is announced when it is settled.
-                if let Some(result) = run
-                    .status
-                    .as_ref()
-                    .filter(|_| status.active_run != run.metadata.name)
-                {
-                    operator
-                        .announce_run(&self.policy, &run.name_any(), result)
-                        .await;
-                }
-                self.put(&run.name_any(), Some(run));
-            }
-            Step::Settle(run) => self.policy = operator.settle(records, &self.policy, &run).await?,
-            Step::Release(_) => {
-                self.policy = records
-                    .write_policy(
-                        &self.policy,
-                        PolicyStatus {
-                            active_run: None,
-                            ..status
-                        },
-                    )
-                    .await?
-            }
-            Step::Prune(run) => {
-                match records.delete_run(&run).await {
-                    // History that cannot be pruned must not stop the cleaning.
-                    Err(error) if run.phase().is_final() && !error.is_transient() => {
-                        warn!(run = run.name_any(), "cannot prune a run: {error}")
-                    }
-                    other => other?,
-                }
-                self.put(&run.name_any(), None);
-            }
-            Step::Create(run) => match records.create_run(&run).await {
-                Ok(run) => {
-                    fresh_runs.insert(run.name_any());
-                    self.put(&run.name_any(), Some(run));
-                }
-                // Our own, if a reply was lost. If it then proves not to be, the slot is passed over.
-                Err(error) if error.is_conflict() && fresh_runs.insert(run.name_any()) => {
-                    let found = records.get(&run.name_any()).await?;
-                    self.put(&run.name_any(), found);
-                }
-                Err(error) if error.is_conflict() => {
-                    status.scheduling.sequence += 1;
-                    self.policy = records.write_policy(&self.policy, status).await?;
-                }
-                Err(error) => return Err(self.report_refusal(error).await),
-            },
-            Step::Start(run) => {
-                return execute::start(self.scope, &self.policy, status, &run)
-                    .await
-                    .map(|()| Some(Action::await_change()));
-            }
-            Step::WriteStatus => {
-                let invalid = |status: &PolicyStatus| {
-                    status
-                        .condition(READY)
-                        .filter(|ready| ready.reason == Reason::InvalidSpec.to_string())
-                        .map(|ready| ready.message.clone())
-                };
-                let news = invalid(&status).filter(|message| {
-                    self.policy.status.as_ref().and_then(invalid).as_ref() != Some(message)
-                });
-                self.policy = records.write_policy(&self.policy, status).await?;
-                if let Some(message) = news {
-                    operator
-                        .announce(&self.policy, Happening::InvalidSpec, &message)
-                        .await;
-                }
-                // Not planned again: a CRD older than this release would drop fields, for ever.
-                return Ok(Some(Action::requeue(Duration::from_secs(5))));
-            }
-            Step::Yield { run, until } => {
-                operator.warn_of_overlap(&self.policy, &run).await;
-                return Ok(Some(wait(Some(until), Timestamp::now())));
-            }
-            Step::Wait(until) => return Ok(Some(wait(until, Timestamp::now()))),
-        }
-        Ok(None)
-    }
-
-    /// A policy whose runs cannot be created, for a quota or a webhook, is not working.
-    async fn report_refusal(&self, error: Error) -> Error {
-        let mut outlook = self.scope.operator.outlook(&self.policy, Timestamp::now());
-        outlook.set(
-            READY,
-            Truth::False,
-            Reason::RunRefused,
-            &format!("the API server refuses this policy's runs: {error}"),
-        );
-        if error.is_transient() || self.policy.status.as_ref() == Some(&outlook.status) {
-            return error;
-        }
-        self.records
-            .write_policy(&self.policy, outlook.status)
-            .await
-            .err()
-            .unwrap_or(error)
-    }
-}
-
-fn wait(until: Option<Timestamp>, now: Timestamp) -> Action {
-    until.map_or(Action::await_change(), |until| {
-        Action::requeue(
-            Duration::try_from(until.duration_since(now))
-                .unwrap_or_default()
-                .min(LONGEST_WAIT),
-        )
-    })
 }

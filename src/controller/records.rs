@@ -2,31 +2,44 @@
 
 use std::fmt::Debug;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+    },
     core::{DeserializeGuard, NamespaceResourceScope},
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::cache::Policy;
 use crate::{
-    api::{CleanupRun, Condition, PolicyStatus, ResponseStorePolicy, RunStatus},
+    api::{
+        CleanupRun, Condition, Phase, PolicyStatus, Reason, ResponseStorePolicy, RunStatus,
+        STARTED_ANNOTATION,
+    },
     apiserver::{Error, call},
+    run::Cause,
 };
 
 /// The records of one namespace. A write succeeds only over the version that it is given.
+#[derive(Clone)]
 pub struct Records {
     client: Client,
     namespace: String,
 }
 
 impl Records {
-    pub fn beside(client: &Client, object: &impl Resource) -> Self {
+    pub fn within(client: &Client, namespace: &str) -> Self {
         Self {
             client: client.clone(),
-            namespace: object.namespace().unwrap_or_default(),
+            namespace: namespace.into(),
         }
+    }
+
+    pub fn beside(client: &Client, object: &impl Resource) -> Self {
+        Self::within(client, &object.namespace().unwrap_or_default())
     }
 
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
@@ -60,12 +73,9 @@ impl Records {
             .filter(|now| now.uid() == object.uid()))
     }
 
-    pub async fn policy_exists(&self, name: &str) -> Result<bool, Error> {
-        Ok(
-            call(self.api::<ResponseStorePolicy>().get_metadata_opt(name))
-                .await?
-                .is_some(),
-        )
+    /// Whether or not it can be decoded.
+    pub async fn get_policy(&self, name: &str) -> Result<Option<Policy>, Error> {
+        call(self.api().get_opt(name)).await
     }
 
     pub async fn write_policy(
@@ -91,8 +101,11 @@ impl Records {
         policy: &impl Resource,
         condition: Condition,
     ) -> Result<(), Error> {
-        let patch = json!({"metadata": {"resourceVersion": policy.resource_version()}, "status": {"conditions": [condition]}});
-        let api = self.api::<DeserializeGuard<ResponseStorePolicy>>();
+        // With no next run, a release that can read it starts the generation afresh.
+        let status = json!({"observedGeneration": condition.observed_generation, "nextRunTime": null, "conditions": [condition]});
+        let patch =
+            json!({"metadata": {"resourceVersion": policy.resource_version()}, "status": status});
+        let api = self.api::<Policy>();
         call(api.patch_status(
             &policy.name_any(),
             &PatchParams::default(),
@@ -129,6 +142,70 @@ impl Records {
         .await
     }
 
+    /// Ends a run that has not started.
+    pub async fn refuse_run(&self, run: &CleanupRun, cause: &Cause) -> Result<CleanupRun, Error> {
+        let mut status = RunStatus::default();
+        status.finish(
+            Phase::Failed,
+            cause.reason,
+            &cause.message,
+            Timestamp::now(),
+        );
+        self.write_run(run, status).await
+    }
+
+    /// Says what a run waits for, and under which `generation` of its policy it began to.
+    pub async fn queue_run(
+        &self,
+        run: &CleanupRun,
+        message: &str,
+        generation: Option<i64>,
+    ) -> Result<CleanupRun, Error> {
+        let since = run.status.as_ref().and_then(|s| s.policy_generation);
+        let status = RunStatus {
+            reason: Reason::Queued.to_string(),
+            message: message.into(),
+            policy_generation: since.or(generation),
+            ..RunStatus::default()
+        };
+        self.write_run(run, status).await
+    }
+
+    /// A backup keeps annotations but not the UID, so a copy's mark names another.
+    pub async fn mark_run(&self, run: &CleanupRun) -> Result<CleanupRun, Error> {
+        let patch = Patch::Merge(json!({"metadata": {
+            "resourceVersion": run.resource_version(),
+            "annotations": {STARTED_ANNOTATION: run.uid()},
+        }}));
+        call(
+            self.api()
+                .patch(&run.name_any(), &PatchParams::default(), &patch),
+        )
+        .await
+    }
+
+    /// For a run that may not be decodable.
+    pub async fn get_raw_run(&self, name: &str) -> Result<Option<DynamicObject>, Error> {
+        call(self.raw_runs().get_opt(name)).await
+    }
+
+    pub async fn write_raw_run(
+        &self,
+        mut run: DynamicObject,
+        status: RunStatus,
+    ) -> Result<(), Error> {
+        (run.metadata.managed_fields, run.data["status"]) = (None, json!(status));
+        let (api, params) = (self.raw_runs(), PostParams::default());
+        call(api.replace_status(&run.name_any(), &params, &run))
+            .await
+            .map(drop)
+    }
+
+    fn raw_runs(&self) -> Api<DynamicObject> {
+        let kind = ApiResource::erase::<CleanupRun>(&());
+        Api::namespaced_with(self.client.clone(), &self.namespace, &kind)
+    }
+
     pub async fn delete_run(&self, run: &CleanupRun) -> Result<(), Error> {
         let params = DeleteParams::default().preconditions(Preconditions {
             uid: run.uid(),
@@ -144,7 +221,6 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Phase;
 
     #[tokio::test]
     async fn a_final_record_is_never_written_over() {

@@ -63,7 +63,7 @@ impl LeaseStore {
 
     /// The versions that the Lease takes on; `None` when it is deleted.
     pub fn changes(&self) -> impl Stream<Item = Option<String>> + use<> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        let config = apiserver::watch_config().fields(&format!("metadata.name={}", self.name));
         // Polling finds what the watch misses, and reports the errors.
         watcher(self.api.clone(), config)
             .backoff(apiserver::WatchBackoff)

@@ -36,6 +36,8 @@ pub struct Metrics {
 struct State {
     leadership: OnceLock<Leadership>,
     policies: Mutex<BTreeMap<Key, Series>>,
+    /// For each of `--watch-namespaces`, whether each kind may be watched there.
+    namespaces: Mutex<BTreeMap<String, BTreeMap<String, bool>>>,
 }
 
 /// What is known of one policy.
@@ -170,6 +172,12 @@ impl Metrics {
             };
         }
         series.gauges = policy_gauges(metadata, policy);
+    }
+
+    pub fn observe_namespace(&self, namespace: &str, kind: &str, watched: bool) {
+        let mut namespaces = self.state.namespaces.lock();
+        let kinds = namespaces.entry(namespace.into()).or_default();
+        kinds.insert(kind.into(), watched);
     }
 
     pub fn retain(&self, keep: impl Fn(&Key) -> bool) {

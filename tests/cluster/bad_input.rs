@@ -107,7 +107,7 @@ async fn without_the_crds_a_process_exits_but_a_pod_waits_for_them() {
 }
 
 #[tokio::test]
-async fn objects_that_cannot_be_decoded_do_not_stop_the_others() {
+async fn objects_that_cannot_be_decoded_say_so_and_do_not_stop_the_others() {
     let ns = Namespace::on(&ControlPlane::start_with_crds().await, "pinot").await;
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let path = "/spec/versions/0/schema/openAPIV3Schema";
@@ -132,5 +132,14 @@ async fn objects_that_cannot_be_decoded_do_not_stop_the_others() {
     ns.until_ready("pinot").await;
 
     assert_eq!(broker.expired(), 0);
+    let run = ns.until_final("nonsense").await;
+    assert_eq!(run["reason"], "InvalidSpec");
+    assert!(run["message"].to_string().contains("spec.brokers"), "{run}");
+    let (_, message) = ns.until_failing("nonsense").await;
+    assert!(message.contains("cannot be read"), "{message}");
+    ns.create_run("waiting", json!({"policy": "nonsense"}))
+        .await;
+    let queued = json!({"status": {"phase": "Pending", "reason": "Queued"}});
+    ns.until(Kind::RUN, "waiting", queued).await;
     assert_eq!(ns.release(RELEASE).leader().await.restarts(), 0);
 }

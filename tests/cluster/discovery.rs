@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, assert_has};
 use testkit::pinot::{Broker, Controller, Fault, On, Response, Version};
 
@@ -30,7 +30,12 @@ async fn a_run_outlasts_a_rolling_restart_of_all_brokers_to_new_addresses() {
         assert!(broker.expired() > 0);
         broker.stop();
         ns.delete(Kind::POD, &pod(index)).await;
-        tokio::time::sleep(Duration::from_secs(30)).await;
+        let is_missed = |run: &Value| {
+            let mut brokers = run["status"]["brokers"].as_array().into_iter().flatten();
+            brokers.any(|broker| broker["name"] == pod(index) && broker["error"].is_string())
+        };
+        ns.until_it(Kind::RUN, &run, "a missing broker", is_missed)
+            .await;
         broker.set_workers(4, Duration::ZERO);
         broker.release();
         broker.restart_elsewhere();

@@ -81,3 +81,47 @@ async fn policies_with_the_longest_names_get_runs_and_labels_of_their_own() {
     let [a, b] = [0, 1].map(|i| text(&runs[i]["metadata"]["labels"]["responsestore.dev/policy"]));
     assert!(a.starts_with("long.") && a != b, "{a} {b}");
 }
+
+#[tokio::test]
+async fn a_policy_whose_history_fills_a_quota_prunes_it_to_make_room() {
+    let ns = Namespace::new().await;
+    ns.broker(0, 0).await;
+    let (quota, count) = (
+        Kind("v1", "ResourceQuota"),
+        "count/cleanupruns.responsestore.dev",
+    );
+    ns.apply(quota, "runs", json!({"spec": {"hard": {count: "2"}}}))
+        .await;
+    ns.install(json!({})).await;
+    ns.until(quota, "runs", json!({"status": {"used": {count: "0"}}}))
+        .await;
+
+    ns.policy("pinot", json!({"interval": "1s"})).await;
+
+    ns.until_forbidden("cleanupruns").await;
+    let has_gone_on =
+        |policy: &Value| policy["status"]["scheduling"]["sequence"].as_u64() > Some(3);
+    ns.until_it(Kind::POLICY, "pinot", "a fourth run", has_gone_on)
+        .await;
+}
+
+#[tokio::test]
+async fn a_run_that_evicted_outlives_idle_ones_and_its_event_names_the_rule() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 4).await;
+    ns.install(json!({})).await;
+
+    let retention = json!({"maxResponsesPerBroker": 1});
+    let history = json!({"succeeded": 0});
+    ns.policy(
+        "pinot",
+        json!({"interval": "1s", "retention": retention, "history": history}),
+    )
+    .await;
+    broker.until_asked(4, On::List).await;
+
+    let note = ns.until_event("RunSucceeded").await;
+    assert!(note.contains("3 by the rule overBudget"), "{note}");
+    ns.until_any(Kind::RUN, json!({"status": {"deleted": 3}}))
+        .await;
+}

@@ -212,7 +212,7 @@ async fn a_lease_from_hours_ahead_is_taken_all_the_same() {
 }
 
 #[tokio::test]
-async fn after_an_api_outage_of_a_minute_work_resumes_with_no_restart() {
+async fn after_an_api_outage_work_resumes_with_no_restart() {
     let ns = Namespace::new().await;
     let broker = ns.broker(100, 0).await;
     let release = ns.install(json!({"replicaCount": 2})).await;
@@ -222,10 +222,9 @@ async fn after_an_api_outage_of_a_minute_work_resumes_with_no_restart() {
     replicas
         .iter()
         .for_each(|replica| replica.set_link(Link::Cut));
-    tokio::time::sleep(Duration::from_secs(60)).await;
     for replica in &replicas {
+        replica.until_leading(false).await;
         let operator = replica.operator();
-        assert!(!operator.leads().await);
         assert_eq!(operator.probe("/healthz").await, 200);
         assert_eq!(operator.probe("/readyz").await, 200);
     }

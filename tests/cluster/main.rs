@@ -14,6 +14,7 @@ mod leadership;
 mod monitoring;
 mod records;
 mod rendering;
+mod restores;
 mod retention;
 mod scheduling;
 mod schema;

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use testkit::cluster::{
-    Kind, Link, Namespace, RELEASE, Signal, assert_has, short_lease, text, time,
+    Gateway, Kind, Link, Namespace, Operator, RELEASE, Signal, assert_has, long_lease, short_lease,
+    text, time,
 };
 
 /// Leaves a `Running` run of `pinot` that the leader did not start.
@@ -106,8 +107,7 @@ async fn a_final_write_lands_after(outage: Link) {
     let ns = Namespace::new().await;
     let broker = ns.broker(30, 0).await;
     // The Lease outlasts the outage, so the record is still this leader's to write.
-    let timings = json!({"leaseDuration": "90s", "renewDeadline": "80s"});
-    let release = ns.install(json!({"leaderElection": timings})).await;
+    let release = ns.install(long_lease()).await;
     let leader = release.leader().await;
     let run = ns.stalled_run(&broker, json!({})).await;
 
@@ -175,4 +175,38 @@ async fn a_crash_between_a_runs_end_and_the_totals_counts_it_once() {
     ns.run("next", json!({"policy": "pinot"})).await;
     let status = ns.until_status("pinot", json!({"lastRun": {"name": "next"}}));
     assert_has(&status.await, json!({"totals": {"deleted": 30}}));
+}
+
+#[tokio::test]
+async fn a_run_whose_start_lands_but_is_answered_with_a_504_is_executed() {
+    let ns = Namespace::new().await;
+    ns.broker(30, 0).await;
+    ns.policy("pinot", json!({"suspend": true})).await;
+    let gateway = Gateway::timing_out_on(&ns, ns.path(Kind::RUN, "now/status")).await;
+    let watch = format!("--watch-namespaces={}", ns.name());
+    let _operator = Operator::start(gateway.kubeconfig(), &[&watch], &[]);
+
+    let run = ns.run("now", json!({"policy": "pinot"})).await;
+
+    assert!(gateway.has_struck());
+    assert_has(&run, json!({"phase": "Succeeded", "deleted": 30}));
+}
+
+#[tokio::test]
+async fn a_result_that_is_refused_is_given_up_and_the_record_blames_no_crash() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(30, 0).await;
+    let release = ns.install(json!({})).await;
+    let run = ns.stalled_run(&broker, json!({})).await;
+    let rules = release.forbid("cleanupruns/status").await;
+
+    broker.release();
+    release.leader().await.until_logged("giving up").await;
+    release.permit(rules).await;
+
+    let status = ns.until_final(&run).await;
+    assert!(text(&status["message"]).contains("refused"), "{status}");
+    let refused = ns.writes().iter().filter(|write| write.code == 403).count();
+    assert!(refused < 40, "{refused}");
+    ns.until_ready("pinot").await;
 }

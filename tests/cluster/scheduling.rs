@@ -200,3 +200,20 @@ async fn a_run_that_keeps_killing_the_operator_is_repeated_at_once_and_then_afte
         assert!(broker.lists()[interruptions].time >= due);
     }
 }
+
+#[tokio::test]
+async fn under_a_schedule_only_the_broker_that_failed_is_retried() {
+    let ns = Namespace::new().await;
+    let brokers = ns.brokers(2, 5, 0).await;
+    ns.install(json!({})).await;
+    ns.policy("pinot", json!({"schedule": LEAP_DAY})).await;
+    ns.until_ready("pinot").await;
+    brokers[1].fail_times(1, On::List, Fault::status(403, "not yet"));
+
+    age(&ns, "pinot").await;
+    ns.until_failing("pinot").await;
+    brokers[0].add(3, Response::expired());
+
+    ns.until_ready("pinot").await;
+    assert_eq!((brokers[0].expired(), brokers[1].expired()), (3, 0));
+}

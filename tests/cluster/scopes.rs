@@ -1,7 +1,11 @@
 //! Which namespaces a release serves, under the chart's own RBAC.
 
+use std::fs;
+
 use serde_json::json;
-use testkit::cluster::{ControlPlane, Kind, Namespace, RELEASE, assert_has, chart};
+use testkit::cluster::{
+    ControlPlane, Kind, Namespace, RELEASE, assert_has, chart, eventually, scratch,
+};
 
 use crate::trust::{account, can};
 
@@ -48,7 +52,7 @@ async fn a_release_with_roles_only_serves_its_namespaces_and_no_other() {
     );
     assert_has(
         &ops.get(Kind::POLICY, "pinot").await,
-        json!({"status": null}),
+        json!({"status": {"observedGeneration": -1}}),
     );
     assert!(!can(&ops, &account(&ops), "get secrets").await);
     let manifest = ops
@@ -94,4 +98,80 @@ async fn two_releases_side_by_side_each_lead_their_own_namespace() {
                 .is_some_and(|(identity, _)| leader.is(identity))
         }));
     }
+}
+
+#[tokio::test]
+async fn a_watched_namespace_that_is_lost_stops_no_other_and_is_taken_up_when_it_returns() {
+    let (kept, lost) = (Namespace::new().await, Namespace::new().await);
+    let release = kept
+        .install(json!({"watchNamespaces": [kept.name(), lost.name()]}))
+        .await;
+    let leader = release.leader().await;
+    let until_watched = async |watched: f64| {
+        eventually("the metric", || async {
+            let label = [("watched_namespace", lost.name())];
+            let value = leader
+                .metrics()
+                .await
+                .value("response_store_namespace_watched", &label);
+            (value == Some(watched))
+                .then_some(())
+                .ok_or(format!("{value:?}"))
+        })
+        .await
+    };
+
+    // All that the operator sees of a deleted namespace is that its rights there have gone.
+    let rules = lost.get(Kind::ROLE, RELEASE).await["rules"].take();
+    lost.patch(Kind::ROLE, RELEASE, json!({"rules": []})).await;
+    leader.kill();
+    for ns in [&kept, &lost] {
+        ns.broker(10, 0).await;
+        ns.policy("pinot", json!({})).await;
+    }
+
+    kept.until_ready("pinot").await;
+    until_watched(0.0).await;
+    leader
+        .until_logged(&format!("namespace {} is not served", lost.name()))
+        .await;
+    lost.patch(Kind::ROLE, RELEASE, json!({"rules": rules}))
+        .await;
+    lost.until_ready("pinot").await;
+    until_watched(1.0).await;
+}
+
+#[tokio::test]
+async fn helm_4_waits_for_a_policy_that_no_operator_has_seen() {
+    let ns = Namespace::new().await;
+    ns.broker(0, 0).await;
+    let (chart, spec) = (
+        scratch(),
+        json!({"brokers": {"service": {"name": "pinot-broker"}}}),
+    );
+    let policy = json!({"apiVersion": Kind::POLICY.0, "kind": Kind::POLICY.1, "metadata": {"name": "pinot"}, "spec": spec});
+    fs::create_dir(chart.join("templates")).unwrap();
+    fs::write(chart.join("templates/policy.yaml"), policy.to_string()).unwrap();
+    fs::write(
+        chart.join("Chart.yaml"),
+        "{apiVersion: v2, name: team, version: 1.0.0}",
+    )
+    .unwrap();
+    let deploy = async |timeout| {
+        let chart = chart.to_str().unwrap();
+        ns.tool(
+            "helm",
+            &["upgrade", "--install", "team", chart, "--wait", timeout],
+        )
+        .await
+    };
+
+    let unseen = deploy("--timeout=5s").await;
+    assert!(
+        !unseen.success && unseen.stderr.contains("InProgress"),
+        "{unseen:?}"
+    );
+
+    ns.operator(&[]);
+    deploy("--timeout=2m").await.succeeded();
 }

@@ -24,12 +24,13 @@ async fn kubectl_get_shows_how_a_policy_and_its_runs_are_doing() {
     let policies = ns.kubectl(&["get", "rsp"]).await;
     let runs = ns.kubectl(&["get", "rsrun"]).await;
 
-    let head = "NAME,READY,BROKERS,LAST RUN,DELETED,FREED,NEXT RUN,STATUS";
+    let head = "NAME,READY,BROKERS,LAST RUN,DELETED,FREED,NEXT RUN,USED,LIMIT,STATUS";
     assert_eq!(cells(&policies, 0).join(","), head);
     let (row, next) = (cells(&policies, 1), text(&policy["status"]["nextRunTime"]));
     let message = text(&condition(&policy, "Ready")["message"]);
+    let used = text(&policy["status"]["fullest"]["used"]);
     assert_eq!(row[..3], ["pinot", "True", "1"]);
-    assert_eq!(row[4..], ["12", "1.2Gi", next, message]);
+    assert_eq!(row[4..], ["12", "1.2Gi", next, used, "none", message]);
     let row = cells(&runs, 1);
     assert_eq!(row[1..6], ["pinot", "Succeeded", "Succeeded", "14", "12"]);
 }

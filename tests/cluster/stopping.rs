@@ -1,7 +1,9 @@
 //! What cuts a run short. `scripts/takeover` measures how soon.
 
 use serde_json::json;
-use testkit::cluster::{Kind, Namespace, Signal, assert_has, condition, until};
+use testkit::cluster::{
+    Kind, Link, Namespace, Signal, assert_has, condition, long_lease, text, until,
+};
 use testkit::pinot::{Broker, Response};
 
 /// The deletes of a stalled run: ten done, and four held.
@@ -36,15 +38,21 @@ async fn a_changed_spec_supersedes_the_run() {
 }
 
 #[tokio::test]
-async fn suspending_cancels_the_run_and_is_no_failure() {
+async fn suspending_cancels_the_run_and_those_that_wait_and_is_no_failure() {
     let ns = Namespace::new().await;
     let broker = ns.broker(100, 0).await;
     ns.install(json!({})).await;
     let run = ns.stalled_run(&broker, json!({})).await;
+    ns.create_run("behind", json!({"policy": "pinot"})).await;
+    let message = format!("waiting for the run {run} to end");
+    let waiting = json!({"status": {"phase": "Pending", "message": message}});
+    ns.until(Kind::RUN, "behind", waiting).await;
 
     ns.edit_policy("pinot", json!({"suspend": true})).await;
 
-    assert_has(&ns.until_final(&run).await, json!({"reason": "Cancelled"}));
+    for run in [&run, "behind"] {
+        assert_has(&ns.until_final(run).await, json!({"reason": "Cancelled"}));
+    }
     assert_stopped(&ns, &broker).await;
     let ready = json!([{"type": "Ready", "status": "Unknown", "reason": "Suspended"}]);
     ns.until_status("pinot", json!({"activeRun": null, "conditions": ready}))
@@ -123,4 +131,57 @@ async fn a_policy_made_again_under_the_same_name_starts_clean() {
     assert_eq!(condition(&policy, "Ready")["reason"], "Succeeded");
     assert_has(&policy["status"], json!({"totals": {"deleted": 3}}));
     assert_stopped(&ns, &old).await;
+}
+
+#[tokio::test]
+async fn a_run_stops_when_its_policy_cannot_be_read_though_the_lease_holds() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(100, 0).await;
+    let leader = ns.install(long_lease()).await.leader().await;
+    let run = ns.stalled_run(&broker, json!({})).await;
+
+    leader.set_link(Link::Hung);
+
+    until("the run to hang up", || broker.held() == 0).await;
+    assert!(leader.operator().leads().await);
+    leader.set_link(Link::Up);
+    let status = ns.until_final(&run).await;
+    assert!(
+        text(&status["message"]).contains("read the policy"),
+        "{status}"
+    );
+}
+
+#[tokio::test]
+async fn when_connections_die_silently_suspend_still_stops_the_run_and_watches_recover() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(100, 0).await;
+    let leader = ns.install(long_lease()).await.leader().await;
+    ns.stalled_run(&broker, json!({})).await;
+
+    leader.strand_connections();
+    ns.edit_policy("pinot", json!({"suspend": true})).await;
+
+    assert_stopped(&ns, &broker).await;
+    let next = ns.run("next", json!({"policy": "pinot"})).await;
+    assert_has(&next, json!({"phase": "Succeeded", "deleted": 90}));
+}
+
+#[tokio::test]
+async fn a_run_that_frees_a_broker_supersedes_the_regular_one_which_is_then_due_again() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(100, 0).await;
+    ns.install(json!({})).await;
+    let run = ns.stalled_run(&broker, json!({"interval": "1d"})).await;
+
+    ns.create_run("free", json!({"policy": "pinot", "freeTo": "1Gi"}))
+        .await;
+
+    assert_has(&ns.until_final(&run).await, json!({"reason": "Superseded"}));
+    broker.release();
+    assert_has(
+        &ns.until_final("free").await,
+        json!({"phase": "Succeeded", "deleted": 90}),
+    );
+    ns.until_ready("pinot").await;
 }

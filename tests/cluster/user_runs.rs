@@ -101,3 +101,26 @@ async fn a_run_created_right_after_dry_run_was_set_is_dry() {
     }
     assert_eq!(broker.deletes().len(), 0);
 }
+
+#[tokio::test]
+async fn a_users_run_that_sees_a_broker_over_the_policys_budget_tells_the_policy() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 1).await;
+    ns.install(json!({})).await;
+    let budget = json!({"maxResponsesPerBroker": 2});
+    ns.policy("pinot", json!({"interval": "1d", "retention": budget}))
+        .await;
+    ns.until_condition("pinot", "WithinBudget", "True").await;
+    broker.add(29, Response::live());
+
+    ns.run("look", json!({"policy": "pinot", "dryRun": true}))
+        .await;
+    ns.until_condition("pinot", "WithinBudget", "False").await;
+
+    ns.run(
+        "trim",
+        json!({"policy": "pinot", "brokers": ["pinot-broker-0"]}),
+    )
+    .await;
+    ns.until_condition("pinot", "WithinBudget", "True").await;
+}

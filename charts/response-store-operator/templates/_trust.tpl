@@ -14,7 +14,7 @@
   verbs: [update, patch]
 - apiGroups: [responsestore.dev]
   resources: [cleanupruns]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [responsestore.dev]
   resources: [cleanupruns/status]
   verbs: [update]

@@ -34,6 +34,16 @@ impl Collector for State {
             .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
             .encode_gauge(&1_i64)?;
 
+        let help = "Whether the leader may watch a namespace of --watch-namespaces";
+        let mut family =
+            encoder.encode_descriptor("namespace_watched", help, None, MetricType::Gauge)?;
+        for (namespace, kinds) in self.namespaces.lock().iter().filter(|_| leading) {
+            let watched = i64::from(kinds.values().all(|&watched| watched));
+            family
+                .encode_family(&[("watched_namespace", namespace.as_str())])?
+                .encode_gauge(&watched)?;
+        }
+
         let policies = self.policies.lock();
         let mut family =
             |(name, help), kind, samples: &dyn Fn(&Series) -> Vec<(Labels<'_>, i64)>| {

@@ -16,8 +16,7 @@ use super::programs::{repository, tool};
 use super::wait::eventually;
 use super::{RUNTIME, audit, unused_ip};
 
-const CONTROLLERS: &str =
-    "garbagecollector,namespace,serviceaccount,deployment,replicaset,clusterrole-aggregation";
+const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,deployment,replicaset,clusterrole-aggregation,resourcequota";
 /// What a real kubelet's pods need besides. A later flag overrides an earlier one, or adds to a list.
 const NODE_API_SERVER: &str = "--service-cluster-ip-range=10.96.0.0/16
     --kubelet-preferred-address-types=InternalIP --disable-admission-plugins=TaintNodesByCondition";

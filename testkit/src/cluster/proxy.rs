@@ -2,11 +2,12 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::RUNTIME;
@@ -28,6 +29,7 @@ pub enum Link {
 pub struct Proxy {
     address: SocketAddr,
     link: watch::Sender<Link>,
+    stranded: Arc<Notify>,
     task: JoinHandle<()>,
 }
 
@@ -44,16 +46,19 @@ impl Proxy {
         let listener = TcpListener::from_std(listener).expect("a socket");
         let address = listener.local_addr().expect("a bound socket");
         let (link, state) = watch::channel(Link::Up);
+        let stranded = Arc::new(Notify::new());
+        let strand = stranded.clone();
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, server, state.clone()));
+                connections.spawn(relay(client, server, state.clone(), strand.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
         Self {
             address,
             link,
+            stranded,
             task,
         }
     }
@@ -67,6 +72,11 @@ impl Proxy {
     pub fn set(&self, link: Link) {
         self.link.send_replace(link);
     }
+
+    /// Open connections go silent for good, as when a NAT forgets them. New ones work.
+    pub fn strand(&self) {
+        self.stranded.notify_waiters();
+    }
 }
 
 impl Drop for Proxy {
@@ -79,24 +89,30 @@ async fn relay(
     client: TcpStream,
     server: SocketAddr,
     link: watch::Receiver<Link>,
+    stranded: Arc<Notify>,
 ) -> io::Result<()> {
+    let stranded = stranded.notified();
     let server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let (requests, to_client) = client.into_split();
-    let (replies, to_server) = server.into_split();
+    let (mut requests, mut to_client) = client.into_split();
+    let (mut replies, mut to_server) = server.into_split();
     let mut cut = link.clone();
     tokio::select! {
         biased;
-        _ = cut.wait_for(|&link| link == Link::Cut) => Ok(()),
-        ended = forward(requests, to_server, link.clone(), false) => ended,
-        ended = forward(replies, to_client, link, true) => ended,
+        _ = cut.wait_for(|&link| link == Link::Cut) => return Ok(()),
+        () = stranded => {}
+        ended = forward(&mut requests, &mut to_server, link.clone(), false) => return ended,
+        ended = forward(&mut replies, &mut to_client, link, true) => return ended,
     }
+    tokio::io::copy(&mut requests, &mut tokio::io::sink())
+        .await
+        .map(drop)
 }
 
 async fn forward(
-    mut from: OwnedReadHalf,
-    mut to: OwnedWriteHalf,
+    from: &mut OwnedReadHalf,
+    to: &mut OwnedWriteHalf,
     mut link: watch::Receiver<Link>,
     carries_replies: bool,
 ) -> io::Result<()> {

@@ -20,6 +20,11 @@ pub fn short_lease(replicas: usize) -> Value {
     json!({"replicaCount": replicas, "leaderElection": timings})
 }
 
+/// Values for a Lease that outlasts any outage of a story, so that it explains nothing in it.
+pub fn long_lease() -> Value {
+    json!({"leaderElection": {"leaseDuration": "300s", "renewDeadline": "280s"}})
+}
+
 /// A Helm release of the operator.
 pub struct Release<'a> {
     namespace: &'a Namespace,

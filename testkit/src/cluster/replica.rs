@@ -142,4 +142,9 @@ impl Replica {
     pub fn set_link(&self, link: Link) {
         self.proxy.set(link);
     }
+
+    /// Its open connections to the API server go silent for good. New ones work.
+    pub fn strand_connections(&self) {
+        self.proxy.strand();
+    }
 }

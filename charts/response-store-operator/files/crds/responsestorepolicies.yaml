@@ -40,6 +40,20 @@ spec:
       name: Active run
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Guarded")].status
+      name: Guarded
+      priority: 1
+      type: string
+    - jsonPath: .status.fullest.broker
+      name: Fullest
+      priority: 1
+      type: string
+    - jsonPath: .status.fullest.used
+      name: Used
+      type: string
+    - jsonPath: .status.fullest.limit
+      name: Limit
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       type: string
@@ -434,8 +448,13 @@ spec:
               message: 'auto reads each broker''s pod: use brokers.service or brokers.pods, or write a size'
               rule: '!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != ''auto'' || has(self.brokers.service) || has(self.brokers.pods)'
           status:
+            default:
+              observedGeneration: -1
             description: What the operator has done for this policy, and what it does next.
             properties:
+              activeGuardRun:
+                description: The same for the guard's run, which runs beside it.
+                type: string
               activeRun:
                 description: The CleanupRun that is under way, or that has ended and is not yet in `totals`.
                 type: string
@@ -444,7 +463,7 @@ spec:
                 minimum: 0
                 type: integer
               conditions:
-                description: Ready, and with a budget WithinBudget.
+                description: Ready; with a budget, WithinBudget; with a guard, Guarded.
                 items:
                   properties:
                     lastTransitionTime:
@@ -486,6 +505,22 @@ spec:
                 description: Runs of this generation that have failed since the last one that succeeded.
                 minimum: 0
                 type: integer
+              fullest:
+                description: The broker that was nearest its limit when a run last ended.
+                properties:
+                  broker:
+                    default: ''
+                    description: Its name.
+                    type: string
+                  limit:
+                    default: ''
+                    description: Its guard's capacity, else the size budget, else none.
+                    type: string
+                  used:
+                    default: ''
+                    description: Its disk size or, against a size budget, the bytes that it lists.
+                    type: string
+                type: object
               lastRun:
                 description: The run that ended last.
                 properties:
@@ -587,13 +622,51 @@ spec:
                     description: Runs that were interrupted in a row.
                     minimum: 0
                     type: integer
+                  readyByRuns:
+                    description: What Ready would be, while an unknown capacity makes it False.
+                    properties:
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: Why, for people.
+                        type: string
+                      observedGeneration:
+                        description: The generation that it describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: Why, in one word.
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                        - 'True'
+                        - 'False'
+                        - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - reason
+                    - status
+                    - type
+                    type: object
                   regularRunTime:
                     description: The next regular run. `nextRunTime` is earlier for a retry or a new generation.
                     format: date-time
                     type: string
+                  retryBrokers:
+                    description: The brokers that failed. A run before `regularRunTime` sweeps only these.
+                    items:
+                      type: string
+                    type: array
                   sequence:
                     default: 0
-                    description: How many runs have ended. It numbers the next scheduled run.
+                    description: How many regular runs have ended. It numbers the next scheduled run.
                     minimum: 0
                     type: integer
                   trial:

@@ -10,9 +10,9 @@ const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// The starts booked for each second. A delay goes into `nextRunTime`, which so stays true.
 #[derive(Debug, Default)]
-pub struct Calendar(Mutex<BTreeMap<i64, u32>>);
+pub struct StartSlots(Mutex<BTreeMap<i64, u32>>);
 
-impl Calendar {
+impl StartSlots {
     /// The first second from `wanted` on that has room, less than `leeway` later.
     pub fn book(&self, wanted: Timestamp, leeway: Duration, now: Timestamp) -> Timestamp {
         let mut starts = self.0.lock();
@@ -33,9 +33,9 @@ mod tests {
 
     #[test]
     fn only_a_crowd_is_delayed_and_never_past_its_leeway() {
-        let (calendar, now) = (Calendar::default(), Timestamp::UNIX_EPOCH);
+        let (slots, now) = (StartSlots::default(), Timestamp::UNIX_EPOCH);
         let booked: Vec<_> = (0..100)
-            .map(|_| calendar.book(now, Duration::from_secs(3), now).as_second())
+            .map(|_| slots.book(now, Duration::from_secs(3), now).as_second())
             .collect();
         assert_eq!(
             [booked[0], booked[19], booked[20], booked[59], booked[60]],

@@ -1,30 +1,28 @@
-//! The runs that this process is executing: at most one for each policy.
+//! The runs that this process is executing: for each policy, at most one in each lane.
 
 use std::{collections::HashMap, sync::Arc};
 
 use futures::channel::mpsc;
-use kube::{Resource, ResourceExt, core::DeserializeGuard, runtime::reflector::ObjectRef};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt, core::DeserializeGuard};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::{
+    cache::{Policy, PolicyRef, policy_of},
+    trigger::Trigger,
+};
 use crate::{
     api::{CleanupRun, Reason, ResponseStorePolicy},
     run::Stop,
 };
 
-pub type Policy = DeserializeGuard<ResponseStorePolicy>;
-pub type PolicyRef = ObjectRef<Policy>;
-
-pub fn policy_of(run: &CleanupRun) -> PolicyRef {
-    ObjectRef::new(run.spec.policy.as_str()).within(&run.namespace().unwrap_or_default())
-}
-
 #[derive(Clone, Default)]
-pub struct Registry(Arc<Shared>);
+pub struct ActiveRuns(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    executions: watch::Sender<HashMap<PolicyRef, Execution>>,
+    executions: watch::Sender<HashMap<PolicyRef, Vec<Execution>>>,
     listeners: Mutex<Vec<mpsc::UnboundedSender<PolicyRef>>>,
 }
 
@@ -33,58 +31,54 @@ pub struct Execution {
     policy_uid: Option<String>,
     generation: Option<i64>,
     pub run_uid: Option<String>,
+    pub run_name: String,
+    pub trigger: Trigger,
+    /// Whether it has a `freeTo`.
+    pub frees: bool,
+    pub started: Timestamp,
     pub stop: Arc<Stop>,
 }
 
 /// Keeps an execution registered until it is dropped.
 pub struct Registration {
-    registry: Registry,
+    active_runs: ActiveRuns,
     policy: PolicyRef,
     pub execution: Execution,
 }
 
-impl Registry {
+impl ActiveRuns {
     pub fn register(
         &self,
         policy: &ResponseStorePolicy,
         run: &CleanupRun,
         stop: Stop,
     ) -> Registration {
-        let execution = Execution {
-            policy_uid: policy.uid(),
-            generation: policy.metadata.generation,
-            run_uid: run.uid(),
-            stop: Arc::new(stop),
-        };
-        self.0
-            .executions
-            .send_modify(|executions| drop(executions.insert(policy_of(run), execution.clone())));
+        let execution = Execution::new(policy, run, stop, Timestamp::now());
+        self.0.executions.send_modify(|executions| {
+            let executions = executions.entry(policy_of(run)).or_default();
+            executions.push(execution.clone());
+        });
         Registration {
-            registry: self.clone(),
+            active_runs: self.clone(),
             policy: policy_of(run),
             execution,
         }
     }
 
-    pub fn get(&self, policy: &PolicyRef) -> Option<Execution> {
-        self.0.executions.borrow().get(policy).cloned()
+    pub fn of(&self, policy: &PolicyRef) -> Vec<Execution> {
+        let executions = self.0.executions.borrow();
+        executions.get(policy).cloned().unwrap_or_default()
     }
 
     pub fn stop_all(&self, reason: Reason, message: &str) {
-        self.0
-            .executions
-            .borrow()
-            .values()
-            .for_each(|execution| execution.stop.stop(reason, message));
+        for execution in self.0.executions.borrow().values().flatten() {
+            execution.stop.stop(reason, message);
+        }
     }
 
     pub async fn idle(&self) {
-        let _ = self
-            .0
-            .executions
-            .subscribe()
-            .wait_for(HashMap::is_empty)
-            .await;
+        let mut executions = self.0.executions.subscribe();
+        let _ = executions.wait_for(HashMap::is_empty).await;
     }
 
     /// The policies whose executions end from now on.
@@ -96,9 +90,9 @@ impl Registry {
 }
 
 impl Registration {
-    /// Has the policy reconciled. A start that fails does not, or it would be retried with no pause.
+    /// Has the policy reconciled.
     pub fn end(self) {
-        let (shared, policy) = (self.registry.0.clone(), self.policy.clone());
+        let (shared, policy) = (self.active_runs.0.clone(), self.policy.clone());
         drop(self);
         shared
             .listeners
@@ -109,14 +103,30 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.registry
-            .0
-            .executions
-            .send_modify(|executions| drop(executions.remove(&self.policy)));
+        self.active_runs.0.executions.send_modify(|all| {
+            let executions = all.entry(self.policy.clone()).or_default();
+            executions.retain(|other| !Arc::ptr_eq(&other.stop, &self.execution.stop));
+            if executions.is_empty() {
+                all.remove(&self.policy);
+            }
+        });
     }
 }
 
 impl Execution {
+    pub fn new(policy: &ResponseStorePolicy, run: &CleanupRun, stop: Stop, now: Timestamp) -> Self {
+        Self {
+            policy_uid: policy.uid(),
+            generation: policy.metadata.generation,
+            run_uid: run.uid(),
+            run_name: run.name_any(),
+            trigger: Trigger::of(run),
+            frees: run.spec.free_to.is_some(),
+            started: now,
+            stop: Arc::new(stop),
+        }
+    }
+
     /// Stops the run unless `policy`, its policy's latest state, is still what it started from.
     pub fn check_policy(&self, policy: Option<&Policy>) {
         match policy.filter(|policy| {

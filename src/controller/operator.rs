@@ -1,0 +1,51 @@
+//! What lives as long as the process.
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{active_runs::ActiveRuns, scheduler::Scheduler, start_slots::StartSlots};
+use crate::{
+    api::ResponseStorePolicy,
+    run::{Environment, Overrides, ResolvedSpec},
+    telemetry::Metrics,
+};
+
+pub struct Settings {
+    pub identity: String,
+    /// As `namespace/name`.
+    pub lease: String,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub read_secrets: bool,
+    pub environment: Environment,
+}
+
+/// A run that is cut off from the API server outlives its term, so that its true counts can still
+/// be recorded. It keeps this, and nothing of the term but its fence.
+pub struct Operator {
+    pub(super) client: kube::Client,
+    pub(super) settings: Settings,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) active_runs: ActiveRuns,
+    pub(super) slots: StartSlots,
+}
+
+impl Operator {
+    pub fn new(client: kube::Client, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        Arc::new(Self {
+            client,
+            settings,
+            metrics,
+            active_runs: ActiveRuns::default(),
+            slots: StartSlots::default(),
+        })
+    }
+
+    pub(super) fn scheduler<'a>(&self, policy: &'a ResponseStorePolicy) -> Scheduler<'a> {
+        let environment = &self.settings.environment;
+        let timing = ResolvedSpec::new(&policy.spec, Overrides::default(), environment)
+            .and_then(|_| policy.spec.timing());
+        Scheduler::new(policy, timing, Timestamp::now())
+    }
+}
