@@ -1,6 +1,6 @@
 //! Requests to the Kubernetes API server: bounded in time, with errors that fit on one line.
 
-use std::{error::Error as _, time::Duration};
+use std::{error::Error as _, net::IpAddr, time::Duration};
 
 use kube::runtime::watcher;
 use tokio::sync::Semaphore;
@@ -85,7 +85,30 @@ pub async fn config() -> anyhow::Result<kube::Config> {
         )
     })?;
     config.default_retry = false;
+    choose_proxy(&mut config, |name| std::env::var(name).ok());
     Ok(config)
+}
+
+/// kube takes `HTTPS_PROXY` in cases where kubectl does not, and only with a scheme.
+fn choose_proxy(config: &mut kube::Config, env: impl Fn(&str) -> Option<String>) {
+    let set = |name: &str| env(name).filter(|value| !value.is_empty());
+    let variable = |name: &str| set(name).or_else(|| set(&name.to_lowercase()));
+    let is_in_use = |proxy: &String| proxy.parse().ok() == config.proxy_url;
+    let Some(proxy) = variable("HTTPS_PROXY").filter(is_in_use) else {
+        return;
+    };
+    let host = config.cluster_url.host().unwrap_or_default().to_lowercase();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    let exempt = variable("NO_PROXY").unwrap_or_default().to_lowercase();
+    let is_direct = config.cluster_url.scheme_str() != Some("https")
+        || host == "localhost"
+        || address.is_ok_and(|address| address.is_loopback())
+        || (exempt.split(',')).any(|domain| host.ends_with(&format!(".{}", domain.trim())));
+    if is_direct {
+        config.proxy_url = None;
+    } else if !proxy.contains("://") {
+        config.proxy_url = format!("http://{proxy}").parse().ok();
+    }
 }
 
 /// A connection that dies silently is only ever noticed by its silence. So every watch is ended
@@ -129,4 +152,33 @@ impl Iterator for WatchBackoff {
 
 impl kube::runtime::utils::Backoff for WatchBackoff {
     fn reset(&mut self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_is_chosen_as_kubectl_chooses_it() {
+        let (ours, theirs) = (Some("http://proxy:3128/"), Some("http://other:1/"));
+        for (server, configured, chosen) in [
+            ("https://api.example", "proxy:3128", ours),
+            ("https://api.notcorp.example", "proxy:3128", ours),
+            ("https://api.corp.example", "proxy:3128", None),
+            ("http://api.example", "proxy:3128", None),
+            ("https://localhost:6443", "proxy:3128", None),
+            ("https://[::1]:6443", "proxy:3128", None),
+            ("https://localhost:6443", "http://other:1", theirs),
+        ] {
+            let mut config = kube::Config::new(server.parse().unwrap());
+            config.proxy_url = configured.parse().ok();
+            choose_proxy(&mut config, |name| match name {
+                "https_proxy" => Some("proxy:3128".into()),
+                "NO_PROXY" => Some("10.0.0.0/8, corp.example".into()),
+                _ => None,
+            });
+            let proxy = config.proxy_url.map(|proxy| proxy.to_string());
+            assert_eq!(proxy.as_deref(), chosen, "{server}");
+        }
+    }
 }

@@ -12,6 +12,7 @@ mod helm;
 mod history;
 mod leadership;
 mod monitoring;
+mod proxy;
 mod records;
 mod rendering;
 mod restores;
