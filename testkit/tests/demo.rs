@@ -30,6 +30,7 @@ async fn a_demo_that_is_killed_leaves_no_process_and_no_file() {
     let children = children(demo.pid());
     for program in [
         "etcd",
+        "java",
         "kube-apiserver",
         "kube-controller",
         "response-store",

@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use clap::Parser;
 
-/// Runs the operator on a local control plane, against simulated Pinot brokers.
+/// Runs the operator on a local control plane.
 #[derive(Parser)]
 enum Command {
     /// Show the operator at work, then leave the cluster up to play with
     Demo {
+        /// Use simulated brokers, which need no Java
+        #[arg(long)]
+        simulated: bool,
         /// End after the tour
         #[arg(long)]
         exit: bool,
@@ -34,7 +37,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
-        Command::Demo { exit } => demo::show(exit).await,
+        Command::Demo { simulated, exit } => demo::show(simulated, exit).await,
         Command::Chaos {
             seed,
             duration,

@@ -1,0 +1,153 @@
+//! A tour of the operator. Every table in it is kubectl's own.
+
+mod brokers;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testkit::cluster::{ControlPlane, Kind, Namespace, RELEASE, assert_has, text, tool, until};
+use testkit::http::Client;
+use testkit::pinot::Response;
+
+use self::brokers::Broker;
+
+const POLICY: &str = "\
+apiVersion: responsestore.dev/v1alpha1
+kind: ResponseStorePolicy
+metadata:
+  name: pinot
+spec:
+  brokers:
+    service: {name: pinot-broker}
+";
+
+const MIB: usize = 1 << 20;
+
+pub async fn show(simulated: bool, exit: bool) {
+    step(match simulated {
+        true => "Starting etcd, kube-apiserver and three simulated brokers",
+        false => "Starting etcd, kube-apiserver and Apache Pinot, with three brokers",
+    });
+    let (plane, brokers) = tokio::join!(ControlPlane::start(), brokers::start(simulated));
+    let ns = Namespace::on(&plane, "pinot").await;
+    ns.brokers_at(brokers.iter().map(Broker::address)).await;
+
+    let cursor = fill(&brokers).await;
+    install(&ns).await;
+    clean(&ns, &brokers).await;
+    crash(&ns, &brokers[1]).await;
+
+    step("Through all of that, the dashboard's cursor was kept: here is its next page");
+    read(&brokers[0], &cursor, 1).await;
+    if !exit {
+        play(&ns, &brokers).await;
+    }
+}
+
+/// Returns the id of the one cursor that is still wanted.
+async fn fill(brokers: &[Broker]) -> String {
+    step("Cursor queries leave their results on the brokers, and these soon expire");
+    for broker in &brokers[1..] {
+        for _ in 0..50 {
+            broker.query("exports", 2 * MIB).await;
+        }
+    }
+    let all_expired = || brokers.iter().all(|b| b.expired() == b.count());
+    until("the results to expire", all_expired).await;
+    stores(brokers);
+
+    step("A dashboard reads the first page of a cursor that is good for an hour");
+    println!("(no Pinot server runs here, so its rows were written into the broker's store)");
+    let dashboard = Response::live().age(Duration::ZERO).bytes(200);
+    let cursor = brokers[0].add(1, dashboard.tables(&["clicks"])).remove(0);
+    read(&brokers[0], &cursor, 0).await;
+    cursor
+}
+
+async fn read(broker: &Broker, cursor: &str, offset: usize) {
+    let path = format!("/responseStore/{cursor}/results?offset={offset}&numRows=1");
+    println!("$ curl 'http://{}{path}'", broker.address());
+    let mut page = Client::of(broker.address()).get(&path).await.json();
+    let shown = ["requestId", "tablesQueried", "offset", "resultTable"];
+    let fields = page.as_object_mut().expect("an object");
+    fields.retain(|name, _| shown.contains(&name.as_str()));
+    println!("{page}");
+    assert_has(&page, json!({"requestId": cursor}));
+}
+
+async fn install(ns: &Namespace) {
+    step("Installing the chart");
+    let chart = "charts/response-store-operator";
+    run(ns, &format!("helm install {RELEASE} {chart} --hide-notes")).await;
+    ns.release(RELEASE).until_rolled_out().await;
+    ns.release(RELEASE).leader().await;
+    run(ns, "kubectl get deployment,lease").await;
+}
+
+async fn clean(ns: &Namespace, brokers: &[Broker]) {
+    step("Applying a policy");
+    println!("$ kubectl apply -f - <<EOF\n{POLICY}EOF");
+    print!("{}", ns.kubectl_apply(POLICY).await.succeeded());
+    run(ns, "kubectl wait rsp/pinot --for=condition=Ready").await;
+    run(ns, "kubectl get rsp").await;
+    stores(brokers);
+    let left: Vec<_> = brokers.iter().map(Broker::count).collect();
+    assert_eq!(left, [1, 0, 0], "only the dashboard's cursor may be left");
+}
+
+async fn crash(ns: &Namespace, broker: &Broker) {
+    step("The leader dies in a slow run: the next one reaps its record and finishes the work");
+    let leader = ns.release(RELEASE).leader().await;
+    broker.add(800, Response::expired().bytes(100_000));
+    let patch = json!({"spec": {"limits": {"deletesPerSecond": 100}}});
+    println!("$ kubectl patch rsp pinot --type=merge --patch='{patch}'");
+    ns.patch(Kind::POLICY, "pinot", patch).await;
+    until("its first deletes", || broker.count() < 800).await;
+    let orphan = ns.until_running().await;
+    let has_progress = |run: &Value| run["status"]["deleted"].as_u64() > Some(0);
+    ns.until_it(Kind::RUN, &orphan, "its progress", has_progress)
+        .await;
+
+    println!("$ kill -9 {}  # {}", leader.operator().pid(), leader.name());
+    leader.lose_node();
+    println!("(the standby waits out the Lease: about 15 s)");
+    let reaped = ns.until_final(&orphan).await;
+    assert_has(&reaped, json!({"reason": "Interrupted"}));
+    assert!(leader.is(text(&reaped["runner"]["identity"])), "{reaped}");
+    until("the work to be done", || broker.count() == 0).await;
+    let done = json!({"activeRun": null, "lastRun": {"phase": "Succeeded"}});
+    ns.until_status("pinot", done).await;
+    leader.regain_node();
+    run(ns, "kubectl get lease").await;
+    run(ns, "kubectl get rsrun").await;
+}
+
+async fn play(ns: &Namespace, brokers: &[Broker]) {
+    step("Your turn, in another terminal. Ctrl-C here stops everything");
+    let kubectl = tool("kubectl");
+    let tools = kubectl.parent().expect("a folder").display();
+    println!("export KUBECONFIG={}", ns.kubeconfig().display());
+    println!("export PATH={tools}:$PATH");
+    println!("kubectl get rsrun --watch");
+    println!("kubectl describe rsp pinot");
+    let query = format!("http://{}/query/sql?getCursor=true", brokers[1].address());
+    println!(r#"curl '{query}' --data '{{"sql": "select count(*) from clicks"}}'"#);
+    std::future::pending().await
+}
+
+fn step(title: &str) {
+    println!("\n== {title}\n");
+}
+
+async fn run(ns: &Namespace, line: &str) {
+    println!("$ {line}");
+    let words: Vec<_> = line.split(' ').collect();
+    print!("{}", ns.tool(words[0], &words[1..]).await.succeeded());
+}
+
+fn stores(brokers: &[Broker]) {
+    for (index, broker) in brokers.iter().enumerate() {
+        let (count, expired, size) = (broker.count(), broker.expired(), broker.disk_mib());
+        println!("  pinot-broker-{index} holds {count}, {expired} of them expired, in {size} MiB");
+    }
+}
