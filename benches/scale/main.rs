@@ -1,8 +1,10 @@
 //! The figures of `docs/performance.md`, each beside its target. Run it with `scripts/bench`.
 //!
-//! It measures the release binary from outside, against simulated brokers and a real control plane.
+//! It measures the release binary from outside, on a real control plane. Brokers are real, or
+//! simulated where two cores cannot run what is asked.
 
 mod baseline;
+mod cleaner;
 mod command;
 mod deleting;
 mod fleet;
@@ -10,7 +12,6 @@ mod footprint;
 mod heaviest;
 mod install;
 mod listing;
-mod plot;
 mod policies;
 mod process;
 mod report;
@@ -26,28 +27,28 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: everything, in about 15 minutes.
+    /// What to measure. Default: all but `policies` and `runs`, in about 10 minutes.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
-    /// 10 brokers with 2,000 expired responses each, against the limit and the model
+    /// 3 real brokers with 5,000 expired responses each, against Pinot's own cleaner
+    Cleaner,
+    /// 10 simulated brokers with 2,000 expired responses each, against the limit
     Sweep,
     /// The same with one broker hung
     Hung,
-    /// Queries to a broker during that sweep
-    Queries,
-    /// Listing 100,000 and 1,000,000 responses, in a dry run with a size budget
+    /// Listing 100,000 and 1,000,000 simulated responses, in a dry run with a size budget
     Million,
-    /// 4,200,000 responses on three brokers, with the operator on one core
+    /// 4,200,000 responses on three simulated brokers, with the operator on one core
     Heaviest,
     /// One policy, between runs
     Idle,
-    /// One policy with 200 brokers
+    /// One policy with 200 simulated brokers
     Brokers,
     /// 1,000 policies at an interval of one minute
     Policies,
@@ -60,9 +61,9 @@ enum Scenario {
 impl Scenario {
     async fn measure(self, report: &mut Report) -> Result<()> {
         match self {
-            Self::Sweep => deleting::against_the_baselines(report).await,
+            Self::Cleaner => cleaner::beside_pinots_own(report).await,
+            Self::Sweep => deleting::against_the_limit(report).await,
             Self::Hung => deleting::beside_a_hung_broker(report).await,
-            Self::Queries => deleting::while_queries_arrive(report).await,
             Self::Million => listing::a_million(report).await,
             Self::Heaviest => heaviest::on_one_core(report).await,
             Self::Idle => footprint::idle(report).await,
@@ -88,6 +89,8 @@ async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
     ensure!(chosen, "run this through scripts/bench");
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
+        // These two wait out thousands of scheduled runs, for over four minutes each.
+        scenarios.retain(|scenario| ![Scenario::Policies, Scenario::Runs].contains(scenario));
     }
     let mut report = Report::default();
     for scenario in scenarios {
