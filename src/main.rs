@@ -1,14 +1,16 @@
 //! Keeps the response stores of Apache Pinot brokers from filling the disk.
 
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod api;
 mod apiserver;
 mod cli;
 mod controller;
 mod discovery;
+mod guard;
 mod leader;
 mod pinot;
+mod retention;
 mod run;
 mod sweep;
 mod telemetry;

@@ -1,9 +1,6 @@
 //! What runs count. Sizes come from brokers, so every sum stops at the most that the API stores.
 
-use std::{
-    iter::Sum,
-    ops::{AddAssign, Sub},
-};
+use std::{iter::Sum, ops::AddAssign};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -99,23 +96,3 @@ summable!(
     over_budget,
     pressure
 );
-
-impl Amount {
-    pub fn one(bytes: u64) -> Self {
-        Self {
-            responses: 1,
-            bytes,
-        }
-    }
-}
-
-impl Sub for Amount {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            responses: self.responses.saturating_sub(other.responses),
-            bytes: self.bytes.saturating_sub(other.bytes),
-        }
-    }
-}

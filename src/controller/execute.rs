@@ -81,7 +81,7 @@ impl Executor {
             report
                 .brokers
                 .iter()
-                .filter(|(_, broker)| broker.departed)
+                .filter(|(_, broker)| broker.has_left())
                 .map(|(name, _)| name.clone())
                 .collect()
         });
@@ -116,6 +116,8 @@ impl Executor {
             runner: &runner,
             stop: &execution.stop,
             progress,
+            stores: &Default::default(),
+            witness: None,
         };
         let withheld = || {
             "the operator runs without access to Secrets (--no-secrets): ask its administrator"

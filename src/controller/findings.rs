@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::{Amount, BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
-    sweep::{Report, Rules},
+    api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
+    retention::{Rules, Usage},
+    sweep::Report,
 };
 
 #[derive(Debug, Default)]
@@ -20,7 +21,7 @@ pub struct Findings {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Store {
     /// As budgets count it.
-    pub held: Amount,
+    pub held: Usage,
     pub disk: u64,
     pub capacity: Option<u64>,
 }
@@ -28,9 +29,9 @@ pub struct Store {
 impl Findings {
     pub fn of_report(report: &Report) -> Self {
         let brokers = || report.brokers.iter();
-        let store = |held: Amount| Store {
+        let store = |held: Usage| Store {
             held,
-            disk: held.bytes,
+            disk: held.disk_bytes(),
             capacity: None,
         };
         Self {
@@ -38,7 +39,8 @@ impl Findings {
                 .filter(|(_, broker)| broker.has_failed())
                 .map(|(name, _)| name.clone())
                 .collect(),
-            was_held_up: brokers().any(|(_, broker)| broker.departed || broker.failure.is_some()),
+            was_held_up: brokers()
+                .any(|(_, broker)| broker.has_left() || broker.failure().is_some()),
             stores: brokers()
                 .map(|(name, broker)| (name.clone(), broker.remaining.map(store)))
                 .collect(),
@@ -85,7 +87,7 @@ impl Findings {
             reason: Reason::OverBudget.to_string(),
             message: format!(
                 "after the run {run}, {name} is over budget with {} in {} responses{others}: the policy's next run applies the budget",
-                show_bytes(held.bytes),
+                show_bytes(held.amount().bytes),
                 held.responses
             ),
         })
@@ -94,7 +96,7 @@ impl Findings {
     /// The broker that is nearest its capacity or, without one, its size budget.
     pub fn fullest(&self, budget: Option<u64>) -> Option<Fullest> {
         let measure = |store: Store| match (store.capacity, budget) {
-            (None, Some(_)) => (store.held.bytes, budget),
+            (None, Some(_)) => (store.held.amount().bytes, budget),
             (capacity, _) => (store.disk, capacity),
         };
         let permille = |used, limit: u64| u128::from(used) * 1000 / u128::from(limit.max(1));

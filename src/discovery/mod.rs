@@ -1,5 +1,7 @@
 //! From a policy's source to its brokers, as they are now.
 
+mod capacity;
+mod claims;
 mod pods;
 
 use std::{collections::HashMap, net::Ipv6Addr};
@@ -7,15 +9,18 @@ use std::{collections::HashMap, net::Ipv6Addr};
 use url::Url;
 
 use crate::{
-    api::{ControllersSource, Scheme, Source},
+    api::{Capacity, ControllersSource, GuardSpec, Scheme, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
     sweep::{Broker, Discover},
 };
+pub use claims::Claims;
 pub use pods::Namespace;
 
-/// Nothing is cached: each lookup asks the API server, or a controller, for this source alone.
+/// No broker is cached: each lookup asks the API server, or a controller, for this source alone.
 pub struct Discovery<'a> {
     pub source: &'a Source,
+    pub guard: Option<&'a GuardSpec>,
+    pub shared_store: bool,
     /// Absent when there is no cluster.
     pub namespace: Option<Namespace<'a>>,
     pub controllers: &'a Controllers,
@@ -29,19 +34,31 @@ impl Discover for Discovery<'_> {
                 .as_ref()
                 .ok_or_else(|| Failure::new(Class::Fatal, "service and pods need a cluster"))
         };
+        let auto = (self
+            .guard
+            .filter(|guard| guard.capacity == Some(Capacity::Auto)))
+        .map(|guard| capacity::Auto {
+            path: guard.path.as_deref(),
+            shared_store: self.shared_store,
+        });
         let mut brokers = match self.source {
-            Source::Service(service) => namespace()?.behind_service(service).await?,
+            Source::Service(service) => namespace()?.behind_service(service, auto).await?,
             Source::Pods {
                 selector,
                 port,
                 scheme,
-            } => namespace()?.matching(selector, port, *scheme).await?,
+            } => namespace()?.matching(selector, port, *scheme, auto).await?,
             Source::Controllers(source) => self.named_by_controllers(source).await?,
             Source::Urls(urls) => urls
                 .iter()
                 .map(|url| at_url(url.to_string(), Ok(url.url().clone())))
                 .collect(),
         };
+        if let Some(Capacity::Fixed(size)) = self.guard.and_then(|guard| guard.capacity) {
+            brokers
+                .iter_mut()
+                .for_each(|broker| broker.capacity = Some(Ok(size.0)));
+        }
         // A broker can be in several tenants, and a URL written twice.
         brokers.sort_by(|a, b| a.name.cmp(&b.name));
         brokers.dedup_by(|a, b| a.name == b.name);
@@ -114,6 +131,7 @@ fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
         endpoint: url.map(|url| Endpoint { url, address: None }),
         own_hosts: Vec::new(),
         confirmed: true,
+        capacity: None,
     }
 }
 

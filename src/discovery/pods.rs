@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::base_url;
+use super::{Claims, base_url, capacity::Auto};
 use crate::{
     api::{Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
@@ -21,12 +21,14 @@ pub struct Namespace<'a> {
     pub client: &'a Client,
     pub name: &'a str,
     pub cluster_domain: &'a str,
+    pub claims: &'a Claims,
 }
 
 impl Namespace<'_> {
     pub(super) async fn behind_service(
         &self,
         source: &ServiceSource,
+        auto: Option<Auto<'_>>,
     ) -> Result<Vec<Broker>, Failure> {
         let name = source.name.as_str();
         let fatal =
@@ -51,7 +53,7 @@ impl Namespace<'_> {
             .map_err(|_| fatal("has no selector: use pods, controllers or urls".into()))?;
         let port =
             target_port(&spec.ports.unwrap_or_default(), source.port.as_ref()).map_err(fatal)?;
-        self.matching(&selector, &port, source.scheme.unwrap_or_default())
+        self.matching(&selector, &port, source.scheme.unwrap_or_default(), auto)
             .await
     }
 
@@ -60,6 +62,7 @@ impl Namespace<'_> {
         selector: &str,
         port: &Port,
         scheme: Scheme,
+        auto: Option<Auto<'_>>,
     ) -> Result<Vec<Broker>, Failure> {
         let running = ListParams::default()
             .labels(selector)
@@ -67,9 +70,24 @@ impl Namespace<'_> {
         let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&running))
             .await
             .map_err(|error| failure("list pods", &error))?;
+        let mut capacities = match auto {
+            Some(auto) => {
+                self.claims
+                    .capacities(self.client, self.name, auto.rooms(&pods.items, port))
+                    .await
+            }
+            None => Vec::new(),
+        }
+        .into_iter();
         Ok(pods
             .iter()
-            .filter_map(|pod| broker(pod, port, scheme, self.cluster_domain))
+            .filter_map(|pod| {
+                let capacity = capacities.next();
+                Some(Broker {
+                    capacity,
+                    ..broker(pod, port, scheme, self.cluster_domain)?
+                })
+            })
             .collect())
     }
 }
@@ -167,6 +185,7 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         endpoint,
         own_hosts,
         confirmed: ready && pod.metadata.deletion_timestamp.is_none(),
+        capacity: None,
     })
 }
 

@@ -1,8 +1,9 @@
-//! Lists and deletes the responses of one broker, at one address.
+//! The requests to one broker, at one address.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -13,229 +14,255 @@ use super::{
     list::ListParser,
 };
 
-/// A broker that has been silent for this long may have restarted, and may be reusing ids.
-const MAX_SILENCE: Duration = Duration::from_secs(5);
+/// No server's idle timeout is this short, so one that closes a connection sooner may have ended.
+const MAX_IDLE: Duration = Duration::from_secs(5);
+/// The start time is worth no longer a wait, since a listing can do without it.
+const MAX_PROBE: Duration = Duration::from_secs(5);
 
 /// "May I still delete?" There is no way to delete without one.
 pub trait Fence: Sync {
     fn is_open(&self) -> bool;
 }
 
-#[derive(Debug)]
+/// The answer to `GET /start-time`.
+#[derive(Debug, Clone)]
+pub enum Probe {
+    Started(Timestamp),
+    /// The broker is there, and does not say.
+    Denied,
+    Failed,
+    Silent,
+    /// No connection could be made.
+    Unreachable(Failure),
+}
+
+#[derive(Debug, Clone)]
 pub enum Deletion {
     Deleted,
     Gone,
+    /// A success, but not in Pinot's words. This is what was said.
+    Doubtful(String),
     Failed(Failure),
     /// Not sent: the fence is closed.
     Fenced,
-    /// Not sent: the broker may have restarted since it was listed.
-    Stale,
+    /// Not sent: a connection that should have been open was not.
+    Dropped,
+    /// Not sent: no connection could be made.
+    Unreachable(Failure),
 }
 
 /// Keeps connections alive, at most as many as there are requests at once.
-pub struct BrokerClient<'a> {
-    endpoint: Endpoint,
-    access: &'a Access,
-    state: Mutex<State>,
+pub struct BrokerClient {
+    pub endpoint: Endpoint,
+    pub access: Arc<Access>,
+    pool: Mutex<Pool>,
 }
 
 #[derive(Default)]
-struct State {
-    idle: Vec<Idle>,
-    /// The latest answer in an unbroken series since the last listing.
-    heard: Option<Instant>,
-    /// Set while this server seems to close every connection without saying so.
-    closes_silently: bool,
-    activity: u64,
+struct Pool {
+    idle: Vec<(Connection, Instant)>,
+    broken: u64,
+    /// Whether a connection has ever lasted for a delete.
+    proven: bool,
 }
 
-struct Idle {
-    connection: Connection,
-    since: Instant,
-    /// Whether the last listing came over it.
-    listed: bool,
-}
-
-impl State {
-    fn is_fresh(&self) -> bool {
-        self.heard
-            .is_some_and(|heard| heard.elapsed() < MAX_SILENCE)
-    }
-}
-
-impl<'a> BrokerClient<'a> {
-    pub fn new(endpoint: Endpoint, access: &'a Access) -> Self {
+impl BrokerClient {
+    pub fn new(endpoint: Endpoint, access: Arc<Access>) -> Self {
         Self {
             endpoint,
             access,
-            state: Mutex::default(),
+            pool: Mutex::default(),
         }
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
-    /// How many entries have been listed and deletes have ended.
-    pub fn activity(&self) -> u64 {
-        self.state.lock().activity
+    pub async fn start_time(&self) -> Probe {
+        let mut connection = match self.connect().await {
+            Ok(connection) => connection,
+            Err(failure) => return Probe::Unreachable(failure),
+        };
+        let asking = async {
+            let url = self.endpoint.join(&["start-time"]);
+            let response = connection.send(Method::GET, &url, &self.access).await?;
+            connection.reply(response, &self.access).await
+        };
+        let reply = match timeout(self.access.request_timeout.min(MAX_PROBE), asking).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(failure)) => {
+                self.note(Some(&failure));
+                return Probe::Failed;
+            }
+            Err(_) => return Probe::Silent,
+        };
+        self.keep(connection);
+        // A proxy's own page would be the same after any restart, so only a time will do.
+        match reply.body.trim().trim_matches('"').parse() {
+            Ok(time) if reply.status == StatusCode::OK => Probe::Started(time),
+            _ if reply.status.is_server_error() => Probe::Failed,
+            _ => Probe::Denied,
+        }
     }
 
     /// Streams the broker's responses to `each`. They are all of them only if this succeeds.
     pub async fn list(&self, limit: Duration, mut each: impl FnMut(Entry)) -> Result<(), Failure> {
-        {
-            // Behind a load balancer, the same connection most likely reaches the same broker.
-            let mut state = self.state.lock();
-            state.heard = None;
-            state.idle.retain(|idle| idle.listed);
-        }
-        let mut connection = self.connect().await?.0;
-        let listing = async {
-            let response = connection
-                .send(
-                    Method::GET,
-                    &self.endpoint.join(&["responseStore"]),
-                    self.access,
-                )
-                .await?;
-            if response.status() != StatusCode::OK {
-                return Err(
-                    match connection
-                        .reply(response, self.access)
-                        .await?
-                        .meaning(Request::List, &self.access.login_advice)
-                    {
-                        Meaning::Failed(failure) => failure,
-                        other => Failure::new(
-                            Class::Unknown,
-                            format!("the list was answered with {other:?}"),
-                        ),
-                    },
-                );
-            }
-            let (mut body, mut parser) = (response.into_body(), ListParser::default());
-            let cut_off = |cause| {
-                Failure::new(
-                    Class::ServerError,
-                    format!("the list was cut off ({cause})"),
-                )
-            };
-            while let Some(chunk) = connection.chunk(&mut body).await.map_err(cut_off)? {
-                let mut entries = 0;
-                parser.feed(&chunk, &mut |entry| {
-                    entries += 1;
-                    each(entry);
-                })?;
-                self.state.lock().activity += entries;
-            }
-            Ok(parser.finish()?)
-        };
+        let mut connection = self.connect().await?;
         let late = |_| {
+            let advice = "raise limits.listTimeout if the broker is only slow";
             Failure::new(
                 Class::TimedOut,
-                format!(
-                    "{}: raise limits.listTimeout if the broker is only slow",
-                    timed_out("the list", limit)
-                ),
+                format!("{}: {advice}", timed_out("the list", limit)),
             )
         };
-        timeout(limit, listing).await.map_err(late)??;
-        self.state.lock().heard = Some(Instant::now());
-        self.keep(connection, true);
-        Ok(())
+        let listing = self.get(&mut connection, Request::List, &mut each);
+        let listed = timeout(limit, listing).await.map_err(late)?;
+        self.note(listed.as_ref().err());
+        self.keep(connection);
+        listed
     }
 
-    /// Deletes a response of the last listing, if that listing can still be trusted.
-    pub async fn delete(&self, id: &ResponseId, fence: &dyn Fence) -> Deletion {
-        let deletion = self
-            .try_delete(id, fence)
+    /// What is stored under an id, by any broker that shares this one's storage.
+    pub async fn describe(&self, id: &ResponseId) -> Result<Option<Entry>, Failure> {
+        let (mut connection, mut found) = (self.connect().await?, None);
+        let limit = self.access.request_timeout;
+        let mut keep = |entry| found = Some(entry);
+        let getting = self.get(&mut connection, Request::Get(id), &mut keep);
+        timeout(limit, getting)
             .await
-            .unwrap_or_else(Deletion::Failed);
-        let mut state = self.state.lock();
-        state.activity += 1;
-        match &deletion {
-            Deletion::Failed(Failure {
-                class: Class::Unreachable,
-                ..
-            }) => (state.heard, state.idle) = (None, Vec::new()),
-            Deletion::Failed(Failure {
-                class: Class::TimedOut,
-                ..
-            })
-            | Deletion::Fenced
-            | Deletion::Stale => {}
-            _ => state.heard = state.is_fresh().then(Instant::now),
-        }
-        deletion
+            .map_err(|_| timed_out("the request", limit))??;
+        self.keep(connection);
+        Ok(found)
     }
 
-    async fn try_delete(&self, id: &ResponseId, fence: &dyn Fence) -> Result<Deletion, Failure> {
-        let url = self.endpoint.join(&["responseStore", &id.to_string()]);
-        let (mut connection, listed) = self.connect().await?;
+    /// Reads the list, or one entry as a list of one.
+    async fn get(
+        &self,
+        connection: &mut Connection,
+        request: Request<'_>,
+        each: &mut impl FnMut(Entry),
+    ) -> Result<(), Failure> {
+        let (url, open, close) = match request {
+            Request::Get(id) => (self.url_of(id), "[", "]"),
+            _ => (self.endpoint.join(&["responseStore"]), "", ""),
+        };
+        let response = connection.send(Method::GET, &url, &self.access).await?;
+        if response.status() != StatusCode::OK {
+            let reply = connection.reply(response, &self.access).await?;
+            return match reply.meaning(request, &self.access.login_advice) {
+                Meaning::Failed(failure) => Err(failure),
+                Meaning::Gone => Ok(()),
+                other => Err(Failure::new(
+                    Class::Unknown,
+                    format!("it answered with {other:?}"),
+                )),
+            };
+        }
+        let (mut body, mut parser) = (response.into_body(), ListParser::default());
+        let cut_off = |cause| {
+            Failure::new(
+                Class::ServerError,
+                format!("the list was cut off ({cause})"),
+            )
+        };
+        parser.feed(open.as_bytes(), each)?;
+        while let Some(chunk) = connection.chunk(&mut body).await.map_err(cut_off)? {
+            parser.feed(&chunk, each)?;
+        }
+        parser.feed(close.as_bytes(), each)?;
+        Ok(parser.finish()?)
+    }
+
+    pub async fn delete(&self, id: &ResponseId, fence: &dyn Fence) -> Deletion {
+        let Ok(idle) = self.take_idle().await else {
+            return Deletion::Dropped;
+        };
+        let reused = idle.is_some();
+        let mut connection = match self.or_open(idle).await {
+            Ok(connection) => connection,
+            Err(failure) => return Deletion::Unreachable(failure),
+        };
         let deleting = async {
-            // Connecting may have taken seconds. Nothing is awaited between these checks and the write.
-            if !self.state.lock().is_fresh() {
-                return Ok(Deletion::Stale);
-            }
+            // Connecting may have taken seconds. Nothing is awaited between this check and the write.
             if !fence.is_open() {
                 return Ok(Deletion::Fenced);
             }
-            let response = connection.send(Method::DELETE, &url, self.access).await?;
-            match connection
-                .reply(response, self.access)
-                .await?
-                .meaning(Request::Delete(id), &self.access.login_advice)
-            {
+            let response = connection
+                .send(Method::DELETE, &self.url_of(id), &self.access)
+                .await?;
+            let reply = connection.reply(response, &self.access).await?;
+            self.pool.lock().proven |= reused;
+            match reply.meaning(Request::Delete(id), &self.access.login_advice) {
                 Meaning::Deleted => Ok(Deletion::Deleted),
                 Meaning::Gone => Ok(Deletion::Gone),
+                Meaning::Doubtful(said) => Ok(Deletion::Doubtful(said)),
                 Meaning::Failed(failure) => Err(failure),
                 Meaning::Redirect(_) => Err(Failure::new(Class::Fatal, "it sent a redirect")),
             }
         };
         let limit = self.access.request_timeout;
-        let result = timeout(limit, deleting)
-            .await
-            .map_err(|_| timed_out("the delete", limit))?;
-        self.keep(connection, listed);
-        result
-    }
-
-    /// A connection that is ready for a request, and whether the last listing came over it.
-    async fn connect(&self) -> Result<(Connection, bool), Failure> {
-        let idle = {
-            let mut state = self.state.lock();
-            state.idle.retain(|idle| idle.since.elapsed() < MAX_SILENCE);
-            state.idle.pop()
+        let Ok(result) = timeout(limit, deleting).await else {
+            return Deletion::Failed(timed_out("the delete", limit));
         };
-        if let Some(Idle {
-            mut connection,
-            listed,
-            ..
-        }) = idle
-        {
-            let alive = matches!(
-                timeout(self.access.request_timeout, connection.ready()).await,
-                Ok(Ok(()))
-            );
-            let mut state = self.state.lock();
-            // No idle timeout is this short, so the process that held the connection may have ended.
-            if !std::mem::replace(&mut state.closes_silently, !alive) && !alive {
-                state.heard = None;
-            }
-            if alive {
-                return Ok((connection, listed));
-            }
-        }
-        Ok((Connection::open(&self.endpoint, self.access).await?, false))
+        self.note(result.as_ref().err());
+        self.keep(connection);
+        result.unwrap_or_else(Deletion::Failed)
     }
 
-    fn keep(&self, connection: Connection, listed: bool) {
-        if connection.is_reusable() {
-            self.state.lock().idle.push(Idle {
-                connection,
-                since: Instant::now(),
-                listed,
-            });
+    /// How many connections it has found broken.
+    pub fn breaks(&self) -> u64 {
+        self.pool.lock().broken
+    }
+
+    /// Closes the idle connections.
+    pub fn hang_up(&self) {
+        self.pool.lock().idle.clear();
+    }
+
+    fn url_of(&self, id: &ResponseId) -> url::Url {
+        self.endpoint.join(&["responseStore", &id.to_string()])
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        self.or_open(self.take_idle().await.unwrap_or_default())
+            .await
+    }
+
+    async fn or_open(&self, idle: Option<Connection>) -> Result<Connection, Failure> {
+        match idle {
+            Some(connection) => Ok(connection),
+            None => Connection::open(&self.endpoint, &self.access).await,
+        }
+    }
+
+    /// Fails if the server has closed it.
+    async fn take_idle(&self) -> Result<Option<Connection>, Failure> {
+        let Some((mut connection, _)) = ({
+            let idle = &mut self.pool.lock().idle;
+            idle.retain(|(_, since)| since.elapsed() < MAX_IDLE);
+            idle.pop()
+        }) else {
+            return Ok(None);
+        };
+        let ready = timeout(self.access.request_timeout, connection.ready()).await;
+        if matches!(ready, Ok(Ok(()))) {
+            return Ok(Some(connection));
+        }
+        let failure = Failure::new(Class::Unreachable, "connection closed");
+        self.note(Some(&failure));
+        Err(failure)
+    }
+
+    /// When one connection breaks, the others are not to be trusted.
+    fn note(&self, failure: Option<&Failure>) {
+        if failure.is_some_and(|failure| failure.class == Class::Unreachable) {
+            let mut pool = self.pool.lock();
+            (pool.idle, pool.broken) = (Vec::new(), pool.broken + 1);
+        }
+    }
+
+    /// A server that closes every connection without warning gets a new one for each request.
+    fn keep(&self, connection: Connection) {
+        let mut pool = self.pool.lock();
+        if connection.is_reusable() && (pool.proven || pool.broken < 2) {
+            pool.idle.push((connection, Instant::now()));
         }
     }
 }
@@ -254,17 +281,16 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_delete_is_sent_only_after_a_listing_and_through_an_open_fence() {
+    async fn a_delete_is_sent_only_through_an_open_fence() {
         let broker = testkit::pinot::Broker::holding(1, 0);
         let id = ResponseId::parse(&broker.ids()[0]).unwrap();
-        let patience = Duration::from_secs(60);
         let access = Access {
             login: None,
             tls: Tls::default(),
             server_name: None,
             hosts: AllowedHosts::default(),
             user_agent: http::HeaderValue::from_static("test"),
-            request_timeout: patience,
+            request_timeout: Duration::from_secs(60),
             login_advice: String::new(),
             found_by: None,
         };
@@ -272,13 +298,8 @@ mod tests {
             url: broker.url().parse().unwrap(),
             address: None,
         };
-        let client = BrokerClient::new(endpoint, &access);
+        let client = BrokerClient::new(endpoint, access.into());
 
-        assert!(matches!(
-            client.delete(&id, &Fixed(true)).await,
-            Deletion::Stale
-        ));
-        client.list(patience, drop).await.unwrap();
         assert!(matches!(
             client.delete(&id, &Fixed(false)).await,
             Deletion::Fenced

@@ -6,21 +6,27 @@ use std::{error::Error, io, time::Duration};
 
 use http::StatusCode;
 
-use super::{ResponseId, list::ListError, tls};
+use super::{ResponseId, id::fingerprint, list::ListError, tls};
 use crate::api::clip;
 
 const MAX_QUOTE: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
-    /// Not there, and perhaps restarting: back off, look it up again, and list it again.
+    /// Not there, and perhaps restarting: no connection, or one that broke.
     Unreachable,
+    /// A proxy says that it cannot reach the server.
+    Gateway,
     /// There, but asking for a pause.
     Busy,
     /// The request was sent and not answered in time.
     TimedOut,
     /// A 500 or a cut-off reply: worth three attempts.
     ServerError,
+    /// A list's 500 for a file that is not there, with a hash of the words that name it.
+    MissingFile(u64),
+    /// Asking again could kill the broker.
+    OutOfHeap,
     /// An answer that is not understood. It fails the one response.
     Unknown,
     Unauthorized,
@@ -30,10 +36,16 @@ pub enum Class {
 
 impl Class {
     pub fn is_transient(self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable | Self::Busy | Self::TimedOut | Self::ServerError
-        )
+        self.is_refusal() || matches!(self, Self::TimedOut | Self::ServerError)
+    }
+
+    pub fn is_unreachable(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Gateway)
+    }
+
+    /// Whether any other request might have met the same.
+    pub fn is_refusal(self) -> bool {
+        self.is_unreachable() || self == Self::Busy
     }
 }
 
@@ -48,6 +60,7 @@ pub struct Failure {
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request<'a> {
     List,
+    Get(&'a ResponseId),
     Delete(&'a ResponseId),
     Brokers { tenant: Option<&'a str> },
 }
@@ -67,6 +80,8 @@ pub(super) struct Reply {
 pub(super) enum Meaning {
     Deleted,
     Gone,
+    /// A success, but not in Pinot's words. This is what was said.
+    Doubtful(String),
     Redirect(String),
     Failed(Failure),
 }
@@ -86,6 +101,16 @@ const WORDINGS: &[(&str, Class)] = &[
     ("upstream connect error", Class::Unreachable),
     ("no healthy upstream", Class::Unreachable),
 ];
+
+/// How Java and Pinot's file systems say, in lower case, that a file is not there.
+const MISSING: [&str; 5] = [
+    "nosuch",
+    "no such file",
+    "filenotfound",
+    "does not exist",
+    "/response.",
+];
+const OUT_OF_HEAP: [&str; 3] = ["java heap space", "outofmemoryerror", "gc overhead limit"];
 
 fn class_by_wording(text: &str) -> Option<Class> {
     let text = text.to_lowercase();
@@ -192,12 +217,19 @@ impl Reply {
         };
         // A proxy's page may hold the id too, as part of the path, but not in Pinot's words.
         let says = |id, words| self.body.contains(&format!(" {id} {words}"));
+        let mentions = |words: &[&str]| {
+            let body = self.body.to_lowercase();
+            words.iter().any(|words| body.contains(words))
+        };
         match (code, request) {
-            (200 | 204, Request::Delete(id)) if self.body.is_empty() || says(id, "deleted") => {
-                Meaning::Deleted
-            }
-            (404, Request::Delete(id)) if says(id, "not found") => Meaning::Gone,
-            (200..=299 | 404, Request::Delete(_)) => fail(
+            (200, Request::Delete(id)) if says(id, "deleted") => Meaning::Deleted,
+            (200..=299, Request::Delete(_)) => Meaning::Doubtful(said),
+            (404, Request::Get(id) | Request::Delete(id)) if says(id, "not found") => Meaning::Gone,
+            (403, Request::Get(_)) => fail(
+                Class::Unknown,
+                "it denied access (403): reclaiming needs a user who may query the response's tables".into(),
+            ),
+            (404, Request::Get(_) | Request::Delete(_)) => fail(
                 Class::Unknown,
                 format!("{said} (not Pinot's answer: is a proxy in the way?)"),
             ),
@@ -220,7 +252,7 @@ impl Reply {
             ),
             (403, _) => {
                 let action = match request {
-                    Request::List => "GetResponseStore",
+                    Request::List | Request::Get(_) => "GetResponseStore",
                     Request::Delete(_) => "DeleteResponseStore",
                     Request::Brokers { .. } => "GetBroker",
                 };
@@ -251,14 +283,17 @@ impl Reply {
                 "it has no /v2/brokers (404): check that the URL is a Pinot controller's".into(),
             ),
             (408 | 429, _) => fail(Class::Busy, said),
-            (502..=504, _) => fail(
-                class_by_wording(&self.body).unwrap_or(Class::Unreachable),
-                said,
+            (502..=504, _) if class_by_wording(&self.body) == Some(Class::Fatal) => fail(Class::Fatal, said),
+            (502..=504, _) => fail(Class::Gateway, said),
+            (500, Request::List) if mentions(&OUT_OF_HEAP) => fail(
+                Class::OutOfHeap,
+                format!("it holds more responses than its heap can list ({said}): see the runbook"),
             ),
-            (500, _) => fail(
-                class_by_wording(&self.body).unwrap_or(Class::ServerError),
-                said,
-            ),
+            (500, Request::List) if mentions(&MISSING) => {
+                fail(Class::MissingFile(fingerprint(&self.body)), said)
+            }
+            // The body is an exception's message: a "connection reset" in it is the storage's.
+            (500, _) => fail(Class::ServerError, said),
             _ => fail(Class::Unknown, said),
         }
     }
@@ -317,19 +352,24 @@ mod tests {
             (404, "Query results for 142 not found.", Err(Class::Unknown)),
             (404, "/responseStore/42 not found", Err(Class::Unknown)),
             (404, "", Err(Class::Unknown)),
-            (200, "<html>Sign in</html>", Err(Class::Unknown)),
+            (
+                200,
+                "<html>Sign in</html>",
+                Ok(Meaning::Doubtful("HTTP 200 OK".into())),
+            ),
+            (204, "", Ok(Meaning::Doubtful("HTTP 204 No Content".into()))),
             (
                 500,
                 "Query results for 42 not found.",
                 Err(Class::ServerError),
             ),
-            (500, "dial tcp: Connection refused", Err(Class::Unreachable)),
+            (500, "S3: Connection reset", Err(Class::ServerError)),
             (
                 503,
                 "TLS error: CERTIFICATE_VERIFY_FAILED",
                 Err(Class::Fatal),
             ),
-            (503, "", Err(Class::Unreachable)),
+            (503, "", Err(Class::Gateway)),
             (429, "", Err(Class::Busy)),
             (307, "", Err(Class::Fatal)),
             (403, "", Err(Class::Unauthorized)),
@@ -349,6 +389,22 @@ mod tests {
             meaning(Request::List, 404, "Query results for 42 not found."),
             Err(Class::Fatal)
         );
+    }
+
+    #[test]
+    fn a_lists_500_tells_a_missing_file_from_a_full_heap() {
+        let class = |body| meaning(Request::List, 500, body).unwrap_err();
+        let [one, other] = [
+            "/data/1/response.json (No such file or directory)",
+            "java.nio.file.NoSuchFileException: /data/2",
+        ]
+        .map(class);
+        assert!(matches!([one, other], [Class::MissingFile(a), Class::MissingFile(b)] if a != b));
+        assert_eq!(
+            class(r#"{"code":500,"error":"Java heap space"}"#),
+            Class::OutOfHeap
+        );
+        assert_eq!(class("Connection reset"), Class::ServerError);
     }
 
     type Cause = Box<dyn Error + Send + Sync>;

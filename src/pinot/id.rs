@@ -1,6 +1,9 @@
-//! A response's id.
+//! The ids of a response and of its broker.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 /// An id names a directory, so a real one is no longer than this.
 const MAX_LENGTH: usize = 255;
@@ -47,6 +50,20 @@ impl fmt::Display for ResponseId {
             Repr::Text(text) => text.fmt(f),
         }
     }
+}
+
+/// A hash of a `brokerId`, which is only ever compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BrokerId(u64);
+
+impl BrokerId {
+    pub fn of(text: &str) -> Self {
+        Self(fingerprint(text))
+    }
+}
+
+pub(super) fn fingerprint(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::{borrow::Cow, mem};
 
 use serde::Deserialize;
 
-use super::ResponseId;
+use super::{BrokerId, ResponseId};
 
 /// An entry is passed over as it comes, so this only ends one that never would.
 const MAX_ENTRY: usize = 64 << 20;
@@ -21,6 +21,7 @@ pub struct Entry {
     pub submitted_ms: Option<i64>,
     pub expires_ms: Option<i64>,
     pub bytes: Option<u64>,
+    pub broker: Option<BrokerId>,
     pub broker_host: Option<String>,
     /// Empty if the entry names none.
     pub tables: Option<Vec<String>>,
@@ -33,6 +34,7 @@ impl Default for Entry {
             submitted_ms: None,
             expires_ms: None,
             bytes: None,
+            broker: None,
             broker_host: None,
             tables: Some(Vec::new()),
         }
@@ -206,6 +208,8 @@ impl ListParser {
             entry.broker_host = decode(json);
         } else if let Some(json) = value(32, b"\"tablesQueried\"") {
             entry.tables = decode::<Option<_>>(json).map(Option::unwrap_or_default);
+        } else if let Some(json) = value(64, b"\"brokerId\"") {
+            entry.broker = decode::<Text>(json).map(|text| BrokerId::of(&text.0));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Pinot over HTTP: the clients, the one classifier of failures, and the retry budget.
+//! Pinot over HTTP: the clients, and the one classifier of failures.
 //!
 //! The clients sit directly on hyper's connections, not on a pooled client. A delete has to be
 //! checked *after* connecting, a pod is dialled by IP under another name, addresses are vetted
@@ -12,15 +12,13 @@ mod controller;
 mod hosts;
 mod id;
 mod list;
-mod retry;
 mod tls;
 
 pub use access::{Access, Authorization, Endpoint};
-pub use broker::{BrokerClient, Deletion, Fence};
+pub use broker::{BrokerClient, Deletion, Fence, Probe};
 pub use classify::{Class, Failure, clean};
 pub use controller::{Controllers, Instance};
 pub use hosts::{AllowedHosts, HostPattern};
-pub use id::ResponseId;
+pub use id::{BrokerId, ResponseId};
 pub use list::Entry;
-pub use retry::RetryWindow;
 pub use tls::Tls;

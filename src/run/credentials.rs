@@ -9,7 +9,8 @@ use super::Cause;
 use crate::{
     api::{CREDENTIALS_LABEL, Connection, Name, Reason},
     apiserver::call,
-    pinot::{Authorization, RetryWindow, Tls},
+    pinot::{Authorization, Tls},
+    sweep::RetryWindow,
 };
 
 #[derive(Clone, Default)]

@@ -1,244 +1,210 @@
-//! Deletes what one listing selected, a bounded number at a time.
+//! Which response to delete next, and when, so that stuck ones never hold up the others.
 
 use std::{collections::VecDeque, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep_until};
-use tracing::{info, warn};
+use fastrand::Rng;
+use tokio::time::Instant;
 
-use super::{
-    Sweep,
-    capacity::Allowance,
-    ledger::{Fate, Ledger},
-    select::{Response, Verdict},
-};
 use crate::{
-    api::{Amount, ApiDuration, add_counts},
-    pinot::{BrokerClient, Class, Deletion, Failure, RetryWindow},
+    pinot::{Class, Failure, ResponseId},
+    retention::{MemoryPermit, Response},
 };
 
 pub const ATTEMPTS: u8 = 3;
 /// Before each round of repeats, so that a rival deleter can finish.
 const REPEAT_PAUSE: Duration = Duration::from_millis(200);
+/// When this many deletes in a row are refused, it is the broker that needs a pause.
+const REFUSING_AFTER: usize = 16;
 /// When this many responses in a row time out, it is the broker that hangs, not they.
-const HUNG_AFTER: usize = 32;
+pub const HUNG_AFTER: usize = 32;
 /// Timers tick in milliseconds, so a rate may catch up by this much.
 const PACE_SLACK: Duration = Duration::from_millis(5);
 
-/// Why the queue stopped before it was empty. A later variant outweighs an earlier one.
-#[derive(Debug)]
-pub enum Halt {
-    /// The listing can no longer be trusted.
-    Stale,
-    /// The broker is busy or away.
-    Retry(Failure),
-    Fail(Failure),
-    Fenced,
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub response: Response,
+    /// Of its three attempts. `None` until it has been sent.
+    pub spent: Option<u8>,
+    /// How many deletes had succeeded when it last failed.
+    successes: u64,
 }
 
-impl Halt {
-    fn weight(&self) -> u8 {
-        match self {
-            Self::Stale => 0,
-            Self::Retry(_) => 1,
-            Self::Fail(_) => 2,
-            Self::Fenced => 3,
-        }
-    }
+pub enum Next {
+    Send(Attempt),
+    At(Instant),
+    /// All that was tried lately was refused, like this.
+    Pause(Failure),
 }
 
 pub struct Queue {
-    waiting: VecDeque<Response>,
-    _allowance: Allowance,
-    listed_at_ms: i64,
-    /// Whether any delete was sent.
-    pub tried: bool,
-    pub removed: u64,
-}
-
-/// What outlives a queue, because it is about the broker and not about one listing.
-pub struct Account<'a> {
-    pub sweep: &'a Sweep<'a>,
-    pub name: String,
-    pub ledger: Ledger,
-    pub budget: RetryWindow,
-    pub next_delete: Instant,
-    pub timeouts_in_a_row: usize,
-    /// Whether any delete was answered with Pinot's 404.
-    pub found_gone: bool,
+    untried: VecDeque<Response>,
+    tried: VecDeque<Attempt>,
+    _permit: MemoryPermit,
+    period: Option<Duration>,
+    not_before: Instant,
+    round: u8,
+    last_failed: Option<ResponseId>,
+    successes: u64,
+    /// Since the last success or pause: how many, and the latest.
+    refusals: Option<(usize, Failure)>,
+    timeouts: usize,
+    rng: Rng,
 }
 
 impl Queue {
-    pub fn new(waiting: Vec<Response>, allowance: Allowance, listed_at_ms: i64) -> Self {
+    pub fn new(deletes_per_second: Option<u64>, now: Instant, seed: u64) -> Self {
         Self {
-            waiting: waiting.into(),
-            _allowance: allowance,
-            listed_at_ms,
-            tried: false,
-            removed: 0,
+            untried: VecDeque::new(),
+            tried: VecDeque::new(),
+            _permit: MemoryPermit::default(),
+            period: deletes_per_second.map(|rate| Duration::from_secs(1).div_f64(rate as f64)),
+            not_before: now,
+            round: 0,
+            last_failed: None,
+            successes: 0,
+            refusals: None,
+            timeouts: 0,
+            rng: Rng::with_seed(seed),
         }
     }
 
-    /// Gives up the queue, leaving its responses in the ledger for the next listing to find.
-    pub fn abandon(self, ledger: &mut Ledger) {
-        self.waiting
-            .iter()
-            .for_each(|response| ledger.record(response, Fate::Waiting(response.attempts)));
-    }
-
-    /// Returns when the queue is empty or has to halt, and no delete is in flight.
-    pub async fn drain(
+    /// Takes a listing's responses: those never tried, and the others with the attempts they spent.
+    pub fn fill(
         &mut self,
-        client: &BrokerClient<'_>,
-        account: &mut Account<'_>,
-    ) -> Option<Halt> {
-        let Sweep {
-            settings, fence, ..
-        } = *account.sweep;
-        let period = settings
-            .deletes_per_second
-            .map(|rate| Duration::from_secs(1).div_f64(rate as f64));
-        let mut in_flight = FuturesUnordered::new();
-        let (mut halt, mut round) = (None::<Halt>, 0);
-        loop {
-            if let Some(next) = self.waiting.front().filter(|next| next.attempts > round) {
-                round = next.attempts;
-                account.next_delete = account
-                    .next_delete
-                    .max(Instant::now() + REPEAT_PAUSE * round.into());
-            }
-            let may_start = halt.is_none()
-                && in_flight.len() < settings.concurrency
-                && !self.waiting.is_empty();
-            tokio::select! {
-                biased;
-                Some((response, deletion)) = in_flight.next() => {
-                    halt = [halt, self.book(response, deletion, account)].into_iter().flatten().max_by_key(Halt::weight);
-                }
-                () = until(account.next_delete), if may_start => {
-                    if let Some(period) = period {
-                        account.next_delete = account.next_delete.max(Instant::now() - PACE_SLACK) + period;
-                    }
-                    in_flight.extend(self.take(account).map(|response| async move {
-                        let deletion = client.delete(&response.id, fence).await;
-                        (response, deletion)
-                    }));
-                }
-                else => return halt,
-            }
-        }
-    }
-
-    fn take(&mut self, account: &Account<'_>) -> Option<Response> {
-        // Responses that hang may be neighbours. Look elsewhere before blaming the broker.
-        if account.timeouts_in_a_row >= HUNG_AFTER / 4 && !self.waiting.is_empty() {
-            self.waiting.swap(0, fastrand::usize(..self.waiting.len()));
-        }
-        self.waiting.pop_front()
-    }
-
-    fn book(
-        &mut self,
-        mut response: Response,
-        deletion: Deletion,
-        account: &mut Account<'_>,
-    ) -> Option<Halt> {
-        self.tried |= !matches!(deletion, Deletion::Stale | Deletion::Fenced);
-        let halt = match deletion {
-            Deletion::Deleted | Deletion::Gone => {
-                self.book_removal(&response, matches!(deletion, Deletion::Deleted), account);
-                return None;
-            }
-            Deletion::Fenced => Halt::Fenced,
-            Deletion::Stale => Halt::Stale,
-            Deletion::Failed(failure) => match failure.class {
-                Class::Unreachable | Class::Busy => Halt::Retry(failure),
-                Class::Unauthorized | Class::Fatal => Halt::Fail(failure),
-                // The fault is this response's, so it costs the broker's budget nothing.
-                Class::ServerError | Class::TimedOut | Class::Unknown => {
-                    account.budget.stop_clock();
-                    account.timeouts_in_a_row = match failure.class {
-                        Class::TimedOut => {
-                            account.timeouts_in_a_row + usize::from(response.attempts == 0)
-                        }
-                        _ => 0,
-                    };
-                    response.attempts += 1;
-                    if response.attempts < ATTEMPTS && failure.class != Class::Unknown {
-                        account.sweep.progress.update(|report| report.retries += 1);
-                        self.waiting.push_back(response);
-                    } else {
-                        account.give_up(&response, &failure);
-                    }
-                    let hung = || {
-                        Failure::new(
-                            Class::TimedOut,
-                            format!("it answered none of {HUNG_AFTER} deletes in a row: {failure}"),
-                        )
-                    };
-                    return (account.timeouts_in_a_row >= HUNG_AFTER).then(|| Halt::Fail(hung()));
-                }
-            },
+        untried: Vec<Response>,
+        tried: Vec<(Response, u8)>,
+        permit: MemoryPermit,
+    ) {
+        let attempt = |(response, spent)| Attempt {
+            response,
+            spent: Some(spent),
+            successes: self.successes,
         };
-        // At the back, in case it is this response that makes the broker drop the connection.
-        self.waiting.push_back(response);
-        Some(halt)
+        self.tried = tried.into_iter().map(attempt).collect();
+        // A listing has forgotten their order, so go on from the one that failed last.
+        let is_last = |attempt: &Attempt| Some(&attempt.response.id) == self.last_failed.as_ref();
+        let last = self.tried.iter().position(is_last);
+        self.tried.rotate_left(last.map_or(0, |index| index + 1));
+        (self.untried, self._permit) = (untried.into(), permit);
+        (self.round, self.refusals) = (0, None);
     }
 
-    fn book_removal(&mut self, response: &Response, deleted: bool, account: &mut Account<'_>) {
-        self.removed += 1;
-        account.found_gone |= !deleted;
-        account.timeouts_in_a_row = 0;
-        account.budget.renew();
-        account
-            .ledger
-            .record(response, if deleted { Fate::Deleted } else { Fate::Gone });
-        let amount = Amount::one(response.bytes);
-        account
-            .sweep
-            .progress
-            .update_broker(&account.name, |broker| {
-                broker.trouble = None;
-                broker.remaining = broker.remaining.map(|remaining| remaining - amount);
-                if deleted {
-                    broker.counters.deleted += 1;
-                    broker.counters.bytes_freed =
-                        add_counts(broker.counters.bytes_freed, response.bytes);
-                    broker.credit(response.verdict, amount);
-                } else {
-                    broker.counters.already_gone += 1;
-                }
-            });
-        if deleted && response.verdict != Verdict::Expired {
-            let age = ApiDuration(Duration::from_millis(
-                self.listed_at_ms.abs_diff(response.submitted_ms),
-            ));
-            let rule = if response.verdict == Verdict::TooOld {
-                "tooOld"
-            } else {
-                "overBudget"
-            };
-            info!(id = %response.id, broker = account.name, %age, rule, "deleted an unexpired response");
+    /// Gives up the responses, and the memory that they took.
+    pub fn drain(&mut self) -> impl Iterator<Item = (Response, Option<u8>)> + use<> {
+        self._permit = MemoryPermit::default();
+        let untried = std::mem::take(&mut self.untried).into_iter();
+        let tried = std::mem::take(&mut self.tried).into_iter();
+        (untried.map(|response| (response, None)))
+            .chain(tried.map(|attempt| (attempt.response, attempt.spent)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.untried.is_empty() && self.tried.is_empty()
+    }
+
+    pub fn all_tried(&self) -> bool {
+        self.untried.is_empty()
+    }
+
+    /// Whether each response that is left has failed while others went.
+    pub fn is_stuck(&self) -> bool {
+        !self.is_empty()
+            && self.untried.is_empty()
+            && self.tried.iter().all(|attempt| attempt.spent > Some(0))
+    }
+
+    pub fn is_hung(&self) -> bool {
+        self.timeouts >= HUNG_AFTER
+    }
+
+    /// `None` if it is empty.
+    pub fn next(&mut self, now: Instant) -> Option<Next> {
+        let left = self.untried.len() + self.tried.len();
+        if let Some((refused, failure)) = &self.refusals
+            && left > 0
+            && (*refused >= left.min(REFUSING_AFTER) || failure.retry_after.is_some())
+        {
+            return Some(Next::Pause(failure.clone()));
+        }
+        if self.untried.is_empty() {
+            let round = self.tried.front()?.spent.unwrap_or(0);
+            if round > self.round {
+                self.round = round;
+                self.not_before = self.not_before.max(now + REPEAT_PAUSE * round.into());
+            }
+        }
+        if now < self.not_before {
+            return Some(Next::At(self.not_before));
+        }
+        if let Some(period) = self.period {
+            self.not_before = self.not_before.max(now - PACE_SLACK) + period;
+        }
+        // Stuck responses are often neighbours. Look elsewhere before blaming the broker.
+        if (self.refusals.is_some() || self.timeouts > 0) && !self.untried.is_empty() {
+            self.untried.swap(0, self.rng.usize(..self.untried.len()));
+        }
+        let untried = self.untried.pop_front().map(|response| Attempt {
+            response,
+            spent: None,
+            successes: 0,
+        });
+        untried.or_else(|| self.tried.pop_front()).map(Next::Send)
+    }
+
+    /// The pause that [`Next::Pause`] asked for is being taken.
+    pub fn pause(&mut self) {
+        self.refusals = None;
+    }
+
+    pub fn succeeded(&mut self) {
+        (self.successes, self.timeouts) = (self.successes + 1, 0);
+        self.refusals
+            .take_if(|(_, failure)| failure.retry_after.is_none());
+    }
+
+    /// It was never sent.
+    pub fn put_back(&mut self, attempt: Attempt) {
+        match attempt.spent {
+            None => self.untried.push_front(attempt.response),
+            Some(_) => self.tried.push_front(attempt),
         }
     }
-}
 
-impl Account<'_> {
-    fn give_up(&mut self, response: &Response, failure: &Failure) {
-        warn!(id = %response.id, broker = self.name, "cannot delete a response: {failure}");
-        self.ledger.record(response, Fate::Failed);
-        self.sweep.progress.update_broker(&self.name, |broker| {
-            broker.counters.failed += 1;
-            broker
-                .failed_delete
-                .get_or_insert_with(|| format!("response {}: {failure}", response.id));
-        });
-    }
-}
-
-/// A timer rounds up to the next millisecond, even for a time that has passed.
-async fn until(time: Instant) {
-    if time > Instant::now() {
-        sleep_until(time).await;
+    /// Moves it last, or returns it if it has no attempt left.
+    pub fn failed(&mut self, mut attempt: Attempt, failure: &Failure) -> Option<Response> {
+        let first = attempt.spent.is_none();
+        let cost = match failure.class {
+            class if class.is_refusal() => {
+                let (refused, before) = self.refusals.take().unzip();
+                let retry_after = before.and_then(|before| before.retry_after);
+                let failure = Failure {
+                    retry_after: retry_after.max(failure.retry_after),
+                    ..failure.clone()
+                };
+                self.refusals = Some((refused.unwrap_or(0) + 1, failure));
+                // The fault is the response's only if the broker has shown that it works.
+                u8::from(self.successes > attempt.successes)
+            }
+            Class::TimedOut => {
+                self.timeouts += usize::from(first);
+                1
+            }
+            class => {
+                self.timeouts = 0;
+                if class == Class::Unknown { ATTEMPTS } else { 1 }
+            }
+        };
+        let spent = attempt.spent.unwrap_or(0) + cost;
+        if spent >= ATTEMPTS {
+            return Some(attempt.response);
+        }
+        (attempt.spent, attempt.successes) = (Some(spent), self.successes);
+        self.last_failed = Some(attempt.response.id.clone());
+        self.tried.push_back(attempt);
+        // When everything fails, both queues must not be at their largest.
+        if self.untried.len() < self.untried.capacity() / 2 {
+            self.untried.shrink_to_fit();
+        }
+        None
     }
 }

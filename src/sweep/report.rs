@@ -1,78 +1,94 @@
-//! What a sweep has found and done so far.
+//! What a sweep has found and done.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
-
-use super::select::Verdict;
-use crate::{
-    api::{Amount, ByRule, Counters},
-    pinot::Failure,
+use super::{
+    Settings,
+    evictions::{Evicted, Evictions},
 };
-
-/// A report that can be read while it is being written.
-#[derive(Debug, Default)]
-pub struct Progress(Mutex<Report>);
+use crate::{
+    api::{ByRule, Counters},
+    pinot::Failure,
+    retention::{Summary, Usage},
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Report {
-    pub discovered: bool,
+    /// How many brokers discovery first found.
+    pub found: Option<usize>,
     /// Why discovery is being retried.
     pub discovery_trouble: Option<String>,
+    pub discovery_retries: u64,
+    /// What discovery has to say of the brokers that it leaves out.
+    pub notes: Vec<String>,
     /// Why a run that names its brokers found none of them.
     pub unmatched: Option<String>,
     pub brokers: BTreeMap<String, BrokerReport>,
-    /// From each broker's first listing.
-    pub tables: BTreeMap<String, Amount>,
-    /// The indexes of the table rules that some response fell under.
-    pub matched_rules: BTreeSet<usize>,
-    pub retries: u64,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct BrokerReport {
     pub counters: Counters,
     pub rules: ByRule,
+    /// Its first complete listing.
+    pub first: Option<Summary>,
     /// What is still there, less skipped entries. `None` until the broker has been listed.
-    pub remaining: Option<Amount>,
-    /// What keeps a budget from taking more, should the broker be left over it.
-    pub obstacle: OverBudgetCause,
-    /// Why the broker's sweep ended early.
-    pub failure: Option<Failure>,
+    pub remaining: Option<Usage>,
+    /// The disk size of all that is left of its listing or, in a dry run, would be.
+    pub disk_left: u128,
+    /// The part of it that only expiry may take.
+    pub protected: Usage,
+    /// Responses that are selected, and have neither gone nor failed.
+    pub unfinished: u64,
+    pub capacity: Option<Result<u64, String>>,
+    pub over_budget: Option<OverBudgetCause>,
+    /// Whether more is selected than memory held.
+    pub partial: bool,
+    /// The indexes of the table rules that some response fell under.
+    pub matched_rules: BTreeSet<usize>,
+    pub evictions: Evictions,
+    pub retries: u64,
+    /// Whether a list lost a race with a delete.
+    pub raced: bool,
+    /// Whether these are the remembered responses of a broker that has left a shared store.
+    pub reclaiming: bool,
     /// Why it is being retried.
     pub trouble: Option<String>,
     /// Why the first response that failed did.
     pub failed_delete: Option<String>,
-    /// It left the layout and stayed away.
-    pub departed: bool,
+    /// `None` while it is under way, and if it was cut short.
+    pub ending: Option<Ending>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
+pub enum Ending {
+    Swept,
+    /// All went but some that the broker kept refusing.
+    Stuck,
+    Failed(Failure),
+    /// It is no longer among the policy's brokers.
+    Left,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OverBudgetCause {
-    /// What is selected is enough.
-    #[default]
-    None,
     MinAge,
-    Unproven,
+    Unready,
+    Unreadable,
+    DryRun,
+    DeletesFailed,
+    CutShort,
     Memory,
-    /// `remaining` cannot be trusted.
-    Unknown,
+    /// More was written during the run, as its closing listing showed.
+    Refilled,
 }
 
-impl Progress {
-    pub fn read<T>(&self, read: impl FnOnce(&Report) -> T) -> T {
-        read(&self.0.lock())
-    }
-
-    pub(super) fn update(&self, change: impl FnOnce(&mut Report)) {
-        change(&mut self.0.lock());
-    }
-
-    pub(super) fn update_broker(&self, name: &str, change: impl FnOnce(&mut BrokerReport)) {
-        let brokers = &mut self.0.lock().brokers;
-        match brokers.get_mut(name) {
-            Some(broker) => change(broker),
-            None => change(brokers.entry(name.into()).or_default()),
+/// What to say of lists that lose races.
+pub fn race(settings: &Settings) -> &'static str {
+    match settings.shared_store {
+        true => "its list lost a race with another's deletes",
+        false => {
+            "its list lost a race with another's deletes (if the brokers share a directory, set sharedStore: true)"
         }
     }
 }
@@ -81,18 +97,59 @@ impl Report {
     pub fn counters(&self) -> Counters {
         self.brokers.values().map(|broker| broker.counters).sum()
     }
+
+    pub fn rules(&self) -> ByRule {
+        self.brokers.values().map(|broker| broker.rules).sum()
+    }
+
+    pub fn retries(&self) -> u64 {
+        self.discovery_retries
+            + self
+                .brokers
+                .values()
+                .map(|broker| broker.retries)
+                .sum::<u64>()
+    }
+
+    /// From each broker's first listing.
+    pub fn tables(&self) -> BTreeMap<&str, Usage> {
+        let mut tables = BTreeMap::<_, Usage>::new();
+        let listings = self.brokers.values().flat_map(|broker| &broker.first);
+        for (name, usage) in listings.flat_map(|listing| listing.tables.iter()) {
+            *tables.entry(name.as_str()).or_default() += *usage;
+        }
+        tables
+    }
+
+    /// The unexpired responses that went, by table.
+    pub fn evicted(&self) -> BTreeMap<&str, Evicted> {
+        Evictions::by_table(self.brokers.values().map(|broker| &broker.evictions))
+    }
+
+    /// The brokers that the policy has, or had when they were last looked for.
+    pub fn present(&self) -> impl Iterator<Item = (&String, &BrokerReport)> {
+        (self.brokers.iter()).filter(|(_, broker)| !broker.has_left() && !broker.reclaiming)
+    }
 }
 
 impl BrokerReport {
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some() || self.counters.failed > 0
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.ending {
+            Some(Ending::Failed(failure)) => Some(failure),
+            _ => None,
+        }
     }
 
-    pub(super) fn credit(&mut self, verdict: Verdict, amount: Amount) {
-        match verdict {
-            Verdict::Expired => self.rules.expired += amount,
-            Verdict::TooOld => self.rules.too_old += amount,
-            _ => self.rules.over_budget += amount,
-        }
+    pub fn has_failed(&self) -> bool {
+        self.failure().is_some() || self.counters.failed > 0
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.ending == Some(Ending::Left)
+    }
+
+    /// What went wrong.
+    pub fn error(&self) -> Option<&str> {
+        (self.failure().map(|failure| failure.message.as_str())).or(self.failed_delete.as_deref())
     }
 }

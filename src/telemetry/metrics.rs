@@ -18,8 +18,9 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::{Amount, CleanupRun, Counters, PolicyStatus, READY, ResponseStorePolicy, Truth},
+    api::{CleanupRun, Counters, PolicyStatus, READY, ResponseStorePolicy, Truth},
     leader::Leadership,
+    retention::Usage,
     sweep::{Report, Settings},
 };
 
@@ -231,7 +232,7 @@ impl Metrics {
                     &mut before.bytes_freed,
                     now.bytes_freed,
                 ),
-                (&mut total.retries, &mut counted.retries, report.retries),
+                (&mut total.retries, &mut counted.retries, report.retries()),
             ] {
                 *total = total.saturating_add(now.saturating_sub(*before));
                 *before = now.max(*before);
@@ -254,18 +255,18 @@ impl Metrics {
         if run.has_overrides() || stopped {
             return;
         }
-        let gauges = |left: Option<Amount>| {
+        let gauges = |left: Option<Usage>| {
             let over = left
                 .filter(|_| settings.rules.has_budget())
                 .map(|left| settings.rules.is_over_budget(left).into());
             [
                 Some(left.is_some().into()),
                 left.map(|left| left.responses as i64),
-                left.map(|left| left.bytes as i64),
+                left.map(|left| left.amount().bytes as i64),
                 over,
             ]
         };
-        let present = report.brokers.iter().filter(|(_, broker)| !broker.departed);
+        let present = report.present();
         self.update(run, |series| {
             series.brokers = present
                 .map(|(name, broker)| (name.clone(), gauges(broker.remaining)))

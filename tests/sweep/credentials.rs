@@ -74,7 +74,7 @@ async fn a_wrong_password_fails_at_once_and_is_never_shown() {
         .ended("Failed", "Unauthorized")
         .says("401")
         .says("PINOT_");
-    assert_eq!(broker.requests().len(), 1);
+    assert_eq!(broker.lists().len(), 1);
     assert!(!swept.to_string().contains("s3cret"), "{swept}");
 }
 

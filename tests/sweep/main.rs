@@ -7,8 +7,10 @@ mod credentials;
 mod deleting;
 mod files;
 mod misbehaving;
+mod pressure;
 mod retention;
 mod retrying;
+mod sickness;
 mod tls;
 
 use serde_json::{Value, json};

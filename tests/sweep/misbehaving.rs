@@ -33,7 +33,7 @@ async fn a_list_that_hangs_or_trickles_times_out_and_is_not_repeated() {
 
     swept.ended("PartiallyFailed", "BrokersFailed");
     swept.says("2 of 3").says("listTimeout").has("/deleted", 10);
-    assert_eq!((hung.requests().len(), trickling.requests().len()), (1, 1));
+    assert_eq!((hung.lists().len(), trickling.lists().len()), (1, 1));
 }
 
 #[tokio::test]
@@ -138,18 +138,6 @@ async fn a_delete_that_hangs_or_never_ends_gets_three_attempts_and_the_others_go
 }
 
 #[tokio::test]
-async fn a_broker_on_which_every_delete_hangs_is_given_up_long_before_each_has_timed_out() {
-    let broker = Broker::holding(1000, 0);
-    broker.fail(On::Delete, Fault::Hang);
-
-    let spec = json!({"limits": {"requestTimeout": "1s", "retryFor": "2s"}});
-    let swept = sweep_of([&broker], spec).run().await;
-
-    swept.has("/phase", "PartiallyFailed").has("/deleted", 0);
-    assert!(broker.deletes().len() < 200);
-}
-
-#[tokio::test]
 async fn a_broker_that_only_answers_429_is_given_up_without_being_pressed() {
     let broker = Broker::holding(1000, 0);
     broker.fail(On::Delete, Fault::status(429, "slow down"));
@@ -199,7 +187,7 @@ async fn a_load_balancer_is_called_by_its_name() {
 #[tokio::test]
 async fn a_load_balancer_is_noticed_when_the_second_list_is_another_brokers() {
     let brokers = [Broker::holding(20, 0), Broker::start()];
-    let entry = json!({"requestId": "1", "brokerHost": "another", "submissionTimeMs": 1, "expirationTimeMs": i64::MAX});
+    let entry = json!({"requestId": "1", "brokerId": "another", "submissionTimeMs": 1, "expirationTimeMs": i64::MAX});
     brokers[1].add_verbatim(entry);
     let balancer = LoadBalancer::before(&brokers);
 

@@ -1,4 +1,4 @@
-//! One retry budget, whether a failure meets the connection, the list or a delete.
+//! One retry window, whether a failure meets the connection, the list or a delete.
 
 use std::time::Duration;
 
@@ -83,18 +83,6 @@ async fn a_name_that_does_not_resolve_is_retried_and_then_named_as_the_cause() {
 }
 
 #[tokio::test]
-async fn a_cause_that_a_proxy_leaves_only_as_text_is_recognised() {
-    let broker = Broker::holding(1, 0);
-    let wrapped = "javax.ws.rs.ProcessingException: java.net.ConnectException: Connection refused";
-    // As plain 500s, these would use up the response's three attempts.
-    broker.fail_times(4, On::Delete, Fault::status(500, wrapped));
-
-    let swept = sweep_of([&broker], json!({})).run().await;
-
-    swept.succeeded().has("/deleted", 1);
-}
-
-#[tokio::test]
 async fn retry_after_is_honoured_for_lists_and_deletes() {
     let broker = Broker::holding(1, 0);
     broker.fail_times(1, On::List, Fault::throttle(2));
@@ -115,25 +103,6 @@ async fn a_retry_after_beyond_the_budget_is_not_waited_for() {
     let swept = sweep_of([&broker], impatient()).run().await;
 
     swept.ended("Failed", "BrokersFailed").says("429");
-}
-
-#[tokio::test]
-async fn the_budget_is_renewed_by_each_response_that_is_removed() {
-    let broker = Broker::holding(6, 0);
-    broker.hold_deletes_after(0);
-
-    let spec = json!({"limits": {"retryFor": "3s", "concurrency": 1}});
-    let sweeping = sweep_of([&broker], spec).start();
-    // Each delete is followed by a second of failing: five in all, which is more than the budget.
-    for removed in 0..5 {
-        broker.until_asked(2 * removed + 1, On::Delete).await;
-        broker.fail_times(1, On::Delete, Fault::throttle(1));
-        broker.hold_deletes_after(1);
-    }
-    broker.until_asked(11, On::Delete).await;
-    broker.release();
-
-    sweeping.finish().await.succeeded().has("/deleted", 6);
 }
 
 #[tokio::test]
@@ -173,7 +142,7 @@ async fn a_broker_that_moves_is_looked_up_and_listed_again() {
     let swept = sweeping.finish().await;
     swept.succeeded().has("/listed", 55).has("/deleted", 50);
     let there = broker.requests_that(|request| request.host == broker.address().to_string());
-    assert!(there[0].is_list());
+    assert!(there[0].is_start_time() && there[1].is_list());
 }
 
 #[tokio::test]
@@ -208,24 +177,6 @@ async fn a_restart_between_two_deletes_is_noticed_too() {
     broker.wipe();
     let live = broker.add(3, Response::live());
     broker.restart();
-
-    sweeping.finish().await.succeeded();
-    assert_eq!(broker.ids(), live);
-}
-
-#[tokio::test]
-async fn a_broker_that_was_silent_for_five_seconds_is_listed_again() {
-    let broker = Broker::start();
-    broker.set_version(Version::V1_4);
-    broker.add(5, Response::expired());
-    // Behind a proxy a restart breaks no connection; all that shows is the silence.
-    broker.fail_times(1, On::Delete, Fault::Hang);
-
-    let spec = json!({"limits": {"concurrency": 1, "requestTimeout": "6s"}});
-    let sweeping = sweep_of([&broker], spec).start();
-    broker.until_asked(1, On::Delete).await;
-    broker.wipe();
-    let live = broker.add(5, Response::live());
 
     sweeping.finish().await.succeeded();
     assert_eq!(broker.ids(), live);

@@ -15,11 +15,12 @@ fn presenting(certificate: &Certificate, sweep: Sweep) -> Sweep {
     sweep.file("--key-file", &certificate.key_pem)
 }
 
-/// Asserts that the broker was failed at the first handshake, with these words.
+/// Asserts that the broker was failed with no retry, with these words.
 #[track_caller]
 fn assert_refused(swept: &Swept, broker: &Broker, words: &str) {
     swept.ended("Failed", "BrokersFailed").says(words);
-    assert_eq!((broker.connections(), broker.requests().len()), (1, 0));
+    // An error in asking for the start time fails no broker, so the list may be tried too.
+    assert!(broker.connections() <= 2 && broker.requests().is_empty());
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ mod request;
 mod spinner;
 mod table;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
@@ -16,7 +16,7 @@ use super::{Error, print, termination};
 use crate::{
     api::{Phase, Reason, RunStatus, whole_second},
     run::{Environment, Run, Secrets, Stop},
-    sweep::Progress,
+    sweep::{Progress, Stores},
     telemetry::logs,
 };
 use flags::Output;
@@ -34,7 +34,7 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
     let cluster = request.cluster().await?;
     let terminated = termination()?;
 
-    let (stop, progress) = (Stop::by_hand(), Progress::default());
+    let (stop, progress) = (Arc::new(Stop::by_hand()), Progress::default());
     let cluster = cluster
         .as_ref()
         .map(|(client, namespace)| (client, namespace.as_str()));
@@ -45,6 +45,8 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
         runner: "sweep",
         stop: &stop,
         progress: &progress,
+        stores: &Stores::default(),
+        witness: None,
     };
     let api = cluster
         .map(|(client, namespace)| Api::namespaced(client.clone(), namespace))

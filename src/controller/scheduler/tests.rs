@@ -1,10 +1,7 @@
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::{
-    api::{Amount, Counters},
-    controller::findings::Store,
-};
+use crate::{api::Counters, controller::findings::Store};
 
 /// A policy whose runs the test ends as it likes. Times are `hh:mm:ss` after `day`.
 struct Story {
@@ -74,7 +71,7 @@ impl Story {
     /// What the last listings of the brokers `0`, `1` and so on left, in MiB.
     fn sees(&mut self, sizes: &[Option<u64>]) {
         let store = |size: u64| Store {
-            held: Amount::one(size << 20),
+            held: crate::retention::Usage::of(size << 20),
             disk: (size + 1) << 20,
             capacity: None,
         };

@@ -65,6 +65,7 @@ fn random_list(rng: &mut Rng) -> (Vec<u8>, Vec<Entry>) {
                 "bytesWritten": bytes, "brokerHost": host, "tablesQueried": [table], "traceInfo": noise(rng, 3),
             });
             let entry = Entry {
+ broker: None,
                 id: ResponseId::parse(&id),
                 submitted_ms: Some(submitted),
                 expires_ms: Some(expires),

@@ -45,6 +45,7 @@ fn random_entry(rng: &mut Rng, id: u64) -> Listed {
         submitted_ms,
         expires_ms,
         bytes: Some(rng.u64(..3) << 19),
+        broker: None,
         broker_host: None,
         tables: Some(
             (0..rng.u8(..3))
@@ -119,11 +120,12 @@ fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'stati
 
 fn selection(list: &[Listed], retention: &Retention, room: usize) -> Selection {
     let rules = Rules::from(retention);
-    let mut listing = Listing::new(&rules, NOW, Allowance::fixed(room));
+    let mut listing = Listing::new(&rules, NOW, MemoryPermit::fixed(room));
     list.iter()
         .cloned()
         .for_each(|(entry, own)| listing.add(entry, own));
-    listing.select()
+    listing.complete();
+    listing.into_selection()
 }
 
 fn ids(selection: &Selection) -> BTreeSet<ResponseId> {
@@ -249,9 +251,4 @@ fn min_age_is_a_minute_unless_it_is_set() {
         ids(&selection(&list, &retention, 10)),
         ResponseId::parse("1").into_iter().collect()
     );
-}
-
-#[test]
-fn a_held_response_is_forty_bytes() {
-    assert_eq!(size_of::<Response>(), 40);
 }

@@ -1,0 +1,177 @@
+//! How a run that was not cut short has ended: the only place that decides such a phase.
+
+use super::words::{count, few};
+use crate::{
+    api::{Phase, Reason, RunStatus, show_bytes},
+    pinot::Class,
+    sweep::{BrokerReport, Ending, Report, Settings},
+};
+
+/// `status` has the final counts.
+pub fn outcome(
+    status: &RunStatus,
+    report: &Report,
+    settings: &Settings,
+) -> (Phase, Reason, String) {
+    let brokers = || report.brokers.values();
+    let any_listed = brokers().any(|broker| broker.remaining.is_some());
+    let failed = if any_listed {
+        Phase::PartiallyFailed
+    } else {
+        Phase::Failed
+    };
+
+    let mut troubled: Vec<_> = report
+        .brokers
+        .iter()
+        .filter(|(_, broker)| broker.has_failed())
+        .collect();
+    troubled.sort_by_key(|(_, broker)| broker.failure().is_none());
+    let errors = troubled
+        .iter()
+        .map(|(name, broker)| format!("{name}: {}", broker.error().unwrap_or_default()));
+    let errors = few(errors, "; ");
+
+    let failures: Vec<_> = brokers().filter_map(BrokerReport::failure).collect();
+    if !failures.is_empty() {
+        let refused = failures
+            .iter()
+            .all(|failure| failure.class == Class::Unauthorized);
+        let reason = if refused {
+            Reason::Unauthorized
+        } else {
+            Reason::BrokersFailed
+        };
+        let all = count(report.brokers.len() as u64, "broker");
+        return (
+            failed,
+            reason,
+            format!("{} of {all} failed: {errors}", failures.len()),
+        );
+    }
+    if status.counters.failed > 0 {
+        let responses = count(status.counters.failed, "response");
+        return (
+            failed,
+            Reason::DeletesFailed,
+            format!("{responses} could not be deleted: {errors}"),
+        );
+    }
+    // A retry whose brokers are no longer the policy's, or a guard run that none came to need.
+    let nothing_to_do = report.brokers.is_empty();
+    if !nothing_to_do && !brokers().any(|broker| broker.ending == Some(Ending::Swept)) {
+        let (reason, step) = match any_listed {
+            true => (Reason::BrokersFailed, "swept to the end"),
+            false => (Reason::NoBrokers, "listed"),
+        };
+        let message = format!(
+            "every broker left before it could be {step}: check that the brokers are running"
+        );
+        return (failed, reason, message);
+    }
+
+    let summary = summary(status, report);
+    match missed_target(report, settings) {
+        Some(missed) => (failed, Reason::TargetMissed, format!("{missed}; {summary}")),
+        None if settings.dry_run => (Phase::Succeeded, Reason::DryRun, summary),
+        None => (Phase::Succeeded, Reason::Succeeded, summary),
+    }
+}
+
+fn missed_target(report: &Report, settings: &Settings) -> Option<String> {
+    let target = settings.rules.free_to?;
+    let left = |name: &str, disk: u128, cause: &str| {
+        let size = show_bytes(disk.try_into().unwrap_or(u64::MAX));
+        (disk > target.into())
+            .then(|| format!("{name} keeps {size}, above {}: {cause}", show_bytes(target)))
+    };
+    if settings.shared_store {
+        let listings = || report.brokers.values().flat_map(|broker| &broker.first);
+        let known = listings()
+            .map(|listing| (listing.total() + listing.others.0).disk)
+            .max()?;
+        let unswept = known.saturating_sub(listings().map(|listing| listing.total().disk).sum());
+        let cause = match unswept {
+            0 => report
+                .brokers
+                .values()
+                .find_map(why_kept)
+                .unwrap_or(WRITTEN),
+            _ => "some of it is on brokers that this run did not sweep",
+        };
+        let swept: u128 = report.brokers.values().map(|broker| broker.disk_left).sum();
+        return left("the shared store", swept + unswept, cause);
+    }
+    let each = (report.brokers.iter()).filter_map(|(name, broker)| {
+        left(name, broker.disk_left, why_kept(broker).unwrap_or(WRITTEN))
+    });
+    Some(few(each, "; ")).filter(|missed| !missed.is_empty())
+}
+
+const WRITTEN: &str = "more was written during the run";
+
+fn why_kept(broker: &BrokerReport) -> Option<&'static str> {
+    [
+        (broker.has_left(), "it left during the run"),
+        (
+            broker.partial,
+            "more is selected than the memory limit holds at once",
+        ),
+        (
+            broker.protected.responses > 0,
+            "responses that are not known to be its own, or whose tables are unreadable, are kept",
+        ),
+        (
+            broker.counters.skipped > 0,
+            "entries with a senseless id or time are kept",
+        ),
+    ]
+    .into_iter()
+    .find_map(|(holds, cause)| holds.then_some(cause))
+}
+
+fn summary(status: &RunStatus, report: &Report) -> String {
+    let counters = status.counters;
+    let (verb, taken, bytes) = match status.dry_run {
+        true => (
+            "dry run: would delete",
+            counters.would_delete,
+            counters.would_free_bytes,
+        ),
+        false => ("deleted", counters.deleted, counters.bytes_freed),
+    };
+    let size = if bytes > 0 {
+        format!(" ({})", show_bytes(bytes))
+    } else {
+        String::new()
+    };
+    let (departed, brokers): (Vec<_>, Vec<_>) = (report.brokers.values())
+        .filter(|broker| broker.remaining.is_some())
+        .partition(|broker| broker.reclaiming);
+    let mut summary = format!(
+        "{verb} {taken} of {}{size} on {}",
+        count(counters.listed, "response"),
+        count(brokers.len() as u64, "broker")
+    );
+    let would_reclaim = departed
+        .iter()
+        .map(|broker| broker.counters.would_delete)
+        .sum();
+    for (number, what) in [
+        (
+            counters.reclaimed,
+            "of them reclaimed from departed brokers",
+        ),
+        (
+            would_reclaim,
+            "of them to be reclaimed from departed brokers",
+        ),
+        (counters.already_gone, "already gone"),
+        (counters.skipped, "skipped for a senseless id or time"),
+    ] {
+        if number > 0 {
+            summary += &format!(", {number} {what}");
+        }
+    }
+    summary
+}

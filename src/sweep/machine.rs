@@ -1,0 +1,605 @@
+//! The sweep of one broker, as a state machine with no I/O: events in, actions out.
+//!
+//! ```text
+//! Locating ─▶ Probing ─▶ Listing ─▶ Deleting ─▶ Ending ─▶ Done
+//!     ▲          any step that fails: Failing ─▶ Resting ─┐
+//!     └───────────────────────────────────────────────────┘
+//! ```
+//!
+//! After a rest it goes straight on deleting, unless the broker has moved or may have restarted.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Broker, RetryWindow, Settings,
+    books::{Books, Record},
+    freshness::{Doubt, Freshness},
+    ledger::Fate,
+    queue::{ATTEMPTS, Attempt, HUNG_AFTER, Next, Queue},
+    report::{BrokerReport, Ending},
+};
+use crate::{
+    pinot::{Class, Deletion, Entry, Failure, Probe},
+    retention::Selection,
+};
+
+pub enum Event {
+    /// `None` if it is no longer among the policy's brokers.
+    Located(Option<Broker>),
+    StartTime(Probe),
+    /// With when the broker was asked, and when it had answered.
+    Listed(Result<Box<Selection>, Failure>, Range<Instant>),
+    Answered(Attempt, Deletion),
+    ConnectionLost,
+    /// It has answered neither for its start time nor, so far, for its list.
+    Silent,
+    /// Another run is waiting, so stop retrying.
+    MakeWay,
+    /// Nothing more may be done.
+    Fenced,
+}
+
+/// `Locate` and `List` come only when nothing is in flight, and are answered before the next poll.
+#[derive(Debug)]
+pub enum Action {
+    Locate,
+    AskStartTime,
+    /// `large` asks for enough memory to be worth a further listing.
+    List {
+        large: bool,
+    },
+    /// No permission: see [`BrokerSweep::may_delete`].
+    Delete(Attempt),
+    Record(Record),
+    /// For an answer, or until then.
+    Wait(Option<Instant>),
+    /// Until then, while others have the broker's place.
+    Rest(Instant),
+    Finish,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Lists, deletes and retries until it is done.
+    Run,
+    /// A guard's: stops after each step, and leaves all retrying to the next look.
+    Look,
+}
+
+#[derive(Debug)]
+enum State {
+    Locating,
+    Probing,
+    Listing,
+    Deleting,
+    Failing,
+    Resting(Instant),
+    /// With no ending, it was fenced.
+    Ending(Option<Ending>),
+    Done,
+}
+
+/// Why the broker has to be listed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Purpose {
+    Select,
+    /// To go on where memory ran out.
+    SelectMore,
+    /// To see whether what was said of the deletes is true.
+    Close,
+}
+
+pub struct BrokerSweep {
+    settings: Arc<Settings>,
+    mode: Mode,
+    state: State,
+    /// How it was when it was last done.
+    ending: Option<Ending>,
+    broker: Option<Broker>,
+    /// Whether the last lookup failed to find it.
+    missing: bool,
+    listing: Option<Purpose>,
+    /// Whether the queue's listing had all the memory that it could ask for.
+    had_room: bool,
+    listing_took: Duration,
+    /// Listings that failed in a row, and the class of the last.
+    broken_listings: Option<(u8, Class)>,
+    books: Books,
+    queue: Queue,
+    freshness: Freshness,
+    window: RetryWindow,
+    in_flight: usize,
+    probing: bool,
+    /// What is being retried.
+    trouble: Option<Failure>,
+    /// Whether that is deletes being refused, by a broker that can be reached.
+    refused: bool,
+    /// When a guard's next look is due.
+    deadline: Option<Instant>,
+    records: VecDeque<Record>,
+}
+
+impl BrokerSweep {
+    pub fn new(settings: Arc<Settings>, mode: Mode, now: Instant, seed: u64) -> Self {
+        Self {
+            mode,
+            state: State::Locating,
+            ending: None,
+            broker: None,
+            missing: false,
+            listing: Some(Purpose::Select),
+            had_room: false,
+            listing_took: Duration::ZERO,
+            broken_listings: None,
+            books: Books::default(),
+            queue: Queue::new(settings.deletes_per_second, now, seed),
+            freshness: Freshness::default(),
+            window: RetryWindow::seeded(settings.retry_for, seed),
+            in_flight: 0,
+            probing: false,
+            trouble: None,
+            refused: false,
+            deadline: None,
+            records: VecDeque::new(),
+            settings,
+        }
+    }
+
+    /// Has a guard's machine list the broker, and finish.
+    pub fn look(&mut self) {
+        (self.state, self.listing) = (State::Locating, Some(Purpose::Select));
+        (self.probing, self.listing_took) = (false, Duration::ZERO);
+    }
+
+    /// Has it delete what that look selected, until the next is due.
+    pub fn evict(&mut self, deadline: Instant) {
+        (self.state, self.deadline) = (State::Deleting, Some(deadline));
+    }
+
+    pub fn books(&mut self) -> &mut Books {
+        &mut self.books
+    }
+
+    pub fn broker(&self) -> Option<&Broker> {
+        self.broker.as_ref()
+    }
+
+    pub fn trouble(&self) -> Option<&Failure> {
+        self.trouble.as_ref()
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.state, State::Done)
+    }
+
+    /// Why it ended early, if it did.
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.ending {
+            Some(Ending::Failed(failure)) => Some(failure),
+            _ => None,
+        }
+    }
+
+    /// Whether it has a listing, and needs no other.
+    pub fn is_listed(&self) -> bool {
+        self.listing.is_none()
+    }
+
+    /// How long the broker took over the last list, whole or not.
+    pub fn listing_took(&self) -> Duration {
+        self.listing_took
+    }
+
+    /// To be asked after connecting, in the poll that writes a delete.
+    pub fn may_delete(&self, now: Instant) -> bool {
+        self.is_listed() && self.freshness.allows_deletes(now)
+    }
+
+    /// Entries stream by, and are no events.
+    pub fn note_listed(&mut self, entry: &Entry) {
+        self.books.ledger.note_listed(entry);
+    }
+
+    pub fn report(&self) -> BrokerReport {
+        let ending = self.ending.clone();
+        BrokerReport {
+            capacity: self
+                .broker
+                .as_ref()
+                .and_then(|broker| broker.capacity.clone()),
+            trouble: (self.trouble.as_ref().map(Failure::to_string)).filter(|_| ending.is_none()),
+            ..self.books.report(&self.settings, ending)
+        }
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Action {
+        loop {
+            if let Some(record) = self.records.pop_front() {
+                return Action::Record(record);
+            }
+            match &mut self.state {
+                State::Deleting => match self.poll_deletes(now) {
+                    Some(action) => return action,
+                    None => continue,
+                },
+                State::Ending(ending) if self.in_flight == 0 => {
+                    (self.ending, self.state) = (ending.take(), State::Done);
+                    if self.mode == Mode::Run {
+                        self.park_queue();
+                        self.books.close();
+                    }
+                }
+                State::Done => return Action::Finish,
+                _ if self.in_flight > 0 || self.probing => return Action::Wait(None),
+                State::Locating => return Action::Locate,
+                State::Probing => return self.probe(),
+                State::Listing => return self.list(),
+                State::Resting(until) if now < *until => return Action::Rest(*until),
+                State::Resting(_) => self.state = State::Locating,
+                State::Failing | State::Ending(_) => self.back_off(now),
+            }
+        }
+    }
+
+    pub fn handle(&mut self, now: Instant, event: Event) {
+        match event {
+            Event::Located(broker) => self.on_located(broker),
+            Event::StartTime(probe) => self.on_start_time(now, probe),
+            Event::Listed(listed, time) => {
+                self.listing_took = time.end - time.start;
+                match listed {
+                    Ok(selection) => self.on_listing(now, *selection, time.end),
+                    Err(failure) => self.on_failed_listing(failure),
+                }
+            }
+            Event::Answered(attempt, deletion) => self.on_answer(now, attempt, deletion),
+            Event::ConnectionLost => self.freshness.doubt(Doubt::Grave),
+            Event::Silent => {
+                self.trouble = Some(Failure::new(Class::Unreachable, "it does not answer"))
+            }
+            Event::MakeWay => self.give_up(),
+            Event::Fenced => self.end(None),
+        }
+    }
+
+    /// Nothing follows an ending.
+    fn go(&mut self, state: State) {
+        if !matches!(self.state, State::Ending(_) | State::Done) {
+            self.state = state;
+        }
+    }
+
+    fn end(&mut self, ending: Option<Ending>) {
+        self.go(State::Ending(ending));
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        self.end(Some(Ending::Failed(failure)));
+    }
+
+    /// Tries again after a pause, if that can help.
+    fn stumble(&mut self, failure: Failure) {
+        if failure.class.is_refusal() {
+            self.retry(failure)
+        } else {
+            self.fail(failure)
+        }
+    }
+
+    fn retry(&mut self, failure: Failure) {
+        (self.trouble, self.refused) = (Some(failure), false);
+        self.go(State::Failing);
+    }
+
+    fn back_off(&mut self, now: Instant) {
+        let at_least = self
+            .trouble
+            .as_ref()
+            .and_then(|failure| failure.retry_after);
+        match self
+            .window
+            .next_try(now, at_least)
+            .filter(|_| self.mode == Mode::Run)
+        {
+            Some(until) => {
+                self.books.retries += 1;
+                self.state = State::Resting(until);
+            }
+            None => self.give_up(),
+        }
+    }
+
+    fn give_up(&mut self) {
+        let Some(failure) = self.trouble.clone() else {
+            return;
+        };
+        let ending = if self.missing {
+            Ending::Left
+        } else if self.refused && self.queue.is_stuck() {
+            self.books.blame(|| failure.to_string());
+            if self.mode == Mode::Run && self.books.has_doubts() {
+                (self.listing, self.trouble) = (Some(Purpose::Close), None);
+                return self.go(State::Locating);
+            }
+            Ending::Stuck
+        } else {
+            Ending::Failed(failure)
+        };
+        self.end(Some(ending));
+    }
+
+    fn on_located(&mut self, found: Option<Broker>) {
+        self.missing = found.is_none();
+        let Some(found) = found else {
+            self.freshness.doubt(Doubt::Grave);
+            return self.retry(Failure::new(
+                Class::Unreachable,
+                "it is no longer among the policy's brokers",
+            ));
+        };
+        if self
+            .broker
+            .as_ref()
+            .is_some_and(|known| known.endpoint != found.endpoint)
+        {
+            self.listing = Some(Purpose::Select);
+        }
+        match (&self.broker.insert(found).endpoint, self.listing) {
+            (Err(failure), _) => {
+                let failure = failure.clone();
+                self.fail(failure);
+            }
+            (Ok(_), Some(_)) => self.go(State::Probing),
+            (Ok(_), None) => self.go(State::Deleting),
+        }
+    }
+
+    fn probe(&mut self) -> Action {
+        self.probing = true;
+        self.freshness.ask();
+        Action::AskStartTime
+    }
+
+    fn on_start_time(&mut self, now: Instant, probe: Probe) {
+        self.probing = false;
+        match (probe, &self.state) {
+            (Probe::Unreachable(failure), _) => self.on_unreachable(failure),
+            (probe, State::Probing) => {
+                if matches!(probe, Probe::Started(_) | Probe::Denied) {
+                    self.trouble
+                        .take_if(|trouble| trouble.class.is_unreachable());
+                }
+                self.freshness = Freshness::after(&probe);
+                self.go(State::Listing);
+            }
+            (probe, _) if self.freshness.settle(now, &probe) => {}
+            _ => self.list_again(Purpose::Select),
+        }
+    }
+
+    fn on_unreachable(&mut self, failure: Failure) {
+        self.freshness.doubt(Doubt::Grave);
+        match self.only_checks() {
+            true => self.end(Some(Ending::Swept)),
+            false => self.stumble(failure),
+        }
+    }
+
+    /// Whether all is done but the check for a load balancer. Pinot's 404s stand without it.
+    fn only_checks(&self) -> bool {
+        self.listing == Some(Purpose::Close) && !self.books.has_doubts()
+    }
+
+    /// A listing that achieved nothing is repeated only after a pause, out of the retry window.
+    fn list_again(&mut self, purpose: Purpose) {
+        self.listing = Some(purpose);
+        match (self.mode, &self.state) {
+            (Mode::Look, _) => self.end(Some(Ending::Swept)),
+            (Mode::Run, State::Deleting)
+                if purpose == Purpose::Select && !self.books.has_progressed() =>
+            {
+                let unexplained = || {
+                    let what = "it may have restarted since it was listed, and GET /start-time does not rule that out";
+                    Failure::new(Class::Unreachable, what)
+                };
+                let failure = self.trouble.take().unwrap_or_else(unexplained);
+                self.retry(Failure {
+                    retry_after: Some(self.listing_took),
+                    ..failure
+                });
+            }
+            (Mode::Run, State::Deleting) => self.go(State::Locating),
+            (Mode::Run, _) => {}
+        }
+    }
+
+    fn park_queue(&mut self) {
+        for (response, spent) in self.queue.drain() {
+            self.books.ledger.record(&response, Fate::Waiting, spent);
+        }
+    }
+
+    fn list(&mut self) -> Action {
+        self.park_queue();
+        self.books.ledger.begin_listing();
+        self.had_room |= self.listing == Some(Purpose::SelectMore);
+        Action::List {
+            large: self.had_room && self.listing != Some(Purpose::Close),
+        }
+    }
+
+    fn on_listing(&mut self, now: Instant, selection: Selection, heard: Instant) {
+        let closing = self.listing.take() == Some(Purpose::Close);
+        let anew = match self.mode {
+            Mode::Run => !closing,
+            Mode::Look => selection.summary.pressed,
+        };
+        let lost_a_race = matches!(
+            self.broken_listings.take(),
+            Some((_, Class::MissingFile(_)))
+        );
+        self.books.raced |= lost_a_race;
+        self.trouble = None;
+        self.freshness.hear(heard);
+        self.window.stop_clock(now);
+        if self.mode == Mode::Look && anew {
+            self.books.ledger.reopen_failed();
+        }
+
+        let before = self.books.ledger.removed().responses;
+        let lie = self.books.reconcile(
+            selection,
+            anew,
+            &self.settings,
+            &mut self.queue,
+            &mut self.records,
+        );
+        if self.books.ledger.removed().responses > before {
+            self.window.renew();
+        }
+        match lie {
+            Some(failure) if self.mode == Mode::Run => self.fail(failure),
+            _ if closing || self.mode == Mode::Look || self.settings.dry_run => {
+                self.end(Some(Ending::Swept))
+            }
+            _ => self.go(State::Deleting),
+        }
+    }
+
+    fn on_failed_listing(&mut self, mut failure: Failure) {
+        if self.only_checks() {
+            return self.end(Some(Ending::Swept));
+        }
+        if !matches!(failure.class, Class::ServerError | Class::MissingFile(_)) {
+            // Listing is what hurts a full broker, so after a timeout it is not asked again.
+            return self.stumble(failure);
+        }
+        let (mut count, before) = self.broken_listings.unwrap_or((0, failure.class));
+        if let Class::MissingFile(_) = failure.class {
+            failure.retry_after = Some(self.listing_took);
+            if matches!(before, Class::MissingFile(_)) && before != failure.class {
+                (count, self.books.raced) = (0, true);
+                failure.message = format!("{}: {failure}", super::report::race(&self.settings));
+            }
+        }
+        self.broken_listings = Some((count.saturating_add(1), failure.class));
+        if count < ATTEMPTS - 1 {
+            self.retry(failure)
+        } else {
+            self.fail(failure)
+        }
+    }
+
+    /// `None` if the state has changed.
+    fn poll_deletes(&mut self, now: Instant) -> Option<Action> {
+        let idle = self.in_flight == 0 && !self.probing;
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            self.end(Some(Ending::Swept));
+        } else if self.queue.is_empty() && self.in_flight == 0 {
+            self.after_deletes();
+        } else if self.queue.is_empty()
+            || self.probing
+            || self.in_flight >= self.settings.concurrency
+        {
+            return Some(Action::Wait(None));
+        } else {
+            match self.queue.next(now)? {
+                Next::Send(attempt) if self.freshness.allows_deletes(now) => {
+                    self.in_flight += 1;
+                    return Some(Action::Delete(attempt));
+                }
+                Next::Send(attempt) => {
+                    self.queue.put_back(attempt);
+                    return Some(self.probe());
+                }
+                Next::At(time) => {
+                    return Some(Action::Wait(self.deadline.into_iter().chain([time]).min()));
+                }
+                Next::Pause(_) if !idle => return Some(Action::Wait(None)),
+                Next::Pause(_) if self.queue.all_tried() && self.has_more() => {
+                    self.list_again(Purpose::SelectMore)
+                }
+                Next::Pause(failure) => {
+                    self.queue.pause();
+                    self.retry(failure);
+                    self.refused = true;
+                }
+            }
+        }
+        None
+    }
+
+    /// Whether another listing would reach responses that this one had no room for.
+    fn has_more(&self) -> bool {
+        self.books.summary.partial && (self.books.has_progressed() || !self.had_room)
+    }
+
+    fn after_deletes(&mut self) {
+        if self.has_more() {
+            self.list_again(Purpose::SelectMore);
+        } else if self.books.needs_checking() {
+            self.list_again(Purpose::Close);
+        } else {
+            self.end(Some(Ending::Swept));
+        }
+    }
+
+    fn on_answer(&mut self, now: Instant, attempt: Attempt, deletion: Deletion) {
+        self.in_flight -= 1;
+        let fate = match deletion {
+            Deletion::Deleted => Fate::Deleted,
+            Deletion::Gone => Fate::Gone,
+            Deletion::Doubtful(said) => {
+                self.books.doubtful_reply = said;
+                Fate::Doubted
+            }
+            Deletion::Failed(failure) => return self.on_failed_delete(now, attempt, failure),
+            Deletion::Fenced => return self.queue.put_back(attempt),
+            Deletion::Dropped => {
+                self.queue.put_back(attempt);
+                return self.freshness.doubt(Doubt::Grave);
+            }
+            Deletion::Unreachable(failure) => {
+                self.queue.put_back(attempt);
+                return self.on_unreachable(failure);
+            }
+        };
+        self.freshness.hear(now);
+        self.queue.succeeded();
+        if fate != Fate::Doubted {
+            self.window.renew();
+        }
+        if !matches!(self.state, State::Failing) {
+            self.trouble = None;
+        }
+        self.records
+            .extend(self.books.record(attempt.response, fate));
+    }
+
+    fn on_failed_delete(&mut self, now: Instant, attempt: Attempt, failure: Failure) {
+        match failure.class {
+            Class::Unauthorized | Class::Fatal => {
+                self.queue.put_back(attempt);
+                return self.fail(failure);
+            }
+            Class::Unreachable => self.freshness.doubt(Doubt::Grave),
+            Class::Gateway => self.freshness.doubt(Doubt::Slight),
+            Class::TimedOut => {}
+            _ => self.freshness.hear(now),
+        }
+        if !failure.class.is_refusal() {
+            // The fault is this response's, so it costs the broker's window nothing.
+            self.window.stop_clock(now);
+        }
+        match self.queue.failed(attempt, &failure) {
+            Some(response) => self.records.extend(self.books.give_up(response, &failure)),
+            None => self.books.retries += 1,
+        }
+        if self.queue.is_hung() && failure.class == Class::TimedOut {
+            let message = format!("it answered none of {HUNG_AFTER} deletes in a row: {failure}");
+            self.fail(Failure::new(Class::TimedOut, message));
+        }
+    }
+}
