@@ -50,7 +50,12 @@ async fn a_tag_that_looks_like_a_number_stays_as_written_or_is_refused() {
 #[tokio::test]
 async fn every_release_name_gives_objects_that_the_api_server_accepts() {
     let ns = Namespace::new().await;
-    let values = json!({"crds": {"enabled": false}, "metrics": {"dashboard": {"enabled": true}}});
+    let values = json!({
+        "crds": {"enabled": false},
+        "metrics": {"dashboard": {"enabled": true}},
+        // A dry run creates no account, and the pod of `helm test` is refused without one.
+        "serviceAccount": {"create": false, "name": "default"},
+    });
     let (ours, aliased) = (
         chart(),
         parent("Response_Store", json!({"Response_Store": values})),
