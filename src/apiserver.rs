@@ -74,9 +74,9 @@ impl Error {
     }
 }
 
-/// Finds the cluster as kubectl does. The client never retries: callers decide what happens next.
+/// Finds the cluster as kubectl does.
 pub async fn config() -> anyhow::Result<kube::Config> {
-    let mut config = kube::Config::infer().await.map_err(|error| {
+    let config = kube::Config::infer().await.map_err(|error| {
         let cause = error
             .source()
             .map_or_else(|| error.to_string(), ToString::to_string);
@@ -84,9 +84,14 @@ pub async fn config() -> anyhow::Result<kube::Config> {
             "no cluster found ({cause}): set KUBECONFIG, or run in a pod with a service account"
         )
     })?;
+    Ok(prepared(config))
+}
+
+/// The client never retries: callers decide what happens next.
+pub fn prepared(mut config: kube::Config) -> kube::Config {
     config.default_retry = false;
     choose_proxy(&mut config, |name| std::env::var(name).ok());
-    Ok(config)
+    config
 }
 
 /// kube takes `HTTPS_PROXY` in cases where kubectl does not, and only with a scheme.

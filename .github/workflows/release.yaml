@@ -1,7 +1,8 @@
 # A tag v<version> publishes, under the repository's owner:
 #   the image      ghcr.io/<owner>/response-store-operator:<version>, for amd64 and arm64
 #   the chart      oci://ghcr.io/<owner>/charts/response-store-operator, which uses that image
-#   a release      with the static binaries, the chart, the CRDs and their checksums
+#   a release      with the binaries for Linux and macOS, their krew manifest, the chart, the CRDs
+#                  and their checksums
 name: Release
 
 on:
@@ -80,8 +81,35 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker push "$IMAGE"
 
+  macos:
+    needs: [names, ci]
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, target: x86_64-apple-darwin}
+          - {arch: arm64, target: aarch64-apple-darwin}
+    runs-on: macos-15
+    env:
+      TARGET: ${{ matrix.target }}
+      ARCHIVE: response-store-operator-${{ needs.names.outputs.version }}-darwin-${{ matrix.arch }}.tar.gz
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Build the kubectl plugin
+        run: |
+          rustup toolchain install 1.95 --profile minimal --target "$TARGET"
+          cargo +1.95 build --release --locked --target "$TARGET"
+          cp "target/$TARGET/release/response-store-operator" .
+          tar --create --gzip --file "$ARCHIVE" response-store-operator LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: darwin-${{ matrix.arch }}
+          path: ${{ env.ARCHIVE }}
+          if-no-files-found: error
+
   publish:
-    needs: [names, build]
+    needs: [names, build, macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -121,6 +149,7 @@ jobs:
           GH_TOKEN: ${{ github.token }}
         run: |
           cp crds/*.yaml dist
+          scripts/krew-manifest "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$VERSION" dist >dist/response-store.yaml
           checksums=$(cd dist && sha256sum -- *)
           echo "$checksums" >dist/SHA256SUMS
           gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes

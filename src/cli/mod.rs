@@ -1,14 +1,21 @@
 //! Flags and wiring.
 
 mod check;
+mod cluster;
+mod forward;
+mod free;
+mod inspect;
 mod preflight;
+mod request;
 mod run;
+mod spinner;
 mod sweep;
+mod table;
 
-use std::{io::Write, process::ExitCode};
+use std::{env, io::Write, path::Path, process::ExitCode};
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,6 +33,12 @@ struct Cli {
 enum Command {
     /// Run the operator
     Run(Box<run::Args>),
+    /// Show what the stores hold, and what would be deleted; never deletes
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(Box<inspect::Args>),
+    /// Have the operator bring brokers down to a size, now
+    #[command(after_help = free::EXAMPLES)]
+    Free(Box<free::Args>),
     /// Sweep once, now, without the operator
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Box<sweep::Args>),
@@ -50,6 +63,12 @@ enum Kind {
     Run,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Table,
+    Json,
+}
+
 /// Why a command ended early, which decides its exit code.
 enum Error {
     /// Nothing was done: the flags or the file must change.
@@ -63,8 +82,24 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
     }
 }
 
+/// Under the name by which kubectl finds the plugin, help speaks of the plugin and its commands.
+fn parser() -> clap::Command {
+    const PLUGIN: &str = "kubectl response-store";
+    let program = env::args_os().next().unwrap_or_default();
+    if !Path::new(&program).ends_with("kubectl-response_store") {
+        return Cli::command();
+    }
+    Cli::command().bin_name(PLUGIN).mut_subcommands(|command| {
+        match command.get_after_help().map(ToString::to_string) {
+            Some(examples) => command.after_help(examples.replace(env!("CARGO_PKG_NAME"), PLUGIN)),
+            None => command.hide(true),
+        }
+    })
+}
+
 pub fn main() -> ExitCode {
-    let (error, code) = match execute(Cli::parse().command) {
+    let cli = Cli::from_arg_matches(&parser().get_matches()).unwrap_or_else(|error| error.exit());
+    let (error, code) = match execute(cli.command) {
         Ok(code) => return code,
         Err(Error::Failed(error)) => (error, 1),
         Err(Error::Usage(error)) => (error, 2),
@@ -76,6 +111,8 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
         Command::Run(args) => return block_on(run::run(*args)),
+        Command::Inspect(args) => return block_on(inspect::inspect(*args)),
+        Command::Free(args) => return block_on(free::free(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
         Command::Check(args) => return block_on(check::check(args)),
         Command::Crds { kind } => {

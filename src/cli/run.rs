@@ -82,7 +82,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum LoggedDeletes {
+pub enum LoggedDeletes {
     Unexpired,
     All,
 }

@@ -25,7 +25,7 @@ pub struct Namespace<'a> {
 }
 
 impl Namespace<'_> {
-    pub(super) async fn behind_service(
+    pub async fn behind_service(
         &self,
         source: &ServiceSource,
         auto: Option<Auto<'_>>,

@@ -1,6 +1,6 @@
 //! Where a server is, and how to get in.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use base64::{
     Engine,
@@ -9,7 +9,7 @@ use base64::{
 use http::HeaderValue;
 use url::Url;
 
-use super::{AllowedHosts, Tls};
+use super::{AllowedHosts, Tls, Tunnel};
 use crate::api::SourceKind;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub struct Access {
     pub tls: Tls,
     pub server_name: Option<String>,
     pub hosts: AllowedHosts,
+    pub tunnel: Option<Arc<dyn Tunnel>>,
     pub user_agent: HeaderValue,
     pub request_timeout: Duration,
     /// What to do about a 401, such as `check Secret pinot-login`.

@@ -289,6 +289,7 @@ mod tests {
             tls: Tls::default(),
             server_name: None,
             hosts: AllowedHosts::default(),
+            tunnel: None,
             user_agent: http::HeaderValue::from_static("test"),
             request_timeout: Duration::from_secs(60),
             login_advice: String::new(),

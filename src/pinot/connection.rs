@@ -24,7 +24,9 @@ use tokio::{
 };
 use url::{Host, Position, Url};
 
-use super::{Access, Class, Endpoint, Failure, classify::Reply, clean, tls};
+use super::{
+    Access, Class, Destination, Endpoint, Failure, Route, Stream, classify::Reply, clean, tls,
+};
 use crate::api::ApiDuration;
 
 const MAX_BUFFER: usize = 128 << 10;
@@ -81,13 +83,13 @@ impl Connection {
                 format!("connecting timed out after {limit}"),
             )
         };
-        let tcp = timeout_at(deadline, dial(&host, endpoint, access))
+        let stream = timeout_at(deadline, connect(&host, endpoint, access))
             .await
             .map_err(late)??;
         if endpoint.url.scheme() == "https" {
-            return Self::over(tls::handshake(tcp, host, access, deadline).await?).await;
+            return Self::over(tls::handshake(stream, host, access, deadline).await?).await;
         }
-        let mut connection = Self::over(tcp).await?;
+        let mut connection = Self::over(stream).await?;
         connection.may_want_tls = true;
         Ok(connection)
     }
@@ -222,9 +224,38 @@ pub(super) fn timed_out(what: &str, limit: Duration) -> Failure {
     )
 }
 
-async fn dial(host: &str, endpoint: &Endpoint, access: &Access) -> Result<TcpStream, Failure> {
-    let port = endpoint.url.port_or_known_default().unwrap_or_default();
-    let addresses: Vec<IpAddr> = match endpoint.address {
+async fn connect(host: &str, endpoint: &Endpoint, access: &Access) -> Result<Stream, Failure> {
+    let to = Destination {
+        host,
+        address: endpoint.address,
+        port: endpoint.url.port_or_known_default().unwrap_or_default(),
+        is_broker: access.found_by.is_some(),
+    };
+    let route = match &access.tunnel {
+        Some(tunnel) => tunnel.route(to).await?,
+        None => Route::Direct,
+    };
+    let tcp = match route {
+        Route::Through(stream) => return Ok(stream),
+        Route::Direct => dial(to, access).await?,
+        Route::Refused(why) => {
+            // Within the caller's deadline, whose own message would not give the reason.
+            let limit = access.request_timeout / 2;
+            let dialled = timeout(limit, dial(to, access)).await;
+            let dialled = dialled
+                .unwrap_or_else(|_| Err(Failure::new(Class::Unreachable, "connecting timed out")));
+            dialled.map_err(|failure| Failure {
+                message: format!("{failure}, and {why}"),
+                ..failure
+            })?
+        }
+    };
+    Ok(Box::new(tcp))
+}
+
+async fn dial(to: Destination<'_>, access: &Access) -> Result<TcpStream, Failure> {
+    let Destination { host, port, .. } = to;
+    let addresses: Vec<IpAddr> = match to.address {
         Some(address) => vec![address],
         None => tokio::net::lookup_host((host, port))
             .await

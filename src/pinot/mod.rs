@@ -13,6 +13,7 @@ mod hosts;
 mod id;
 mod list;
 mod tls;
+mod tunnel;
 
 pub use access::{Access, Authorization, Endpoint};
 pub use broker::{BrokerClient, Deletion, Fence, Probe};
@@ -22,3 +23,4 @@ pub use hosts::{AllowedHosts, HostPattern};
 pub use id::{BrokerId, ResponseId};
 pub use list::Entry;
 pub use tls::Tls;
+pub use tunnel::{Destination, Route, Stream, Tunnel};

@@ -48,6 +48,7 @@ impl<'a> Contact<'a> {
             } else {
                 AllowedHosts::default()
             },
+            tunnel: environment.tunnel.clone(),
             user_agent: HeaderValue::try_from(user_agent)
                 .unwrap_or(HeaderValue::from_static(env!("CARGO_PKG_NAME"))),
             request_timeout: spec.request_timeout,

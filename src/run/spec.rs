@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use crate::{
     api::{ApiDuration, GuardSpec, Invalid, PolicySpec, Retention, Size, Source, SourceKind},
     discovery::Claims,
-    pinot::{AllowedHosts, Controllers},
+    pinot::{AllowedHosts, Controllers, Tunnel},
     retention::Rules,
     sweep::{Resources, Settings},
 };
@@ -17,6 +17,8 @@ use crate::{
 pub struct Environment {
     pub sources: Vec<SourceKind>,
     pub hosts: AllowedHosts,
+    /// For a command that runs outside the cluster.
+    pub tunnel: Option<Arc<dyn Tunnel>>,
     pub cluster_domain: String,
     /// Whether expired responses are logged as they are deleted, like the others.
     pub log_expired: bool,
@@ -30,6 +32,7 @@ impl Default for Environment {
         Self {
             sources: SourceKind::value_variants().into(),
             hosts: AllowedHosts::default(),
+            tunnel: None,
             cluster_domain: "cluster.local".into(),
             log_expired: false,
             resources: Resources::default(),

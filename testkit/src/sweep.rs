@@ -49,12 +49,25 @@ pub fn policy(spec: Value) -> Value {
     })
 }
 
+/// The first line of `text` that starts with `start`, with one space between its cells.
+#[track_caller]
+pub fn row(text: &str, start: &str) -> String {
+    let line = text.lines().find(|line| line.starts_with(start));
+    let line = line.unwrap_or_else(|| panic!("no row {start} in\n{text}"));
+    Vec::from_iter(line.split_whitespace()).join(" ")
+}
+
 impl Sweep {
     /// `binary sweep`, in an empty folder.
     pub fn new(binary: impl AsRef<Path>) -> Self {
+        Self::command(binary, "sweep")
+    }
+
+    /// Another of the binary's commands, such as `inspect`.
+    pub fn command(binary: impl AsRef<Path>, name: &str) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
         let mut command = Command::new(binary.as_ref());
-        command.arg("sweep").env_clear().current_dir(&folder);
+        command.arg(name).env_clear().current_dir(&folder);
         command.env("KUBECONFIG", folder.path().join("no-cluster"));
         Self {
             command,

@@ -5,6 +5,7 @@
 mod bad_input;
 mod chaos;
 mod cleanup;
+mod commands;
 mod connection;
 mod discovery;
 mod generated;

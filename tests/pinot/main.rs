@@ -4,6 +4,7 @@ mod access;
 mod cleaning;
 mod conformance;
 mod containment;
+mod inspecting;
 mod shared;
 mod sources;
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 use testkit::pinot::{Broker, Controller, Response};
 
+use testkit::sweep::row;
+
 use crate::{BINARY, bare_sweep, sweep_of};
 
 #[tokio::test]
@@ -54,6 +56,44 @@ async fn flags_set_the_other_rules_and_the_tenant() {
 
     swept.succeeded().has("/rules/tooOld/responses", 2);
     assert_eq!((broker.ids(), other.expired()), (young[3..].to_vec(), 5));
+}
+
+#[tokio::test]
+async fn capacity_and_free_to_take_from_the_largest_table_and_say_so() {
+    for flags in [["--capacity", "100Mi"], ["--free-to", "60Mi"]] {
+        let broker = Broker::start();
+        let dashboards = broker.add(5, Response::live().tables(&["clicks"]));
+        let exports = broker.add(9, Response::live().bytes(10 << 20).tables(&["exports"]));
+
+        let sweep = bare_sweep().args(["--broker", &broker.url()]);
+        let swept = sweep.args(flags).run().await;
+
+        assert_eq!(broker.ids(), [&dashboards, &exports[4..]].concat());
+        let (_, lost) = swept.exited(0).stdout.split_once("LOST UNEXPIRED").unwrap();
+        assert_eq!(row(&swept.stdout, "pressure"), "pressure 4 40.0Mi");
+        assert!(
+            row(lost, "exports").starts_with("exports 4 40.0Mi "),
+            "{lost}"
+        );
+        assert!(!lost.contains("clicks"), "{lost}");
+    }
+}
+
+#[tokio::test]
+async fn expired_responses_are_logged_only_when_asked() {
+    for (which, lines) in [("unexpired", 0), ("all", 1)] {
+        let broker = Broker::start();
+        let id = broker.add(1, Response::expired()).remove(0);
+
+        let flags = ["--broker", &broker.url(), "--log-deletes", which];
+        let swept = bare_sweep().args(flags).run().await;
+
+        assert_eq!(
+            swept.exited(0).stderr.matches(&id).count(),
+            lines,
+            "{swept}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod controllers;
 mod credentials;
 mod deleting;
 mod files;
+mod inspecting;
 mod misbehaving;
 mod pressure;
 mod retention;

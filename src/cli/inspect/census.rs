@@ -1,0 +1,202 @@
+//! Counts each listing by table and by age, and works out how fast its broker is written to.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::{
+    api::add_counts,
+    retention::{Listing, Response, Verdict},
+    sweep::Witness,
+};
+
+/// The ages, in seconds, at which the second, third and fourth column begin.
+pub const AGES: [u64; 3] = [60, 600, 3600];
+/// How far back the write rate looks.
+const WINDOW_MS: u64 = 600_000;
+
+pub struct Census {
+    with_rows: bool,
+    brokers: Mutex<BTreeMap<String, Count>>,
+}
+
+/// Of one broker's last listing.
+#[derive(Default)]
+pub struct Count {
+    pub responses: u64,
+    pub tables: BTreeMap<String, Table>,
+    /// Disk bytes a second.
+    pub write_rate: u64,
+    pub would_free: u64,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Table {
+    pub name: String,
+    pub responses: u64,
+    pub disk_bytes: u64,
+    /// Under a minute old, under ten, under an hour, and older.
+    pub disk_bytes_by_age: [u64; 4],
+    pub would_delete: u64,
+    pub would_free_disk_bytes: u64,
+    pub would_delete_by_rule: BTreeMap<&'static str, u64>,
+    /// Of those that would go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub youngest_age_seconds: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub broker: String,
+    pub id: String,
+    pub tables: Vec<String>,
+    pub disk_bytes: u64,
+    pub age_seconds: u64,
+    pub would_delete: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'static str>,
+}
+
+impl Census {
+    pub fn new(with_rows: bool) -> Self {
+        Self {
+            with_rows,
+            brokers: Mutex::default(),
+        }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.with_rows
+    }
+
+    pub fn into_counts(self) -> BTreeMap<String, Count> {
+        self.brokers.into_inner()
+    }
+}
+
+impl Witness for Census {
+    fn listed(&self, broker: &str, listing: &Listing) {
+        let mut count = Count::default();
+        let mut writes = HashMap::<_, Writes>::new();
+        let mut responses: Vec<(&Response, Arc<[String]>)> = listing.responses().collect();
+        responses.retain(|(response, _)| response.verdict != Verdict::Skipped);
+        responses.sort_by_key(|(response, _)| (response.submitted_ms, &response.id));
+        for (response, tables) in responses {
+            let age_ms = listing
+                .now_ms()
+                .saturating_sub(response.submitted_ms)
+                .max(0) as u64;
+            let (age, disk) = (age_ms / 1000, response.usage().disk_bytes());
+            let rule = response.verdict.rule();
+            count.responses += 1;
+            count.would_free = add_counts(count.would_free, rule.map_or(0, |_| disk));
+            writes.entry(response.tables).or_default().add(age_ms, disk);
+            for name in tables.iter() {
+                let table = count.tables.entry(name.clone()).or_default();
+                table.add(age, disk, rule);
+            }
+            count.rows.extend(self.with_rows.then(|| Row {
+                broker: broker.into(),
+                id: response.id.to_string(),
+                tables: tables.to_vec(),
+                disk_bytes: disk,
+                age_seconds: age,
+                would_delete: rule.is_some(),
+                rule,
+            }));
+        }
+        count.write_rate = writes.values().map(Writes::rate).fold(0, add_counts);
+        self.brokers.lock().insert(broker.into(), count);
+    }
+}
+
+impl Table {
+    fn add(&mut self, age: u64, disk: u64, rule: Option<&'static str>) {
+        let mut disk_bytes_by_age = [0; 4];
+        disk_bytes_by_age[AGES.partition_point(|from| *from <= age)] = disk;
+        self.merge(Self {
+            name: String::new(),
+            responses: 1,
+            disk_bytes: disk,
+            disk_bytes_by_age,
+            would_delete: rule.map_or(0, |_| 1),
+            would_free_disk_bytes: rule.map_or(0, |_| disk),
+            would_delete_by_rule: rule.map(|rule| (rule, 1)).into_iter().collect(),
+            youngest_age_seconds: rule.map(|_| age),
+        });
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.responses += other.responses;
+        self.disk_bytes = add_counts(self.disk_bytes, other.disk_bytes);
+        for (sum, more) in self
+            .disk_bytes_by_age
+            .iter_mut()
+            .zip(other.disk_bytes_by_age)
+        {
+            *sum = add_counts(*sum, more);
+        }
+        self.would_delete += other.would_delete;
+        self.would_free_disk_bytes =
+            add_counts(self.would_free_disk_bytes, other.would_free_disk_bytes);
+        for (rule, responses) in other.would_delete_by_rule {
+            *self.would_delete_by_rule.entry(rule).or_default() += responses;
+        }
+        let ages = [self.youngest_age_seconds, other.youngest_age_seconds];
+        self.youngest_age_seconds = ages.into_iter().flatten().min();
+    }
+}
+
+/// What one set of tables has written since its oldest response, or within the window. Each set
+/// has its own span, because a guard leaves seconds of one table beside hours of another.
+#[derive(Default)]
+struct Writes {
+    span_ms: Option<u64>,
+    bytes: u64,
+}
+
+impl Writes {
+    /// The oldest comes first, and only marks the start.
+    fn add(&mut self, age_ms: u64, disk: u64) {
+        match self.span_ms {
+            None => self.span_ms = Some(age_ms.clamp(1000, WINDOW_MS)),
+            Some(_) if age_ms < WINDOW_MS => self.bytes = add_counts(self.bytes, disk),
+            Some(_) => {}
+        }
+    }
+
+    fn rate(&self) -> u64 {
+        (self.span_ms).map_or(0, |span| self.bytes.saturating_mul(1000) / span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of responses of 600 bytes, so many seconds old.
+    fn rate(ages: impl IntoIterator<Item = u64>) -> u64 {
+        let mut writes = Writes::default();
+        ages.into_iter().for_each(|age| writes.add(age * 1000, 600));
+        writes.rate()
+    }
+
+    #[test]
+    fn a_steady_rate_is_found_however_little_of_it_is_still_stored() {
+        for oldest in [2, 30, 600, 7200] {
+            assert_eq!(rate((0..=oldest).rev()), 600, "{oldest}");
+        }
+    }
+
+    #[test]
+    fn one_response_is_no_rate_and_nor_are_old_ones() {
+        assert_eq!([rate([0]), rate([900, 800, 700])], [0, 0]);
+    }
+}

@@ -1,0 +1,189 @@
+//! The findings, for people. `console` leaves the colours out unless they go to a terminal.
+
+use std::cmp::Reverse;
+
+use console::{Style, style};
+
+use super::{
+    census::{Row, Table},
+    findings::{Findings, Store},
+};
+use crate::{api::show_bytes, cli::table::columns};
+
+const BAR: usize = 16;
+const MAX_TABLES: usize = 10;
+const MAX_NAME: usize = 48;
+
+pub fn overview(findings: &Findings) -> String {
+    let mut sections = vec![stores(findings)];
+    if !findings.tables.is_empty() {
+        sections.extend([tables(&findings.tables), losses(&findings.tables)]);
+    }
+    if findings.percents.is_none() && !findings.tables.is_empty() {
+        let hint = "No guard is set. To see what one would keep, add --capacity SIZE.";
+        sections.push(format!("{}\n", style(hint).dim()));
+    }
+    sections.join("\n")
+}
+
+pub fn list(responses: &[Row]) -> String {
+    let row = |row: &Row| {
+        let Row { broker, id, .. } = row;
+        let (disk, age) = (show_bytes(row.disk_bytes), roughly(row.age_seconds));
+        let (rule, tables) = (row.rule.unwrap_or("-"), row.tables.join(","));
+        format!("{broker}\t{id}\t{disk}\t{age}\t{rule}\t{tables}")
+    };
+    let rows: Vec<_> = responses.iter().map(row).collect();
+    columns("BROKER\tID\tDISK\tAGE\tWOULD DELETE\tTABLES", &rows)
+}
+
+fn stores(findings: &Findings) -> String {
+    let row = |store: &Store| {
+        let name = &store.name;
+        if store.error.is_some() {
+            return format!("{name}\t{}\t\t\t\t", style("not listed").red());
+        }
+        let (disk, rate) = (store.disk_bytes, show_bytes(store.write_bytes_per_second));
+        let start = format!(
+            "{name}\t{}\t{}\t{rate}/s",
+            store.responses,
+            show_bytes(disk)
+        );
+        let Some((capacity, (low, high))) = store.capacity_bytes.zip(findings.percents) else {
+            return format!("{start}\t\t");
+        };
+        let percent = u128::from(disk) * 100 / u128::from(capacity.max(1));
+        let colour = match percent {
+            _ if percent >= high.into() => Style::new().red(),
+            _ if percent > low.into() => Style::new().yellow(),
+            _ => Style::new().green(),
+        };
+        let gauge = format!("{} {percent:>2}%", bar(disk, capacity, "░"));
+        let keeps = store.keeps_seconds.map_or("-".into(), roughly);
+        format!(
+            "{start}\t{} of {}\t{keeps}",
+            colour.apply_to(gauge),
+            show_bytes(capacity)
+        )
+    };
+    let stores = findings.brokers.iter().chain(&findings.shared_store);
+    let guarded = match findings.percents {
+        Some(_) => "CAPACITY\tKEEPS",
+        None => "\t",
+    };
+    let rows: Vec<_> = stores.map(row).collect();
+    columns(
+        &format!("BROKER\tRESPONSES\tDISK\tWRITES\t{guarded}"),
+        &rows,
+    )
+}
+
+fn tables(tables: &[Table]) -> String {
+    let largest = tables.first().map_or(0, |table| table.disk_bytes);
+    let row = |table: &Table| {
+        let size = |bytes| {
+            if bytes == 0 {
+                "-".into()
+            } else {
+                show_bytes(bytes)
+            }
+        };
+        let ages = table.disk_bytes_by_age.map(size).join("\t");
+        let bar = style(bar(table.disk_bytes, largest, " ")).cyan();
+        let disk = show_bytes(table.disk_bytes);
+        format!(
+            "{}\t{}\t{disk}\t{bar}\t{ages}",
+            name(table),
+            table.responses
+        )
+    };
+    let header = "TABLE\tRESPONSES\tDISK\t\t<1m\t1-10m\t10m-1h\t>1h";
+    first_few(header, tables.iter().map(row).collect())
+}
+
+fn losses(tables: &[Table]) -> String {
+    let mut losers: Vec<_> = tables
+        .iter()
+        .filter(|table| table.would_delete > 0)
+        .collect();
+    if losers.is_empty() {
+        return "Nothing would be deleted.\n".into();
+    }
+    // Whoever would lose live cursors must not be crowded out by what has only expired.
+    let unexpired = |table: &Table| {
+        table.would_delete - table.would_delete_by_rule.get("expired").unwrap_or(&0)
+    };
+    losers.sort_by_key(|table| Reverse((unexpired(table) > 0, table.would_free_disk_bytes)));
+    let row = |table: &Table| {
+        let rules = table
+            .would_delete_by_rule
+            .iter()
+            .map(|(rule, count)| match *rule {
+                "expired" => format!("{count} {rule}"),
+                _ => style(format!("{count} {rule}")).yellow().to_string(),
+            });
+        format!(
+            "{}\t{} of {}\t{}\t{}\t{}",
+            name(table),
+            table.would_delete,
+            table.responses,
+            show_bytes(table.would_free_disk_bytes),
+            roughly(table.youngest_age_seconds.unwrap_or(0)),
+            rules.collect::<Vec<_>>().join(", ")
+        )
+    };
+    let header = "WOULD DELETE\tRESPONSES\tDISK\tYOUNGEST\tRULE";
+    first_few(header, losers.into_iter().map(row).collect())
+}
+
+fn first_few(header: &str, rows: Vec<String>) -> String {
+    let table = columns(header, &rows[..rows.len().min(MAX_TABLES)]);
+    match rows.len().saturating_sub(MAX_TABLES) {
+        0 => table,
+        more => format!("{table}and {more} more: -o json has them all\n"),
+    }
+}
+
+fn name(table: &Table) -> String {
+    console::truncate_str(&table.name, MAX_NAME, "...").into()
+}
+
+/// Only nothing looks empty, and only the whole looks full.
+fn bar(part: u64, whole: u64, rest: &str) -> String {
+    let filled = match part {
+        0 => 0,
+        _ if part >= whole => BAR,
+        _ => ((part as f64 / whole as f64 * BAR as f64).round() as usize).clamp(1, BAR - 1),
+    };
+    "█".repeat(filled) + &rest.repeat(BAR - filled)
+}
+
+/// A time to two or three digits, as kubectl shows an age.
+fn roughly(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..10_800 => format!("{}m", seconds / 60),
+        10_800..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bar_is_empty_or_full_only_when_its_store_is() {
+        let filled = |part| bar(part, 1000, "").chars().count();
+        assert_eq!(
+            [0, 1, 500, 999, 1000, u64::MAX].map(filled),
+            [0, 1, 8, 15, 16, 16]
+        );
+    }
+
+    #[test]
+    fn times_keep_two_or_three_digits() {
+        let shown = [119, 120, 10_799, 10_800, 200_000].map(roughly);
+        assert_eq!(shown, ["119s", "2m", "179m", "3h", "2d"]);
+    }
+}

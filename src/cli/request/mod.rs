@@ -1,0 +1,258 @@
+//! From flags, a policy and the environment to one checked request, and its run in this process.
+
+mod flags;
+mod policy_file;
+
+use std::{env, fs, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use tracing::Level;
+
+use super::{Error, cluster::Cluster, forward::PortForwards, spinner::Spinner, termination};
+use crate::{
+    api::{
+        Brokers, Connection, ControllersSource, Name, Phase, PolicySpec, Reason, Retention,
+        RunStatus, Source, whole_second,
+    },
+    pinot::{Authorization, Tls},
+    run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
+    sweep::{Progress, Stores, Witness},
+    telemetry::logs,
+};
+pub use flags::Flags;
+
+/// All that the flags, the policy and the environment ask for, checked.
+pub struct Request {
+    pub spec: ResolvedSpec,
+    environment: Environment,
+    cluster: Option<Cluster>,
+    /// Only the Secrets that nothing takes the place of.
+    connection: Connection,
+    login: Option<Authorization>,
+    tls: Option<Tls>,
+}
+
+impl Flags {
+    /// `policy` is one in the cluster, in place of the flags' own source.
+    pub async fn request(
+        mut self,
+        policy: Option<Name>,
+        dry_run: bool,
+        mut environment: Environment,
+    ) -> Result<Request, Error> {
+        let (mut cluster, mut policy) = match policy {
+            Some(name) => {
+                let cluster = self.cluster.connect().await?;
+                let spec = cluster.policy(&name).await?.spec;
+                (Some(cluster), spec)
+            }
+            None => (None, self.policy().map_err(Error::Usage)?),
+        };
+        if self.capacity.is_some() {
+            policy.guard.get_or_insert_default().capacity = self.capacity;
+        }
+        let spec = ResolvedSpec::new(&policy, self.overrides(dry_run), &environment)
+            .map_err(|invalid| Error::Usage(invalid.into()))?;
+        let login = login().map_err(Error::Usage)?;
+        let tls = self.tls().map_err(Error::Usage)?;
+
+        let named = policy.connection.unwrap_or_default();
+        let connection = Connection {
+            credentials_secret: named.credentials_secret.filter(|_| login.is_none()),
+            controller_credentials_secret: named
+                .controller_credentials_secret
+                .filter(|_| login.is_none()),
+            tls_secret: named.tls_secret.filter(|_| tls.is_none()),
+            server_name: self.server_name.or(named.server_name),
+        };
+        if let (None, Some(need)) = (&cluster, need_of_a_cluster(&spec.source, &connection)) {
+            cluster = Some(self.cluster.connect().await.context(need)?);
+        }
+        environment.tunnel = Some(Arc::new(PortForwards::new(self.cluster, cluster.clone())));
+        Ok(Request {
+            spec,
+            environment,
+            cluster,
+            connection,
+            login,
+            tls,
+        })
+    }
+
+    /// The file's policy, whose namespace then holds, or one of the flags' brokers.
+    fn policy(&mut self) -> anyhow::Result<PolicySpec> {
+        if let Some(path) = &self.file {
+            let namespace = self.cluster.namespace.take();
+            let document = policy_file::read(
+                path,
+                self.name.as_deref(),
+                namespace.as_ref().map(Name::as_str),
+            )?;
+            self.cluster.namespace = document.metadata.namespace.or(namespace);
+            return Ok(document.spec);
+        }
+        let controllers = (!self.controller.is_empty()).then(|| ControllersSource {
+            urls: self.controller.iter().map(Into::into).collect(),
+            tenant: self.tenant.clone(),
+            broker_scheme: self.broker_scheme,
+            broker_port: self.broker_port,
+        });
+        let urls = (!self.broker.is_empty()).then(|| self.broker.iter().map(Into::into).collect());
+        Ok(PolicySpec {
+            brokers: Brokers {
+                controllers,
+                urls,
+                ..Brokers::default()
+            },
+            ..PolicySpec::default()
+        })
+    }
+
+    fn overrides(&self, dry_run: bool) -> Overrides {
+        Overrides {
+            dry_run,
+            retention: Some(Retention {
+                max_age: self.max_age,
+                tables: None,
+                max_size_per_broker: self.max_size,
+                max_responses_per_broker: self.max_responses,
+                min_age: self.min_age,
+            }),
+            free_to: self.free_to,
+            ..Overrides::default()
+        }
+    }
+
+    fn tls(&self) -> anyhow::Result<Option<Tls>> {
+        let read = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| {
+                    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+                })
+                .transpose()
+        };
+        let (ca, certificate, key) = (
+            read(&self.ca_file)?,
+            read(&self.cert_file)?,
+            read(&self.key_file)?,
+        );
+        let given = ca.is_some() || certificate.is_some();
+        given
+            .then(|| Tls::new(ca.as_deref(), certificate.as_deref().zip(key.as_deref())))
+            .transpose()
+            .context("cannot use --ca-file, --cert-file or --key-file")
+    }
+}
+
+fn login() -> anyhow::Result<Option<Authorization>> {
+    Ok(match ["PINOT_USERNAME", "PINOT_PASSWORD", "PINOT_TOKEN"].map(|name| env::var(name).ok().filter(|value| !value.is_empty())) {
+            [None, None, None] => None,
+            [username, password, token] => Some(
+                Authorization::new(username.as_deref(), password.as_deref(), token.as_deref())
+                    .map_err(|_| anyhow!("set both PINOT_USERNAME and PINOT_PASSWORD, or only PINOT_TOKEN (on one line)"))?,
+            ),
+        })
+}
+
+fn need_of_a_cluster(source: &Source, connection: &Connection) -> Option<String> {
+    if matches!(source, Source::Service(_) | Source::Pods { .. }) {
+        return Some(
+            "the policy finds its brokers in a cluster (without one, use --broker or --controller)"
+                .into(),
+        );
+    }
+    let secret = (connection.credentials_secret.as_ref())
+        .or(connection.controller_credentials_secret.as_ref())
+        .or(connection.tls_secret.as_ref())?;
+    Some(format!(
+        "the policy names Secret {secret} (without a cluster, set PINOT_USERNAME and PINOT_PASSWORD or PINOT_TOKEN, and --ca-file)"
+    ))
+}
+
+impl Request {
+    pub fn retry_for_at_most(&mut self, limit: Duration) {
+        let settings = Arc::make_mut(&mut self.spec.settings);
+        settings.retry_for = settings.retry_for.min(limit);
+    }
+
+    /// Runs until the end or Ctrl-C, with progress and logs on standard error.
+    pub async fn run(
+        &self,
+        command: &str,
+        log_level: Level,
+        witness: Option<&dyn Witness>,
+    ) -> anyhow::Result<(RunStatus, Progress)> {
+        let spinner = Spinner::new();
+        logs::init(logs::Format::Text, log_level, {
+            let spinner = spinner.clone();
+            move || spinner.clone()
+        });
+        let terminated = termination()?;
+
+        let (stop, progress) = (Arc::new(Stop::by_hand()), Progress::default());
+        let cluster = (self.cluster.as_ref()).map(|cluster| (&cluster.client, &*cluster.namespace));
+        let run = Run {
+            spec: &self.spec,
+            environment: &self.environment,
+            cluster,
+            runner: command,
+            stop: &stop,
+            progress: &progress,
+            stores: &Stores::default(),
+            witness,
+        };
+        let secrets = Secrets {
+            api: cluster
+                .map(|(client, namespace)| Api::namespaced(client.clone(), namespace))
+                .ok_or_else(|| "there is no cluster".to_owned()),
+            retry_for: self.spec.settings.retry_for,
+        };
+        let credentials = async { Ok(self.complete(secrets.credentials(&self.connection).await?)) };
+        let started = RunStatus {
+            phase: Phase::Running,
+            start_time: Some(whole_second(Timestamp::now())),
+            ..RunStatus::default()
+        };
+
+        let interrupting = async {
+            terminated.await;
+            stop.stop(Reason::Interrupted, format!("{command} was interrupted"));
+        };
+        let showing = async {
+            loop {
+                spinner.show(&run.so_far(RunStatus::default()));
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let status = tokio::select! {
+            status = run.run(credentials, started) => status,
+            ((), never) = async { tokio::join!(interrupting, showing) } => never,
+        };
+        spinner.clear();
+        Ok((status, progress))
+    }
+
+    /// Fills in what the flags and the environment give.
+    fn complete(&self, mut credentials: Credentials) -> Credentials {
+        for login in [&mut credentials.broker, &mut credentials.controller]
+            .into_iter()
+            .filter(|login| login.authorization.is_none())
+        {
+            let verb = if self.login.is_some() {
+                "check"
+            } else {
+                "none were sent, so set"
+            };
+            *login = Login {
+                authorization: self.login.clone(),
+                advice: format!("{verb} PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN"),
+            };
+        }
+        Credentials {
+            tls: self.tls.clone().unwrap_or(credentials.tls),
+            ..credentials
+        }
+    }
+}

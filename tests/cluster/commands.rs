@@ -1,0 +1,204 @@
+//! `inspect` and `free`, on a policy in a cluster. Port-forwards need a kubelet: see `tests/node`.
+
+use std::{fs, process::Command};
+
+use serde_json::json;
+use testkit::cluster::{Kind, Namespace, Output, operator_binary, scratch, tool};
+use testkit::pinot::{Broker, Login, Response};
+use testkit::sweep::{Sweep, row};
+
+use crate::connection::secret;
+
+fn command(ns: &Namespace, name: &str) -> Sweep {
+    Sweep::command(operator_binary(), name).env("KUBECONFIG", ns.kubeconfig().to_str().unwrap())
+}
+
+/// Brokers with 90Mi of exports and a few small cursors each, under a policy that never runs by itself.
+async fn crowded(ns: &Namespace, count: usize) -> Vec<Broker> {
+    let brokers = ns.brokers(count, 0, 0).await;
+    for broker in &brokers {
+        broker.add(5, Response::live().tables(&["clicks"]));
+        broker.add(9, Response::live().bytes(10 << 20).tables(&["exports"]));
+    }
+    ns.policy("pinot", json!({"suspend": true})).await;
+    brokers
+}
+
+#[tokio::test]
+async fn kubectl_runs_inspect_as_a_plugin_with_the_policys_secret() {
+    let (ns, elsewhere) = (Namespace::new().await, Namespace::new().await);
+    let broker = ns.broker(3, 4).await;
+    broker.require(Login::bearer("t0ken"));
+    secret(&ns, "login", json!({"token": "t0ken"})).await;
+    let connection = json!({"credentialsSecret": "login"});
+    let spec = json!({"connection": connection, "guard": {"capacity": "1Gi"}});
+    ns.policy("pinot", spec).await;
+    let plugins = scratch();
+    let plugin = plugins.join("kubectl-response_store");
+    std::os::unix::fs::symlink(operator_binary(), plugin).unwrap();
+    let kubectl = |args: &[&str]| {
+        let mut kubectl = Command::new(tool("kubectl"));
+        kubectl.env_clear().env("PATH", &plugins);
+        kubectl.env("KUBECONFIG", plugins.join("none"));
+        kubectl.args([
+            "response-store",
+            "inspect",
+            "--context=local",
+            "--kubeconfig",
+        ]);
+        kubectl.arg(elsewhere.kubeconfig()).args(args);
+        Output::of(kubectl)
+    };
+
+    let shown = kubectl(&["pinot", "-n", ns.name()]).await.succeeded();
+
+    assert!(row(&shown, "pinot-broker-0").starts_with("pinot-broker-0 7 "));
+    assert!(
+        shown.contains("of 1.0Gi") && shown.contains("3 expired"),
+        "{shown}"
+    );
+    assert_eq!(broker.deletes().len(), 0);
+    let help = kubectl(&["--help"]).await.succeeded();
+    assert!(
+        help.contains("Usage: kubectl response-store inspect")
+            && !help.contains("operator inspect"),
+        "{help}"
+    );
+}
+
+#[tokio::test]
+async fn a_slip_in_a_name_is_answered_with_the_names_there_are() {
+    let ns = Namespace::new().await;
+    ns.policy("pinot", json!({})).await;
+    let inspect = |flag| command(&ns, "inspect").args(["pinto", flag]).run();
+
+    inspect("--list").await.exited(1).says("it has pinot");
+    inspect("-ndefault").await.exited(1).says("get rsp -A");
+    inspect("--context=lokal")
+        .await
+        .exited(1)
+        .says("it has local");
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_be_reached_either_way_says_why_for_both() {
+    let ns = Namespace::new().await;
+    ns.broker(0, 1).await.stop();
+    ns.policy("pinot", json!({})).await;
+
+    let shown = command(&ns, "inspect").args(["pinot"]).run().await;
+
+    shown
+        .exited(1)
+        .says("connection refused, and no port-forward");
+}
+
+#[tokio::test]
+async fn free_frees_the_named_broker_and_says_which_table_lost_what() {
+    let ns = Namespace::new().await;
+    let brokers = crowded(&ns, 2).await;
+    ns.operator(&[]);
+    let free = || command(&ns, "free").args(["pinot", "pinot-broker-1", "--to=60Mi"]);
+
+    let rehearsed = free().args(["--dry-run", "-o", "json"]).run().await;
+    rehearsed.succeeded().has("/wouldDelete", 4);
+    assert_eq!(brokers[1].deletes().len(), 0);
+    let freed = free().run().await;
+
+    let (_, lost) = freed.exited(0).stdout.split_once("LOST UNEXPIRED").unwrap();
+    assert!(row(lost, "exports").starts_with("exports 4 40.0Mi") && !lost.contains("clicks"));
+    assert_eq!((brokers[0].live(), brokers[1].live()), (14, 10));
+    assert!(brokers[1].disk_bytes() <= 60 << 20);
+}
+
+#[tokio::test]
+async fn free_fails_for_a_mistyped_broker_a_missed_target_and_a_dry_policy() {
+    let ns = Namespace::new().await;
+    let broker = crowded(&ns, 1).await.remove(0);
+    ns.operator(&[]);
+    let free = |flag| {
+        command(&ns, "free")
+            .args(["pinot", "--to=60Mi", flag])
+            .run()
+    };
+
+    free("pinot-brokre-0")
+        .await
+        .exited(1)
+        .says("such as pinot-broker-0");
+    ns.edit_policy("pinot", json!({"dryRun": true})).await;
+    free("pinot-broker-0").await.exited(1).says("dryRun: true");
+    assert_eq!(
+        (broker.deletes().len(), ns.list(Kind::RUN).await.len()),
+        (0, 1)
+    );
+
+    ns.edit_policy("pinot", json!({"dryRun": false})).await;
+    broker.add_verbatim(json!({"requestId": "7", "bytesWritten": 1 << 30}));
+    free("-ojson")
+        .await
+        .exited(1)
+        .has("/reason", "TargetMissed");
+}
+
+#[tokio::test]
+async fn with_no_operator_free_leaves_no_run_to_start_later() {
+    let ns = Namespace::new().await;
+    crowded(&ns, 1).await;
+
+    let free = command(&ns, "free").args(["pinot", "--to=60Mi", "--wait=1s"]);
+
+    free.run()
+        .await
+        .exited(1)
+        .says("no operator")
+        .says("--free-to");
+    assert_eq!(ns.list(Kind::RUN).await.len(), 0);
+}
+
+#[tokio::test]
+async fn ctrl_c_cancels_the_run() {
+    let ns = Namespace::new().await;
+    let broker = crowded(&ns, 1).await.remove(0);
+    broker.hold_deletes_after(1);
+    ns.operator(&[]);
+
+    let freeing = command(&ns, "free").args(["pinot", "--to=1Mi"]).start();
+    broker.until_held(4).await;
+    freeing.interrupt();
+
+    freeing
+        .finish()
+        .await
+        .exited(1)
+        .says("the run is cancelled");
+    assert_eq!(ns.list(Kind::RUN).await.len(), 0);
+}
+
+#[tokio::test]
+async fn the_krew_manifest_has_each_archive_and_its_checksum() {
+    let folder = scratch();
+    let manifest = || {
+        let mut script = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/scripts/krew-manifest"
+        ));
+        script.args(["https://example.com/a", "1.2.3"]).arg(&folder);
+        Output::of(script)
+    };
+    manifest().await.failed();
+    for platform in ["linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"] {
+        let archive = format!("response-store-operator-1.2.3-{platform}.tar.gz");
+        fs::write(folder.join(archive), "").unwrap();
+    }
+
+    let manifest: serde_json::Value = serde_yaml::from_str(&manifest().await.succeeded()).unwrap();
+
+    let mac = json!({
+        "selector": {"matchLabels": {"os": "darwin", "arch": "arm64"}},
+        "uri": "https://example.com/a/releases/download/v1.2.3/response-store-operator-1.2.3-darwin-arm64.tar.gz",
+        "sha256": "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+        "bin": "response-store-operator",
+    });
+    assert_eq!(manifest["spec"]["platforms"][3], mac);
+}
