@@ -10,6 +10,7 @@ mod deleting;
 mod fleet;
 mod footprint;
 mod heaviest;
+mod idle_policies;
 mod install;
 mod listing;
 mod policies;
@@ -52,6 +53,8 @@ enum Scenario {
     Brokers,
     /// 1,000 policies at an interval of one minute
     Policies,
+    /// 10,000 policies with three runs each, between runs
+    IdlePolicies,
     /// 5,000 runs in a row
     Runs,
     /// A cluster with 10,000 unrelated pods
@@ -69,6 +72,7 @@ impl Scenario {
             Self::Idle => footprint::idle(report).await,
             Self::Brokers => footprint::with_200_brokers(report).await,
             Self::Policies => policies::a_thousand(report).await,
+            Self::IdlePolicies => idle_policies::ten_thousand(report).await,
             Self::Runs => policies::runs_in_a_row(report).await,
             Self::Pods => footprint::among_unrelated_pods(report).await,
         }

@@ -1,5 +1,7 @@
 //! A run's status, which is also what `sweep -o json` prints.
 
+use std::fmt;
+
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,6 +91,13 @@ pub struct Runner {
     pub lease: String,
     /// The Lease's `leaseTransitions` when it was acquired.
     pub term: i32,
+}
+
+/// As brokers' access logs show it.
+impl fmt::Display for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; term {}", self.identity, self.term)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

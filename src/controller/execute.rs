@@ -11,14 +11,15 @@ use super::{
     active_runs::{Execution, Registration},
     events::EventReason,
     findings::Findings,
+    hosted_guard::HostedGuard,
     operator::Operator,
     records::Records,
 };
 use crate::{
-    api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus},
+    api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
-    run::{ResolvedSpec, Run, Secrets},
-    sweep::Progress,
+    run::{ResolvedSpec, Run},
+    sweep::{Progress, Stores},
     telemetry::Counted,
 };
 
@@ -41,14 +42,16 @@ pub struct Executor {
     pub policy: ResponseStorePolicy,
     /// The record as last written or read.
     pub run: CleanupRun,
+    pub stores: Arc<Stores>,
     pub counted: Counted,
 }
 
 impl Executor {
-    pub async fn execute(mut self, spec: ResolvedSpec) {
+    /// With a `guard`, it is that guard's run.
+    pub async fn execute(mut self, spec: ResolvedSpec, guard: Option<Arc<HostedGuard>>) {
         info!(dry_run = spec.settings.dry_run, "run started");
         let (started, progress) = (Instant::now(), Progress::default());
-        let result = self.sweep(&spec, &progress).await;
+        let result = self.sweep(&spec, &progress, guard).await;
         info!(phase = ?result.phase, reason = result.reason, outcome = result.message, "run finished");
         progress.read(|report| {
             self.operator
@@ -72,43 +75,46 @@ impl Executor {
                 started.elapsed(),
             )
         });
-        let findings = progress.read(Findings::of_report);
+        let findings =
+            progress.read(|report| Findings::of_report(report, &self.stores, &spec.settings));
         let settle: Write<Findings> = |this, findings| Box::pin(this.settle(findings));
         self.until_it_lands("the policy's totals", settle, &findings)
             .await;
 
-        let departed: Vec<_> = progress.read(|report| {
-            report
+        let left = progress.read(|report| {
+            let left = report
                 .brokers
                 .iter()
-                .filter(|(_, broker)| broker.has_left())
-                .map(|(name, _)| name.clone())
-                .collect()
+                .filter(|(_, broker)| broker.has_left());
+            left.map(|(name, _)| name.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
         });
-        if !departed.is_empty() {
-            let note = format!(
-                "{}: left during the run and did not come back: {}",
-                self.run.name_any(),
-                departed.join(", ")
-            );
+        let name = self.run.name_any();
+        let during = (!left.is_empty())
+            .then(|| format!("{name}: left during the run and did not come back: {left}"));
+        // The lane is free first: the next run does not wait for events.
+        self.registration.end();
+        for note in during.into_iter().chain(self.stores.take_departures()) {
             self.operator
                 .emit(&self.policy, EventReason::BrokerLeft, &note)
                 .await;
         }
-        self.registration.end();
     }
 
-    async fn sweep(&mut self, spec: &ResolvedSpec, progress: &Progress) -> RunStatus {
+    async fn sweep(
+        &mut self,
+        spec: &ResolvedSpec,
+        progress: &Progress,
+        guard: Option<Arc<HostedGuard>>,
+    ) -> RunStatus {
         let (operator, execution) = (self.operator.clone(), self.registration.execution.clone());
         let (namespace, running) = (
             self.run.namespace().unwrap_or_default(),
             self.run.status.clone().unwrap_or_default(),
         );
-        let runner = running
-            .runner
-            .as_ref()
-            .map(|runner| format!("{}; term {}", runner.identity, runner.term))
-            .unwrap_or_default();
+        let runner = self.run.runner().map(Runner::to_string).unwrap_or_default();
+        let stores = self.stores.clone();
         let run = Run {
             spec,
             environment: &operator.settings.environment,
@@ -116,23 +122,21 @@ impl Executor {
             runner: &runner,
             stop: &execution.stop,
             progress,
-            stores: &Default::default(),
+            stores: &stores,
             witness: None,
         };
-        let withheld = || {
-            "the operator runs without access to Secrets (--no-secrets): ask its administrator"
-                .to_owned()
-        };
-        let secrets = Secrets {
-            api: operator
-                .settings
-                .read_secrets
-                .then(|| self.records.api())
-                .ok_or_else(withheld),
-            retry_for: spec.settings.retry_for,
-        };
+        let secrets = operator.secrets(&namespace, spec);
         let connection = self.policy.spec.connection.clone().unwrap_or_default();
 
+        let deleting = async {
+            match &guard {
+                Some(hosted) => hosted.guard.evict(&run, running.clone()).await,
+                None => {
+                    run.run(secrets.credentials(&connection), running.clone())
+                        .await
+                }
+            }
+        };
         let confirming = keep_confirming(self.records.clone(), self.policy.name_any(), &execution);
         let reporting = async {
             let mut checked = Instant::now();
@@ -152,7 +156,7 @@ impl Executor {
             }
         };
         tokio::select! {
-            result = run.run(secrets.credentials(&connection), running.clone()) => result,
+            result = deleting => result,
             never = reporting => never,
             never = confirming => never,
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
     retention::{Rules, Usage},
-    sweep::Report,
+    sweep::{Report, Settings, Sighting, Stores},
 };
 
 #[derive(Debug, Default)]
@@ -27,12 +27,22 @@ pub struct Store {
 }
 
 impl Findings {
-    pub fn of_report(report: &Report) -> Self {
-        let brokers = || report.brokers.iter();
-        let store = |held: Usage| Store {
-            held,
-            disk: held.disk_bytes(),
-            capacity: None,
+    pub fn of_report(report: &Report, stores: &Stores, settings: &Settings) -> Self {
+        let (brokers, sightings) = (|| report.brokers.iter(), stores.sightings());
+        let all: Usage = sightings
+            .values()
+            .flatten()
+            .map(|seen| seen.remaining)
+            .sum();
+        let store = |seen: Sighting| Store {
+            held: seen.remaining,
+            disk: match settings.shared_store {
+                true => all.disk_bytes(),
+                false => {
+                    (seen.store_bytes).saturating_sub((seen.listed - seen.remaining).disk_bytes())
+                }
+            },
+            capacity: seen.capacity,
         };
         Self {
             failed: brokers()
@@ -41,8 +51,8 @@ impl Findings {
                 .collect(),
             was_held_up: brokers()
                 .any(|(_, broker)| broker.has_left() || broker.failure().is_some()),
-            stores: brokers()
-                .map(|(name, broker)| (name.clone(), broker.remaining.map(store)))
+            stores: (sightings.into_iter())
+                .map(|(name, seen)| (name, seen.map(store)))
                 .collect(),
         }
     }

@@ -11,6 +11,7 @@ mod events;
 mod execute;
 mod findings;
 mod history;
+mod hosted_guard;
 mod naming;
 mod operator;
 mod orphans;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use kube::Api;
 
 use super::{active_runs::ActiveRuns, scheduler::Scheduler, start_slots::StartSlots};
 use crate::{
     api::ResponseStorePolicy,
-    run::{Environment, Overrides, ResolvedSpec},
+    run::{Environment, Overrides, ResolvedSpec, Secrets},
     telemetry::Metrics,
 };
 
@@ -40,6 +41,16 @@ impl Operator {
             active_runs: ActiveRuns::default(),
             slots: StartSlots::default(),
         })
+    }
+
+    pub(super) fn secrets(&self, namespace: &str, spec: &ResolvedSpec) -> Secrets {
+        let withheld =
+            "the operator runs without access to Secrets (--no-secrets): ask its administrator";
+        let api = || Api::namespaced(self.client.clone(), namespace);
+        Secrets {
+            api: self.settings.read_secrets.then(api).ok_or(withheld.into()),
+            retry_for: spec.settings.retry_for,
+        }
     }
 
     pub(super) fn scheduler<'a>(&self, policy: &'a ResponseStorePolicy) -> Scheduler<'a> {

@@ -17,6 +17,7 @@ use super::{
     events::EventReason,
     findings::Findings,
     history,
+    hosted_guard::HostedGuard,
     plan::{Observed, Plan, plan},
     records::Records,
     scope::{PolicyState, Scope},
@@ -30,6 +31,7 @@ use crate::{
         clip, whole_second,
     },
     apiserver::Error,
+    guard::GuardState,
 };
 
 /// The wall clock can be stepped, and timers do not follow it.
@@ -55,6 +57,7 @@ pub async fn reconcile(cached: Arc<Policy>, scope: Arc<Scope>) -> Result<Action,
         policy,
         runs,
         executing: Vec::new(),
+        guard: None,
         confirmed: HashSet::new(),
     };
     // Boxed, since every policy that waits for its turn would otherwise take as much room.
@@ -69,6 +72,7 @@ struct Reconcile<'a> {
     policy: ResponseStorePolicy,
     runs: Vec<Arc<CleanupRun>>,
     executing: Vec<Execution>,
+    guard: Option<Arc<HostedGuard>>,
     /// What is as the API server has it, and not only as a cache does.
     confirmed: HashSet<Record>,
 }
@@ -118,13 +122,22 @@ impl Reconcile<'_> {
             self.confirmed.clear();
         }
 
-        let scheduler = operator.scheduler(&self.policy);
+        self.guard = self.scope.guard_of(self.state, &self.policy);
+        let guard = self
+            .guard
+            .as_ref()
+            .map(|hosted| hosted.guard.state().borrow().clone());
+        let GuardState { condition, wanted } = guard.unwrap_or_default();
+        let mut scheduler = operator.scheduler(&self.policy);
+        if let Some(guarded) = condition {
+            scheduler.set_guarded(guarded.status, guarded.reason, &guarded.message);
+        }
         let plan = plan(&Observed {
             policy: &self.policy,
             scheduler: &scheduler,
             runs: &self.runs,
             executing: &self.executing,
-            wanted: &[],
+            wanted: &wanted,
             memory: &self.state.memory.lock(),
             runner: &self.scope.runner(),
         });
@@ -188,6 +201,7 @@ impl Reconcile<'_> {
                 let start = Start {
                     scope: self.scope,
                     state: self.state,
+                    guard: self.guard.clone(),
                     policy: &mut self.policy,
                 };
                 let run = start.run(run, status).await?;
@@ -236,6 +250,15 @@ impl Reconcile<'_> {
             }
         }
         let urgent = step.lane() == Some(Lane::Guard);
+        if let Some(hosted) = self.guard.as_ref().filter(|_| urgent) {
+            match (step, &error) {
+                (_, Some(error)) if !error.is_conflict() => {
+                    hosted.guard.refused(Some(error.to_string()))
+                }
+                (Step::Start(_), None) => hosted.guard.refused(None),
+                _ => {}
+            }
+        }
         let mut pauses = self.state.pauses.lock();
         pauses.record(step.to_string(), error.as_ref(), urgent, Instant::now());
     }

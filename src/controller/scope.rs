@@ -2,16 +2,22 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{ResourceExt, runtime::reflector::Store};
+use futures::channel::mpsc;
+use kube::{Resource, ResourceExt, runtime::reflector::Store};
 use parking_lot::Mutex;
 
 use super::{
     cache::{Policy, PolicyRef, RunCache},
+    hosted_guard::HostedGuard,
     operator::Operator,
     pauses::Pauses,
     plan::Memory,
 };
-use crate::{api::Runner, leader::Term};
+use crate::{
+    api::{ResponseStorePolicy, Runner},
+    leader::Term,
+    sweep::Stores,
+};
 
 /// One watched namespace, or all of them, for one term.
 pub struct Scope {
@@ -20,6 +26,8 @@ pub struct Scope {
     pub policies: Store<Policy>,
     pub runs: RunCache,
     states: Mutex<HashMap<PolicyRef, Arc<PolicyState>>>,
+    /// Has a policy reconciled.
+    wake: mpsc::UnboundedSender<PolicyRef>,
 }
 
 /// What the API server does not hold of a policy. A new leader starts without it.
@@ -28,16 +36,25 @@ pub struct PolicyState {
     uid: Option<String>,
     pub memory: Mutex<Memory>,
     pub pauses: Mutex<Pauses>,
+    pub stores: Arc<Stores>,
+    /// The latest generation that has been seen, and its guard.
+    guard: Mutex<(Option<i64>, Option<Arc<HostedGuard>>)>,
 }
 
 impl Scope {
-    pub fn new(operator: Arc<Operator>, term: Term, policies: Store<Policy>) -> Arc<Self> {
+    pub fn new(
+        operator: Arc<Operator>,
+        term: Term,
+        policies: Store<Policy>,
+        wake: mpsc::UnboundedSender<PolicyRef>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             operator,
             term,
             policies,
             runs: RunCache::default(),
             states: Mutex::default(),
+            wake,
         })
     }
 
@@ -50,7 +67,8 @@ impl Scope {
         }
     }
 
-    /// A policy that is made again under the same name starts afresh.
+    /// A policy that is made again under the same name starts afresh. Its guard starts here, so
+    /// that a new leader looks at once, however many reconciles are waiting.
     pub fn observe(&self, policy: &Policy) -> Arc<PolicyState> {
         let mut states = self.states.lock();
         let state = states.entry(PolicyRef::from_obj(policy)).or_default();
@@ -60,7 +78,29 @@ impl Scope {
                 ..PolicyState::default()
             });
         }
+        match &policy.0 {
+            Ok(policy) => drop(self.guard_of(state, policy)),
+            Err(_) => *state.guard.lock() = (policy.meta().generation, None),
+        }
         state.clone()
+    }
+
+    /// The guard of just this generation, which takes the place of an earlier one's.
+    pub fn guard_of(
+        &self,
+        state: &PolicyState,
+        policy: &ResponseStorePolicy,
+    ) -> Option<Arc<HostedGuard>> {
+        let (generation, guard) = &mut *state.guard.lock();
+        if *generation < policy.metadata.generation {
+            let (runner, wake) = (self.runner(), self.wake.clone());
+            *generation = policy.metadata.generation;
+            *guard = HostedGuard::start(&self.operator, &runner, policy, &state.stores, wake)
+                .map(Arc::new);
+        }
+        guard
+            .clone()
+            .filter(|_| *generation == policy.metadata.generation)
     }
 
     pub fn state_of(&self, policy: &Policy) -> Option<Arc<PolicyState>> {

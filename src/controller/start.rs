@@ -1,11 +1,14 @@
 //! Starting a run: the writes that must land before its first delete.
 
+use std::sync::Arc;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tracing::{Instrument, error_span};
 
 use super::{
     execute::Executor,
+    hosted_guard::HostedGuard,
     naming::lacks_mark,
     records::Records,
     scope::{PolicyState, Scope},
@@ -21,6 +24,8 @@ use crate::{
 pub struct Start<'a> {
     pub scope: &'a Scope,
     pub state: &'a PolicyState,
+    /// That of the policy's generation.
+    pub guard: Option<Arc<HostedGuard>>,
     /// As the API server has it, before and after.
     pub policy: &'a mut ResponseStorePolicy,
 }
@@ -36,6 +41,7 @@ impl Start<'_> {
         let Self {
             scope,
             state,
+            guard,
             policy,
         } = self;
         let (operator, trigger, now) = (&scope.operator, Trigger::of(run), Timestamp::now());
@@ -96,9 +102,11 @@ impl Start<'_> {
             registration,
             policy: policy.clone(),
             run: run.clone(),
+            stores: state.stores.clone(),
             counted: Counted::default(),
         };
-        tokio::spawn(executor.execute(spec).instrument(span));
+        let guard = guard.filter(|_| trigger == Trigger::Guard);
+        tokio::spawn(executor.execute(spec, guard).instrument(span));
         Ok(run)
     }
 }

@@ -37,7 +37,7 @@ const FORBIDDEN_PAUSE: Duration = Duration::from_secs(2);
 pub struct Watches {
     pub scope: Arc<Scope>,
     pub policies: BoxStream<'static, Result<Policy, watcher::Error>>,
-    /// The policies whose runs change.
+    /// The policies whose runs change, or whose guards have news.
     pub woken: BoxStream<'static, PolicyRef>,
     /// A cache has been replaced by a new list.
     pub relisted: mpsc::UnboundedReceiver<()>,
@@ -45,7 +45,8 @@ pub struct Watches {
 
 pub fn start(operator: &Arc<Operator>, namespace: Option<&str>, term: Term) -> Watches {
     let (cache, writer) = reflector::store();
-    let scope = Scope::new(operator.clone(), term, cache);
+    let (wake, guards) = mpsc::unbounded();
+    let scope = Scope::new(operator.clone(), term, cache, wake);
     let (on_relist, relisted) = mpsc::unbounded();
 
     let policies = events::<Policy>(operator, namespace)
@@ -90,7 +91,7 @@ pub fn start(operator: &Arc<Operator>, namespace: Option<&str>, term: Term) -> W
     Watches {
         scope,
         policies: policies.applied_objects().boxed(),
-        woken: runs.boxed(),
+        woken: stream::select(runs, guards).boxed(),
         relisted,
     }
 }

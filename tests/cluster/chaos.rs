@@ -8,4 +8,5 @@ async fn a_minute_of_random_faults_breaks_no_promise() {
 
     assert!(report.violations.is_empty(), "{report}{}", report.logs);
     assert!(report.terms > 1 && report.deleted > 300, "{report}");
+    assert!(report.guard_runs > 1 && report.evicted > 100, "{report}");
 }

@@ -9,6 +9,7 @@ mod commands;
 mod connection;
 mod discovery;
 mod generated;
+mod guard;
 mod helm;
 mod history;
 mod leadership;

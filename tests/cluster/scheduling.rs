@@ -217,3 +217,23 @@ async fn under_a_schedule_only_the_broker_that_failed_is_retried() {
     ns.until_ready("pinot").await;
     assert_eq!((brokers[0].expired(), brokers[1].expired()), (3, 0));
 }
+
+#[tokio::test]
+async fn a_dead_broker_does_not_hold_back_the_runs_that_clean_its_neighbour() {
+    let ns = Namespace::new().await;
+    let brokers = ns.brokers(2, 5, 0).await;
+    brokers[0].stop();
+    ns.install(json!({})).await;
+
+    ns.policy(
+        "pinot",
+        json!({"interval": "1s", "limits": {"retryFor": "1h"}}),
+    )
+    .await;
+
+    for _ in 0..3 {
+        brokers[1].add(5, Response::expired());
+        brokers[1].until_clean().await;
+    }
+    assert_eq!(ns.until_failing("pinot").await.0, "BrokersFailed");
+}

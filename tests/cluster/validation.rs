@@ -87,6 +87,34 @@ const BAD: &[(&str, &str)] = &[
     ("limits: {brokersAtOnce: 257}", "256"),
     ("limits: {runTimeout: 0s}", "above zero"),
     ("history: {failed: -1}", "history.failed"),
+    ("history: {evicting: 101}", "history.evicting"),
+    ("guard: {}", "such as capacity: 10Gi"),
+    (
+        "guard: {capacity: auto}",
+        "use brokers.service or brokers.pods",
+    ),
+    (
+        "{guard: {capacity: auto}, brokers: {controllers: {urls: ['http://localhost:1']}}}",
+        "use brokers.service or brokers.pods",
+    ),
+    ("guard: {capacity: 10GB}", "10Gi"),
+    ("guard: {capacity: 1023Ki}", "at least 1Mi"),
+    ("guard: {capacity: 10}", "at least 1Mi"),
+    (
+        "guard: {capacity: 1Gi, lowPercent: 80}",
+        "below highPercent",
+    ),
+    (
+        "guard: {capacity: 1Gi, highPercent: 50}",
+        "below highPercent",
+    ),
+    ("guard: {capacity: 1Gi, highPercent: 100}", "from 1 to 99"),
+    ("guard: {capacity: 1Gi, lowPercent: 0}", "from 1 to 99"),
+    (
+        "guard: {capacity: 1Gi, maxWriteRate: 100MB}",
+        "at least 1Mi",
+    ),
+    ("guard: {capacity: 1Gi, path: data}", "absolute path"),
 ];
 
 const GOOD: &[&str] = &[
@@ -97,6 +125,7 @@ const GOOD: &[&str] = &[
     "retention: {maxSizePerBroker: 1.5Gi, maxAge: 1h30m}",
     "retention: {maxSizePerBroker: 2G, tables: [{name: db.a_OFFLINE, maxAge: 1d}, {name: a, maxAge: 1s}]}",
     "limits: {retryFor: 0s, deletesPerSecond: 1}",
+    "guard: {capacity: 1Mi, highPercent: 99, lowPercent: 1, maxWriteRate: 1Gi}",
 ];
 
 /// What the API server and `sweep` say of a policy. Unless it names brokers, it gets this one.
@@ -220,4 +249,14 @@ async fn a_runs_spec_and_final_phase_cannot_be_changed() {
             patched.stderr
         );
     }
+}
+
+#[tokio::test]
+async fn a_run_that_would_free_a_broker_to_almost_nothing_is_refused_as_a_slip() {
+    let ns = Namespace::new().await;
+    let run = json!({"apiVersion": Kind::RUN.0, "kind": Kind::RUN.1, "metadata": {"name": "free"}, "spec": {"policy": "pinot", "freeTo": 5}});
+
+    let applied = ns.kubectl_apply(&run.to_string()).await;
+
+    assert!(applied.stderr.contains("at least 1Mi"), "{applied:?}");
 }

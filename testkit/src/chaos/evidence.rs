@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{CONCURRENCY, RENEW_DEADLINE, Report};
+use super::{CONCURRENCY, EXPORT, RENEW_DEADLINE, Report};
 use crate::cluster::{Change, is_final, text};
 use crate::pinot::{Outcome, Request};
 
@@ -24,18 +24,21 @@ pub(super) struct Evidence {
 impl Evidence {
     pub fn judge(&self) -> Report {
         let mut report = Report::default();
-        self.only_expired_responses_went(&mut report);
+        self.only_selected_responses_went(&mut report);
         self.each_term_had_one_sender(&mut report);
         self.no_deposed_leader_deleted(&mut report);
         self.records_stayed_true(&mut report);
+        report.guard_runs = self.guard_runs_beside_regular_ones();
         report
     }
 
-    fn only_expired_responses_went(&self, report: &mut Report) {
+    fn only_selected_responses_went(&self, report: &mut Report) {
         for delete in self.deletes.iter().flatten() {
-            if let Outcome::Deleted { live, .. } = delete.outcome {
+            if let Outcome::Deleted { live, bytes } = delete.outcome {
                 report.deleted += 1;
-                if live {
+                if bytes == EXPORT {
+                    report.evicted += 1;
+                } else if live {
                     let violation = format!("a live response was deleted: {}", describe(delete));
                     report.violations.push(violation);
                 }
@@ -92,6 +95,23 @@ impl Evidence {
                 }
             }
         }
+    }
+
+    fn guard_runs_beside_regular_ones(&self) -> usize {
+        let (mut running, mut beside) = (BTreeMap::new(), BTreeSet::new());
+        for Change { object: run, .. } in &self.runs {
+            let is_guards = run["metadata"]["labels"]["responsestore.dev/trigger"] == "guard";
+            let (policy, name) = (text(&run["spec"]["policy"]), text(&run["metadata"]["name"]));
+            if run["status"]["phase"] == "Running" {
+                running.insert((policy, is_guards), name);
+            } else {
+                running.retain(|_, other| *other != name);
+            }
+            if running.contains_key(&(policy, false)) {
+                beside.extend(running.get(&(policy, true)).copied());
+            }
+        }
+        beside.len()
     }
 
     fn records_stayed_true(&self, report: &mut Report) {

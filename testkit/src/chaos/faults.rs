@@ -154,7 +154,7 @@ impl<'a> Faults<'a> {
             }
             Fault::ChangeSpec => {
                 self.need_api_server().await;
-                let limits = json!({"runTimeout": format!("{}s", 3600 + self.injected)});
+                let limits = json!({"listTimeout": format!("{}s", 3600 + self.injected)});
                 self.ns.edit_policy(policy, json!({"limits": limits})).await;
                 return policy.into();
             }

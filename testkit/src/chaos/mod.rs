@@ -17,7 +17,7 @@ use crate::pinot::{Broker, Response, Version};
 use evidence::Evidence;
 use faults::Faults;
 
-/// Two policies on the same brokers, so that they also have to take turns.
+/// Two policies on the same brokers, so that they also have to take turns. The first has a guard.
 const POLICIES: [&str; 2] = ["by-service", "by-pods"];
 /// That of [`short_lease`].
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
@@ -25,6 +25,11 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(4);
 const CONCURRENCY: usize = 4;
 /// How long a response that arrives during the faults stays live.
 const LIFETIME: Duration = Duration::from_secs(2);
+
+/// The guard's capacity, in MiB. Half of its low mark is more than the small responses ever take.
+const CAPACITY: u64 = 100;
+/// The size of each response of the one table that the guard may evict from.
+const EXPORT: u64 = 1 << 20;
 
 /// What happened, and which promises were broken.
 #[derive(Debug, Default)]
@@ -37,8 +42,12 @@ pub struct Report {
     pub runs: usize,
     /// Those of them that ended as `Interrupted`.
     pub interrupted: usize,
+    /// Guard runs that were under way at the same time as a regular run of their policy.
+    pub guard_runs: usize,
     /// Responses deleted.
     pub deleted: usize,
+    /// Those of them that the guard's rule took.
+    pub evicted: usize,
     /// Deletes that a pause caught between the leader's check and the wire, and that came late.
     pub caught_by_a_pause: usize,
     /// One line for each broken promise.
@@ -53,6 +62,11 @@ impl fmt::Display for Report {
             f,
             "{} faults, {} terms, {} runs ({} interrupted), {} responses deleted",
             self.faults, self.terms, self.runs, self.interrupted, self.deleted
+        )?;
+        let (runs, evicted) = (self.guard_runs, self.evicted);
+        writeln!(
+            f,
+            "{runs} guard runs beside a regular one, {evicted} responses evicted"
         )?;
         let late = self.caught_by_a_pause;
         writeln!(f, "{late} late deletes were on their way during a pause")?;
@@ -75,20 +89,38 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
         broker.set_workers(CONCURRENCY, Duration::from_millis(40));
         let every = Duration::from_millis(50);
         broker.keep_filling(every, Response::live().expires_in(LIFETIME));
+        let export = Response::live().bytes(EXPORT).tables(&["exports"]);
+        broker.add(70, export.clone());
+        broker.keep_filling(4 * every, export);
     }
     let (leases, runs) = (ns.journal(Kind::LEASE).await, ns.journal(Kind::RUN).await);
     let release = ns.install(short_lease(3)).await;
     let mut spec = json!({"interval": "1s", "limits": {"retryFor": "15s"}});
     // A run must outlast the gap that an API restart leaves in the watch, or it is never counted.
-    spec["history"] = json!({"succeeded": 40, "failed": 40});
-    ns.policy(POLICIES[0], spec.clone()).await;
+    spec["history"] = json!({"succeeded": 40, "failed": 40, "evicting": 40});
+    let mut guarded = spec.clone();
+    guarded["guard"] = json!({"capacity": format!("{CAPACITY}Mi")});
+    // Or the last guard run would go on for its quiet minute.
+    guarded["limits"]["runTimeout"] = "20s".into();
+    ns.policy(POLICIES[0], guarded).await;
     spec["brokers"] = json!({"pods": {"selector": {"matchLabels": {"component": "broker"}}}});
     ns.policy(POLICIES[1], spec).await;
     ns.until_ready(POLICIES[0]).await;
 
     let mut faults = Faults::new(seed, &ns, &release, &brokers, &leases);
-    faults.inject_for(duration).await;
-    settle(&ns, &brokers).await;
+    let mut overreach = None;
+    let story = async {
+        faults.inject_for(duration).await;
+        settle(&ns, &brokers).await;
+    };
+    let watch = async {
+        overreach = Some(until_overreach(&brokers).await);
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = story => {}
+        () = watch => {}
+    }
 
     let policies = ns.list(Kind::POLICY).await;
     let newest = ns.list(Kind::RUN).await;
@@ -105,6 +137,7 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     };
     let mut report = evidence.judge();
     report.faults = faults.injected;
+    report.violations.extend(overreach);
     for replica in release.all_replicas() {
         let (name, logs) = (replica.name(), replica.logs());
         let kills = faults.kills.iter().filter(|pod| *pod == name).count();
@@ -116,12 +149,31 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     report
 }
 
-/// Waits until nothing expired is left, no run is unfinished, and all are counted.
+/// Returns if a broker's exports, once above their share, are cut to well below it.
+async fn until_overreach(brokers: &[Broker]) -> String {
+    let (share, mut was_above) = (CAPACITY * 60 / 100 / 2, vec![false; brokers.len()]);
+    loop {
+        for (broker, was_above) in brokers.iter().zip(&mut was_above) {
+            // A broker loses its store only after seconds of being stopped.
+            let exports = broker.bytes() / EXPORT;
+            *was_above = broker.is_running() && (*was_above || exports > share);
+            if *was_above && exports + 2 < share {
+                return format!("{} was left with {exports} exports", broker.url());
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Waits until nothing expired is left, no store is above the high mark, no run is unfinished, and all are counted.
 async fn settle(ns: &Namespace, brokers: &[Broker]) {
     brokers.iter().for_each(Broker::stop_filling);
     let all_expired = Instant::now() + LIFETIME;
     until("the brokers to be clean", || {
-        Instant::now() > all_expired && brokers.iter().all(|broker| broker.expired() == 0)
+        let is_clean = |broker: &Broker| {
+            broker.expired() == 0 && broker.disk_bytes() < (CAPACITY << 20) * 80 / 100
+        };
+        Instant::now() > all_expired && brokers.iter().all(is_clean)
     })
     .await;
     // The spec is changed only afterwards, since that would end a stuck run and so hide it.
@@ -141,6 +193,7 @@ async fn settle(ns: &Namespace, brokers: &[Broker]) {
     for policy in POLICIES {
         ns.edit_policy(policy, json!({"interval": "1d"})).await;
         ns.until_ready(policy).await;
-        ns.until_status(policy, json!({"activeRun": null})).await;
+        ns.until_status(policy, json!({"activeRun": null, "activeGuardRun": null}))
+            .await;
     }
 }
