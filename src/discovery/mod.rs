@@ -4,8 +4,9 @@ mod capacity;
 mod claims;
 mod pods;
 
-use std::{collections::HashMap, net::Ipv6Addr};
+use std::{collections::HashMap, net::Ipv6Addr, time::Duration};
 
+use tokio::time::timeout;
 use url::Url;
 
 use crate::{
@@ -15,6 +16,9 @@ use crate::{
 };
 pub use claims::Claims;
 pub use pods::Namespace;
+
+/// A note is not worth holding up the end of a run for longer.
+const NOTE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// No broker is cached: each lookup asks the API server, or a controller, for this source alone.
 pub struct Discovery<'a> {
@@ -64,6 +68,16 @@ impl Discover for Discovery<'_> {
         brokers.dedup_by(|a, b| a.name == b.name);
         Ok(brokers)
     }
+
+    async fn notes(&self) -> Vec<String> {
+        let Source::Controllers(source) = self.source else {
+            return Vec::new();
+        };
+        let urls = controller_urls(source);
+        let asking = self.controllers.untagged(&urls, self.controller_access);
+        let untagged = timeout(NOTE_PATIENCE, asking).await.ok().flatten();
+        Vec::from_iter(note_untagged(&untagged.unwrap_or_default()))
+    }
 }
 
 impl Discovery<'_> {
@@ -71,18 +85,32 @@ impl Discovery<'_> {
         &self,
         source: &ControllersSource,
     ) -> Result<Vec<Broker>, Failure> {
-        let urls: Vec<_> = source
-            .urls()
-            .iter()
-            .flatten()
-            .map(|url| url.url().clone())
-            .collect();
         let instances = self
             .controllers
-            .brokers(&urls, source.tenant.as_deref(), self.controller_access)
+            .brokers(
+                &controller_urls(source),
+                source.tenant.as_deref(),
+                self.controller_access,
+            )
             .await?;
         Ok(named(source, instances))
     }
+}
+
+fn controller_urls(source: &ControllersSource) -> Vec<Url> {
+    let urls = source.urls().into_iter().flatten();
+    urls.map(|url| url.url().clone()).collect()
+}
+
+fn note_untagged(names: &[String]) -> Option<String> {
+    let (first, others) = names.split_first()?;
+    let who = match others.len() {
+        0 => format!("{} is", clean(first)),
+        more => format!("{} and {more} more are", clean(first)),
+    };
+    Some(format!(
+        "{who} live but in no tenant, and so not swept: add a tenant's tag, or find brokers by service or pods"
+    ))
 }
 
 fn named(source: &ControllersSource, instances: Vec<Instance>) -> Vec<Broker> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Origin, Url};
 
@@ -14,6 +14,7 @@ use super::{
     connection::{Connection, timed_out},
 };
 
+const TENANTS: [&str; 3] = ["v2", "brokers", "tenants"];
 const MAX_HOPS: usize = 10;
 const MAX_REPLY: usize = 4 << 20;
 const MAX_REMEMBERED: usize = 4096;
@@ -32,8 +33,15 @@ pub struct Controllers {
     answered: Mutex<HashMap<Url, Instant>>,
 }
 
-enum Answer {
-    Brokers(Vec<Instance>),
+type Tenants = BTreeMap<String, Vec<Instance>>;
+
+#[derive(Deserialize)]
+struct Live {
+    instances: Vec<String>,
+}
+
+enum Answer<T> {
+    Found(T),
     Redirect(String),
 }
 
@@ -54,22 +62,10 @@ impl Controllers {
         tenant: Option<&str>,
         access: &Access,
     ) -> Result<Vec<Instance>, Failure> {
-        let first = {
-            let answered = self.answered.lock();
-            (0..configured.len())
-                .rev()
-                .max_by_key(|&index| answered.get(&configured[index]))
-                .unwrap_or(0)
-        };
-        let mut scan = Scan {
-            configured,
-            tenant,
-            access,
-            hung: HashSet::new(),
-        };
+        let mut scan = Scan::new(configured, tenant, access);
         let mut failures = Vec::new();
-        for url in configured.iter().cycle().skip(first).take(configured.len()) {
-            match scan.follow(url).await {
+        for url in self.in_turn(configured) {
+            match scan.brokers(url).await {
                 Ok((instances, origin)) => {
                     let answerer = std::iter::once(url)
                         .chain(configured)
@@ -84,6 +80,45 @@ impl Controllers {
         Err(summarise(&failures))
     }
 
+    /// The live brokers that are in no tenant, and so in no answer of [`Self::brokers`].
+    ///
+    /// Only the controller that answered last is asked, once. It may refuse: users have not been
+    /// told to grant the action `GetInstance`.
+    pub async fn untagged(&self, configured: &[Url], access: &Access) -> Option<Vec<String>> {
+        let controller = self.in_turn(configured).next()?;
+        let mut scan = Scan::new(configured, None, access);
+        // In this order, and with offline brokers, one that comes or goes meanwhile is not named.
+        let (Live { mut instances }, _) = scan
+            .follow(route(controller, ["liveinstances"]))
+            .await
+            .ok()?;
+        let (tenants, _) = scan
+            .follow::<Tenants>(route(controller, TENANTS))
+            .await
+            .ok()?;
+        let tagged: HashSet<_> = tenants
+            .into_values()
+            .flatten()
+            .map(|broker| broker.instance_name)
+            .collect();
+        instances.retain(|name| name.starts_with("Broker_") && !tagged.contains(name));
+        instances.sort();
+        Some(instances)
+    }
+
+    /// Each controller, from the one that answered last.
+    fn in_turn<'a>(&self, configured: &'a [Url]) -> impl Iterator<Item = &'a Url> + use<'a> {
+        let answered = self.answered.lock();
+        let first = (0..configured.len())
+            .rev()
+            .max_by_key(|&index| answered.get(&configured[index]));
+        configured
+            .iter()
+            .cycle()
+            .skip(first.unwrap_or(0))
+            .take(configured.len())
+    }
+
     fn remember(&self, url: &Url) {
         let mut answered = self.answered.lock();
         if answered.len() >= MAX_REMEMBERED {
@@ -93,23 +128,33 @@ impl Controllers {
     }
 }
 
-impl Scan<'_> {
-    /// Follows redirects from one controller. Returns the brokers, and who named them.
-    async fn follow(&mut self, controller: &Url) -> Result<(Vec<Instance>, Origin), Failure> {
-        let segments: Vec<_> = ["v2", "brokers", "tenants"]
-            .into_iter()
-            .chain(self.tenant)
-            .collect();
-        let mut url = Endpoint {
-            url: controller.clone(),
-            address: None,
+impl<'a> Scan<'a> {
+    fn new(configured: &'a [Url], tenant: Option<&'a str>, access: &'a Access) -> Self {
+        Self {
+            configured,
+            tenant,
+            access,
+            hung: HashSet::new(),
         }
-        .join(&segments);
+    }
+
+    /// One controller's online brokers, and who named them.
+    async fn brokers(&mut self, controller: &Url) -> Result<(Vec<Instance>, Origin), Failure> {
+        let mut url = route(controller, TENANTS.into_iter().chain(self.tenant));
         url.set_query(Some("state=ONLINE"));
+        if self.tenant.is_some() {
+            return self.follow(url).await;
+        }
+        let (tenants, origin) = self.follow::<Tenants>(url).await?;
+        Ok((tenants.into_values().flatten().collect(), origin))
+    }
+
+    /// Follows redirects. Returns the answer, and who gave it.
+    async fn follow<T: DeserializeOwned>(&mut self, mut url: Url) -> Result<(T, Origin), Failure> {
         let mut visited = Vec::new();
         loop {
             let location = match self.ask(&url).await {
-                Ok(Answer::Brokers(instances)) => return Ok((instances, url.origin())),
+                Ok(Answer::Found(answer)) => return Ok((answer, url.origin())),
                 Ok(Answer::Redirect(location)) => location,
                 Err(failure) if visited.is_empty() => return Err(failure),
                 Err(failure) => {
@@ -125,7 +170,7 @@ impl Scan<'_> {
         }
     }
 
-    async fn ask(&mut self, url: &Url) -> Result<Answer, Failure> {
+    async fn ask<T: DeserializeOwned>(&mut self, url: &Url) -> Result<Answer<T>, Failure> {
         let limit = self.access.request_timeout;
         let late = || Err(timed_out("the request", limit));
         if self.hung.contains(&url.origin()) {
@@ -168,21 +213,18 @@ impl Scan<'_> {
         access
     }
 
-    async fn request(
+    async fn request<T: DeserializeOwned>(
         &self,
         mut connection: Connection,
         url: &Url,
         access: &Access,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Answer<T>, Failure> {
         let response = connection.send(Method::GET, url, access).await?;
         if response.status() == StatusCode::OK {
-            return self
-                .decode(
-                    &connection
-                        .read(&mut response.into_body(), MAX_REPLY)
-                        .await?,
-                )
-                .map(Answer::Brokers);
+            let json = connection
+                .read(&mut response.into_body(), MAX_REPLY)
+                .await?;
+            return decode(&json).map(Answer::Found);
         }
         match connection.reply(response, self.access).await?.meaning(
             Request::Brokers {
@@ -198,20 +240,24 @@ impl Scan<'_> {
             )),
         }
     }
+}
 
-    fn decode(&self, json: &[u8]) -> Result<Vec<Instance>, Failure> {
-        if json.len() > MAX_REPLY {
-            return Err(Failure::new(Class::Fatal, "the reply is larger than 4 MiB"));
-        }
-        match self.tenant {
-            Some(_) => serde_json::from_slice(json),
-            None => serde_json::from_slice::<BTreeMap<String, Vec<Instance>>>(json).map(|tenants| tenants.into_values().flatten().collect()),
-        }
-        .map_err(|error| match error.is_eof() {
-            true => Failure::new(Class::ServerError, "the reply was cut off"),
-            false => Failure::new(Class::Fatal, "the reply is not Pinot's JSON list of brokers: check that the URL is a Pinot controller's"),
-        })
+fn route<'a>(controller: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+    let endpoint = Endpoint {
+        url: controller.clone(),
+        address: None,
+    };
+    endpoint.join(&Vec::from_iter(segments))
+}
+
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
+    if json.len() > MAX_REPLY {
+        return Err(Failure::new(Class::Fatal, "the reply is larger than 4 MiB"));
     }
+    serde_json::from_slice(json).map_err(|error| match error.is_eof() {
+        true => Failure::new(Class::ServerError, "the reply was cut off"),
+        false => Failure::new(Class::Fatal, "the reply is not Pinot's JSON list of brokers: check that the URL is a Pinot controller's"),
+    })
 }
 
 /// Where a redirect leads, if it may be followed. A loop may pass: gateways loop during a failover.

@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 use testkit::cluster::{Namespace, assert_has};
+use testkit::http::Client;
 use testkit::pinot::Response;
 
 use crate::shared::{Cluster, cluster};
+use crate::sweep;
 
 /// Asserts that a policy with this source cleans all three brokers, and calls the first by `name`.
 async fn assert_cleans(ns: &Namespace, cluster: &Cluster, source: Value, name: &str) {
@@ -60,6 +62,29 @@ async fn a_controller_for_all_tenants_and_for_one() {
         let source = json!({"controllers": controllers});
         assert_cleans(&ns, &cluster, source, &cluster.brokers[0].instance_name()).await;
     }
+}
+
+#[tokio::test]
+async fn a_broker_that_has_lost_its_tag_is_mentioned() {
+    let cluster = cluster().await;
+    let name = cluster.brokers[2].instance_name();
+    let tag = async |tag: &str| {
+        let path = format!("/instances/{name}/updateTags?tags={tag}");
+        Client::of(cluster.pinot.address())
+            .ask("PUT", &path, "")
+            .await
+            .json();
+    };
+    let spec = json!({"brokers": {"controllers": {"urls": [cluster.pinot.url()]}}});
+
+    tag("broker_untagged").await;
+    let swept = sweep(spec).run().await;
+    tag("DefaultTenant_BROKER").await;
+
+    swept
+        .succeeded()
+        .has("/brokerCount", 2)
+        .says(&format!("{name} is live but in no tenant"));
 }
 
 #[tokio::test]

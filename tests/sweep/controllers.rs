@@ -61,6 +61,39 @@ async fn a_tenant_limits_the_sweep_to_its_brokers() {
 }
 
 #[tokio::test]
+async fn a_live_broker_in_no_tenant_is_mentioned_and_left_alone() {
+    let [tagged, elsewhere, untagged, dead] = [(); 4].map(|()| Broker::holding(5, 0));
+    let controller = Controller::of([&tagged]);
+    controller.tag("Analytics", &elsewhere);
+    controller.join_untagged(&untagged);
+    controller.join_untagged(&dead);
+    dead.stop();
+
+    for source in [json!({}), json!({"tenant": "DefaultTenant"})] {
+        let spec = json!({"brokers": {"controllers": source}});
+        let swept = sweep_through([controller.url()], spec).run().await;
+
+        let note = format!(
+            "{} is live but in no tenant, and so not swept: add a tenant's tag, or find brokers by service or pods",
+            untagged.instance_name()
+        );
+        swept.succeeded().has("/notes", json!([note]));
+    }
+    assert_eq!(untagged.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_controller_that_keeps_its_live_instances_to_itself_fails_nothing() {
+    let controller = Controller::of([&Broker::holding(5, 0)]);
+    controller.fail(On::Path("/liveinstances"), Fault::status(403, ""));
+
+    let swept = sweep_through([controller.url()], json!({})).run().await;
+
+    swept.succeeded().has("/deleted", 5);
+    assert!(!swept.stdout.contains("notes"), "{swept}");
+}
+
+#[tokio::test]
 async fn an_unknown_tenant_is_named() {
     let controller = Controller::of([&Broker::start()]);
 
@@ -73,10 +106,14 @@ async fn an_unknown_tenant_is_named() {
 #[tokio::test]
 async fn finding_no_broker_is_a_failure() {
     let controller = Controller::of([]);
+    controller.join_untagged(&Broker::start());
+    controller.join_untagged(&Broker::start());
 
     let swept = sweep_through([controller.url()], impatient()).run().await;
 
-    swept.ended("Failed", "NoBrokers");
+    swept
+        .ended("Failed", "NoBrokers")
+        .says("and 1 more are live but in no tenant");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! A controller, which knows the brokers of each tenant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -20,6 +20,8 @@ pub struct Controller {
     endpoint: Endpoint,
     tenants: Arc<Tenants>,
 }
+
+const UNTAGGED: &str = "broker_untagged";
 
 #[derive(Default)]
 struct Tenants(Mutex<BTreeMap<String, Vec<Broker>>>);
@@ -54,6 +56,11 @@ impl Controller {
         brokers.push(broker.clone());
     }
 
+    /// Adds a broker that is in no tenant.
+    pub fn join_untagged(&self, broker: &Broker) {
+        self.tag(UNTAGGED, broker);
+    }
+
     /// The URL that lists its brokers, for a redirect to name.
     pub fn brokers_url(&self) -> String {
         format!("{}{}", self.url(), Self::BROKERS)
@@ -74,7 +81,17 @@ impl Tenants {
             };
             brokers.iter().filter(wanted).map(instance).collect()
         };
-        let tenants = self.0.lock();
+        let mut tenants = self.0.lock().clone();
+        if path == "/liveinstances" {
+            let live = tenants
+                .values()
+                .flatten()
+                .filter(|broker| broker.is_running());
+            let mut names: BTreeSet<_> = live.map(Broker::instance_name).collect();
+            names.insert("Controller_localhost_9000".into());
+            return Some(json!({"instances": names}));
+        }
+        tenants.remove(UNTAGGED);
         match path.strip_prefix("/v2/brokers/tenants")? {
             "" | "/" => Some(tenants.iter().map(|(t, b)| (t, describe(b))).collect()),
             tenant => tenants.get(tenant.strip_prefix('/')?).map(describe),

@@ -24,6 +24,8 @@ pub enum On {
     Delete,
     /// The DELETE of this response.
     DeleteOf(String),
+    /// Any request for this path.
+    Path(&'static str),
 }
 
 impl On {
@@ -32,6 +34,7 @@ impl On {
             Self::Any => true,
             Self::List => request.is_list(),
             Self::StartTime => request.is_start_time(),
+            Self::Path(path) => request.path == *path,
             Self::Delete => request.is_delete(),
             Self::DeleteOf(id) => request.is_delete() && request.id() == Some(id),
         }
