@@ -9,14 +9,13 @@ use std::{
 use super::{
     Settings,
     evictions::{Evicted, Evictions},
-    ledger::{Fate, Ledger},
-    queue::Queue,
+    ledger::{Fate, Ledger, Reconciled},
     report::{BrokerReport, Ending, OverBudgetCause},
 };
 use crate::{
     api::{ByRule, Counters},
-    pinot::{Class, Failure},
-    retention::{Response, Selection, Summary, TableNames, Usage, Verdict},
+    pinot::Failure,
+    retention::{Response, Summary, TableNames, Usage, Verdict},
 };
 
 /// Further failures are only counted.
@@ -54,6 +53,8 @@ pub struct Books {
     /// Why the first response that failed did.
     failed_delete: Option<String>,
     warnings: u64,
+    /// Not yet handed to the driver.
+    pub records: VecDeque<Record>,
 }
 
 impl Books {
@@ -95,7 +96,7 @@ impl Books {
     }
 
     /// A 404 is also what another broker behind the same address would say.
-    fn found_gone(&self) -> bool {
+    pub fn found_gone(&self) -> bool {
         self.ledger.total(Fate::Gone).responses > self.at_listing.1
     }
 
@@ -112,20 +113,24 @@ impl Books {
         self.failed_delete.get_or_insert_with(cause);
     }
 
-    pub fn record(&mut self, response: Response, fate: Fate) -> Option<Record> {
+    pub fn record(&mut self, response: Response, fate: Fate) {
         self.ledger.record(&response, fate, None);
-        match fate {
-            Fate::Deleted => Some(self.deleted(response)),
-            Fate::Gone => Some(Record::Gone(response)),
-            _ => None,
-        }
+        let record = match fate {
+            Fate::Deleted => self.deleted(response),
+            Fate::Gone => Record::Gone(response),
+            _ => return,
+        };
+        self.records.push_back(record);
     }
 
-    pub fn give_up(&mut self, response: Response, failure: &Failure) -> Option<Record> {
+    pub fn give_up(&mut self, response: Response, failure: &Failure) {
         self.ledger.record(&response, Fate::Failed, None);
         self.blame(|| format!("response {}: {failure}", response.id));
         self.warnings += 1;
-        (self.warnings <= MAX_WARNINGS).then(|| Record::Failed(response, failure.clone()))
+        if self.warnings <= MAX_WARNINGS {
+            self.records
+                .push_back(Record::Failed(response, failure.clone()));
+        }
     }
 
     fn deleted(&mut self, response: Response) -> Record {
@@ -146,38 +151,26 @@ impl Books {
         }
     }
 
-    /// Takes a complete listing, and fills the queue from it. Returns how it proves the address not
-    /// to be one honest broker's, if it does.
+    /// Takes a complete listing, and returns what is to be deleted. See [`Ledger::reconcile`].
     pub fn reconcile(
         &mut self,
-        selection: Selection,
+        selected: Vec<Response>,
+        names: TableNames,
+        summary: Summary,
         anew: bool,
-        settings: &Settings,
-        queue: &mut Queue,
-        records: &mut VecDeque<Record>,
-    ) -> Option<Failure> {
-        let Selection {
-            mut selected,
-            permit,
-            names,
-            summary,
-        } = selection;
-        let brokers = self
-            .summary
-            .broker
-            .zip(summary.broker)
-            .filter(|_| !anew && self.found_gone());
-        let rehearsed = if settings.dry_run {
-            std::mem::take(&mut selected)
-        } else {
-            Vec::new()
-        };
-
+    ) -> Reconciled {
         let mut found = self.ledger.reconcile(selected, anew);
         for response in found.confirmed.drain(..) {
-            records.push_back(self.deleted(response));
+            let record = self.deleted(response);
+            self.records.push_back(record);
         }
-        (found.undeleted.drain()).for_each(|(set, usage)| self.evictions.take_back(set, usage));
+        for (set, usage) in found.undeleted.drain() {
+            self.evictions.take_back(set, usage);
+        }
+        if found.returned(Fate::Doubted) > 0 {
+            let said = self.doubtful_reply.clone();
+            self.blame(|| format!("deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"));
+        }
         let (removed, skipped) = (self.ledger.removed(), summary.of(Verdict::Skipped));
         self.at_listing = (removed, self.ledger.total(Fate::Gone).responses);
         self.listed = self
@@ -186,32 +179,14 @@ impl Books {
         self.matched_rules.extend(&summary.matched_rules);
         self.first.get_or_insert_with(|| summary.clone());
         (self.summary, self.names) = (summary, names);
-        rehearsed
+        found
+    }
+
+    /// Notes whose responses a dry run would take.
+    pub fn rehearse(&mut self, selected: Vec<Response>) {
+        selected
             .into_iter()
             .for_each(|response| drop(self.deleted(response)));
-
-        let [doubted, deleted, gone] =
-            [Fate::Doubted, Fate::Deleted, Fate::Gone].map(|fate| found.returned(fate));
-        queue.fill(found.untried, found.tried, permit);
-        if doubted > 0 {
-            let said = self.doubtful_reply.clone();
-            self.blame(|| format!("deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"));
-        }
-        const BALANCER: &str =
-            "so this address looks like a load balancer: address each broker by itself";
-        let lie = if gone > 0 {
-            format!("{gone} responses that were not found are listed again, {BALANCER}")
-        } else if brokers.is_some_and(|(before, now)| before != now) {
-            format!("two listings came from different brokers, {BALANCER}")
-        } else if deleted > 0 {
-            format!(
-                "{deleted} responses that it reported deleted are listed again: check its storage, and any proxy that caches"
-            )
-        } else {
-            return None;
-        };
-        self.blame(|| lie.clone());
-        Some(Failure::new(Class::Fatal, lie))
     }
 
     pub fn report(&self, settings: &Settings, ending: Option<Ending>) -> BrokerReport {

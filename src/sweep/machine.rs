@@ -8,7 +8,10 @@
 //!
 //! After a rest it goes straight on deleting, unless the broker has moved or may have restarted.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+mod deleting;
+mod listing;
+
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -16,8 +19,7 @@ use super::{
     Broker, RetryWindow, Settings,
     books::{Books, Record},
     freshness::{Doubt, Freshness},
-    ledger::Fate,
-    queue::{ATTEMPTS, Attempt, HUNG_AFTER, Next, Queue},
+    queue::{Attempt, Queue},
     report::{BrokerReport, Ending},
 };
 use crate::{
@@ -118,7 +120,6 @@ pub struct BrokerSweep {
     refused: bool,
     /// When a guard's next look is due.
     deadline: Option<Instant>,
-    records: VecDeque<Record>,
 }
 
 impl BrokerSweep {
@@ -142,7 +143,6 @@ impl BrokerSweep {
             trouble: None,
             refused: false,
             deadline: None,
-            records: VecDeque::new(),
             settings,
         }
     }
@@ -216,7 +216,7 @@ impl BrokerSweep {
 
     pub fn poll(&mut self, now: Instant) -> Action {
         loop {
-            if let Some(record) = self.records.pop_front() {
+            if let Some(record) = self.books.records.pop_front() {
                 return Action::Record(record);
             }
             match &mut self.state {
@@ -384,222 +384,6 @@ impl BrokerSweep {
         match self.only_checks() {
             true => self.end(Some(Ending::Swept)),
             false => self.stumble(failure),
-        }
-    }
-
-    /// Whether all is done but the check for a load balancer. Pinot's 404s stand without it.
-    fn only_checks(&self) -> bool {
-        self.listing == Some(Purpose::Close) && !self.books.has_doubts()
-    }
-
-    /// A listing that achieved nothing is repeated only after a pause, out of the retry window.
-    fn list_again(&mut self, purpose: Purpose) {
-        self.listing = Some(purpose);
-        match (self.mode, &self.state) {
-            (Mode::Look, _) => self.end(Some(Ending::Swept)),
-            (Mode::Run, State::Deleting)
-                if purpose == Purpose::Select && !self.books.has_progressed() =>
-            {
-                let unexplained = || {
-                    let what = "it may have restarted since it was listed, and GET /start-time does not rule that out";
-                    Failure::new(Class::Unreachable, what)
-                };
-                let failure = self.trouble.take().unwrap_or_else(unexplained);
-                self.retry(Failure {
-                    retry_after: Some(self.listing_took),
-                    ..failure
-                });
-            }
-            (Mode::Run, State::Deleting) => self.go(State::Locating),
-            (Mode::Run, _) => {}
-        }
-    }
-
-    fn park_queue(&mut self) {
-        for (response, spent) in self.queue.drain() {
-            self.books.ledger.record(&response, Fate::Waiting, spent);
-        }
-    }
-
-    fn list(&mut self) -> Action {
-        self.park_queue();
-        self.books.ledger.begin_listing();
-        self.had_room |= self.listing == Some(Purpose::SelectMore);
-        Action::List {
-            large: self.had_room && self.listing != Some(Purpose::Close),
-        }
-    }
-
-    fn on_listing(&mut self, now: Instant, selection: Selection, heard: Instant) {
-        let closing = self.listing.take() == Some(Purpose::Close);
-        let anew = match self.mode {
-            Mode::Run => !closing,
-            Mode::Look => selection.summary.pressed,
-        };
-        let lost_a_race = matches!(
-            self.broken_listings.take(),
-            Some((_, Class::MissingFile(_)))
-        );
-        self.books.raced |= lost_a_race;
-        self.trouble = None;
-        self.freshness.hear(heard);
-        self.window.stop_clock(now);
-        if self.mode == Mode::Look && anew {
-            self.books.ledger.reopen_failed();
-        }
-
-        let before = self.books.ledger.removed().responses;
-        let lie = self.books.reconcile(
-            selection,
-            anew,
-            &self.settings,
-            &mut self.queue,
-            &mut self.records,
-        );
-        if self.books.ledger.removed().responses > before {
-            self.window.renew();
-        }
-        match lie {
-            Some(failure) if self.mode == Mode::Run => self.fail(failure),
-            _ if closing || self.mode == Mode::Look || self.settings.dry_run => {
-                self.end(Some(Ending::Swept))
-            }
-            _ => self.go(State::Deleting),
-        }
-    }
-
-    fn on_failed_listing(&mut self, mut failure: Failure) {
-        if self.only_checks() {
-            return self.end(Some(Ending::Swept));
-        }
-        if !matches!(failure.class, Class::ServerError | Class::MissingFile(_)) {
-            // Listing is what hurts a full broker, so after a timeout it is not asked again.
-            return self.stumble(failure);
-        }
-        let (mut count, before) = self.broken_listings.unwrap_or((0, failure.class));
-        if let Class::MissingFile(_) = failure.class {
-            failure.retry_after = Some(self.listing_took);
-            if matches!(before, Class::MissingFile(_)) && before != failure.class {
-                (count, self.books.raced) = (0, true);
-                failure.message = format!("{}: {failure}", super::report::race(&self.settings));
-            }
-        }
-        self.broken_listings = Some((count.saturating_add(1), failure.class));
-        if count < ATTEMPTS - 1 {
-            self.retry(failure)
-        } else {
-            self.fail(failure)
-        }
-    }
-
-    /// `None` if the state has changed.
-    fn poll_deletes(&mut self, now: Instant) -> Option<Action> {
-        let idle = self.in_flight == 0 && !self.probing;
-        if self.deadline.is_some_and(|deadline| now >= deadline) {
-            self.end(Some(Ending::Swept));
-        } else if self.queue.is_empty() && self.in_flight == 0 {
-            self.after_deletes();
-        } else if self.queue.is_empty()
-            || self.probing
-            || self.in_flight >= self.settings.concurrency
-        {
-            return Some(Action::Wait(None));
-        } else {
-            match self.queue.next(now)? {
-                Next::Send(attempt) if self.freshness.allows_deletes(now) => {
-                    self.in_flight += 1;
-                    return Some(Action::Delete(attempt));
-                }
-                Next::Send(attempt) => {
-                    self.queue.put_back(attempt);
-                    return Some(self.probe());
-                }
-                Next::At(time) => {
-                    return Some(Action::Wait(self.deadline.into_iter().chain([time]).min()));
-                }
-                Next::Pause(_) if !idle => return Some(Action::Wait(None)),
-                Next::Pause(_) if self.queue.all_tried() && self.has_more() => {
-                    self.list_again(Purpose::SelectMore)
-                }
-                Next::Pause(failure) => {
-                    self.queue.pause();
-                    self.retry(failure);
-                    self.refused = true;
-                }
-            }
-        }
-        None
-    }
-
-    /// Whether another listing would reach responses that this one had no room for.
-    fn has_more(&self) -> bool {
-        self.books.summary.partial && (self.books.has_progressed() || !self.had_room)
-    }
-
-    fn after_deletes(&mut self) {
-        if self.has_more() {
-            self.list_again(Purpose::SelectMore);
-        } else if self.books.needs_checking() {
-            self.list_again(Purpose::Close);
-        } else {
-            self.end(Some(Ending::Swept));
-        }
-    }
-
-    fn on_answer(&mut self, now: Instant, attempt: Attempt, deletion: Deletion) {
-        self.in_flight -= 1;
-        let fate = match deletion {
-            Deletion::Deleted => Fate::Deleted,
-            Deletion::Gone => Fate::Gone,
-            Deletion::Doubtful(said) => {
-                self.books.doubtful_reply = said;
-                Fate::Doubted
-            }
-            Deletion::Failed(failure) => return self.on_failed_delete(now, attempt, failure),
-            Deletion::Fenced => return self.queue.put_back(attempt),
-            Deletion::Dropped => {
-                self.queue.put_back(attempt);
-                return self.freshness.doubt(Doubt::Grave);
-            }
-            Deletion::Unreachable(failure) => {
-                self.queue.put_back(attempt);
-                return self.on_unreachable(failure);
-            }
-        };
-        self.freshness.hear(now);
-        self.queue.succeeded();
-        if fate != Fate::Doubted {
-            self.window.renew();
-        }
-        if !matches!(self.state, State::Failing) {
-            self.trouble = None;
-        }
-        self.records
-            .extend(self.books.record(attempt.response, fate));
-    }
-
-    fn on_failed_delete(&mut self, now: Instant, attempt: Attempt, failure: Failure) {
-        match failure.class {
-            Class::Unauthorized | Class::Fatal => {
-                self.queue.put_back(attempt);
-                return self.fail(failure);
-            }
-            Class::Unreachable => self.freshness.doubt(Doubt::Grave),
-            Class::Gateway => self.freshness.doubt(Doubt::Slight),
-            Class::TimedOut => {}
-            _ => self.freshness.hear(now),
-        }
-        if !failure.class.is_refusal() {
-            // The fault is this response's, so it costs the broker's window nothing.
-            self.window.stop_clock(now);
-        }
-        match self.queue.failed(attempt, &failure) {
-            Some(response) => self.records.extend(self.books.give_up(response, &failure)),
-            None => self.books.retries += 1,
-        }
-        if self.queue.is_hung() && failure.class == Class::TimedOut {
-            let message = format!("it answered none of {HUNG_AFTER} deletes in a row: {failure}");
-            self.fail(Failure::new(Class::TimedOut, message));
         }
     }
 }

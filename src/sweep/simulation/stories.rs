@@ -143,6 +143,31 @@ fn a_restart_costs_one_listing_and_its_reused_ids_are_kept() {
 }
 
 #[test]
+fn a_new_address_and_a_restart_while_a_delete_connects_each_keep_reused_ids_too() {
+    for (moves, first_connect) in [(true, None), (false, Some(Duration::from_secs(3)))] {
+        let [at, down] = [100, 1000].map(Duration::from_millis);
+        let restart = Some(Restart {
+            at,
+            down,
+            wipes: true,
+        });
+        let mut world = holding(
+            500,
+            Faults {
+                restart,
+                moves,
+                first_connect,
+                ..Faults::default()
+            },
+        );
+
+        let report = world.sweep();
+
+        assert_eq!(cost(&world, &report), (world.seen.removed, 0, 2));
+    }
+}
+
+#[test]
 fn a_list_that_loses_races_is_repeated_after_its_own_duration_and_in_the_end_the_race_is_named() {
     let mut world = holding(
         10,

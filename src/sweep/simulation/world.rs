@@ -65,6 +65,10 @@ pub struct Faults {
     /// How many responses a listing can hold, unless it asks for more.
     pub room: Option<usize>,
     pub delete_time: Option<Duration>,
+    /// How long the first delete takes to connect.
+    pub first_connect: Option<Duration>,
+    /// Whether a restart shows in its address, and not in its start time.
+    pub moves: bool,
     pub leaves_after: Option<u64>,
 }
 
@@ -189,7 +193,10 @@ impl World {
                 Action::Locate => machine.handle(self.now, Event::Located(self.locate())),
                 Action::AskStartTime => self.request(Request::Probe(self.now), None),
                 Action::List { large } => self.list(&mut machine, large),
-                Action::Delete(attempt) => self.request(Request::Connecting(attempt), None),
+                Action::Delete(attempt) => {
+                    let takes = self.faults.first_connect.take();
+                    self.request(Request::Connecting(attempt), takes);
+                }
                 Action::Record(_) => {}
                 Action::Rest(until) => self.advance(until),
                 Action::Wait(until) => self.wait(&mut machine, until),
@@ -267,8 +274,10 @@ impl World {
     }
 
     fn locate(&self) -> Option<Broker> {
+        let moved = self.restarted && self.faults.moves;
+        let url = if moved { "http://new" } else { "http://old" };
         let endpoint = Endpoint {
-            url: "http://broker".parse().unwrap(),
+            url: url.parse().unwrap(),
             address: None,
         };
         (!self.has_left()).then_some(Broker {
@@ -338,7 +347,10 @@ impl World {
         self.idle = Some(self.now);
         match self.faults.hides_start_time {
             true => Probe::Denied,
-            false => Probe::Started(jiff::Timestamp::from_second(self.restarted.into()).unwrap()),
+            false => Probe::Started(
+                jiff::Timestamp::from_second((self.restarted && !self.faults.moves).into())
+                    .unwrap(),
+            ),
         }
     }
 
