@@ -1,4 +1,4 @@
-# Reports what a budget would delete, and deletes nothing.
+# Reports what the guard would delete, and deletes nothing.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:
@@ -6,6 +6,6 @@ metadata:
 spec:
   brokers:
     service: {name: pinot-broker}
-  retention:
-    maxSizePerBroker: 20Gi
+  guard:
+    capacity: 10Gi
   dryRun: true

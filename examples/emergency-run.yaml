@@ -1,4 +1,4 @@
-# Brings one broker down to 5Gi, once, without touching the policy.
+# Brings one broker down to 5Gi at once, from its largest tables, without touching the policy.
 apiVersion: responsestore.dev/v1alpha1
 kind: CleanupRun
 metadata:
@@ -6,5 +6,4 @@ metadata:
 spec:
   policy: pinot
   brokers: [pinot-broker-2]
-  retention:
-    maxSizePerBroker: 5Gi
+  freeTo: 5Gi

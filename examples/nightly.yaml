@@ -1,4 +1,5 @@
 # Cleans gently at 03:00 in Berlin. The controllers say where the brokers are.
+# It has no guard, since a guard deletes at any hour.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:

@@ -1,4 +1,5 @@
-# Keeps each broker within 20Gi by deleting its oldest responses, expired or not.
+# Keeps each broker near 20Gi by deleting its oldest responses. Unlike a guard it never takes one
+# younger than minAge, so a burst can still fill the disk.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:

@@ -1,4 +1,5 @@
-# Keeps the results of queries on `clicks` for five minutes, and all others until they expire.
+# The guard, and besides: results of queries on `clicks` go after five minutes. Age limits act
+# only in runs, hence the short interval.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:
@@ -8,6 +9,8 @@ spec:
     pods:
       selector:
         matchLabels: {app: pinot, component: broker}
+  guard:
+    capacity: 10Gi
   interval: 1m
   retention:
     tables:

@@ -10,6 +10,8 @@ metadata:
 spec:
   brokers:
     service: {name: pinot-broker, scheme: https}
+  guard:
+    capacity: 10Gi
   connection:
     credentialsSecret: pinot-login
     tlsSecret: pinot-tls
