@@ -22,6 +22,7 @@ mod retention;
 mod scheduling;
 mod schema;
 mod scopes;
+mod shared;
 mod status;
 mod stopping;
 mod trust;
