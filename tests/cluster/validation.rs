@@ -194,6 +194,10 @@ async fn every_example_is_taken() {
             spec.as_object_mut()
                 .unwrap()
                 .retain(|field, _| !["brokers", "connection"].contains(&field.as_str()));
+            // The broker here is no pod.
+            if let Some(capacity) = spec.pointer_mut("/guard/capacity") {
+                *capacity = "10Gi".into();
+            }
             let [_, swept] = verdicts(&ns, &broker, spec).await;
             assert!(swept.success, "{path:?}: {}", swept.stderr);
         }
