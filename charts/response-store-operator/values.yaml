@@ -242,8 +242,20 @@ metrics:
     runbookUrl: docs/operations.md
     # For each alert: whether it exists, how long its cause must last, and its severity label.
     alerts:
+      # A broker's store is over 90 % of its guard's capacity.
+      ResponseStoreNearCapacity: {enabled: true, for: 1m, severity: critical}
+      # A policy's Guarded condition is False.
+      ResponseStoreNotGuarded: {enabled: true, for: 5m, severity: warning}
+      # Responses younger than minAge are being deleted.
+      ResponseStoreEvictingYoungCursors: {enabled: true, for: 1m, severity: warning}
+      # A broker was over its budget for most of the last hour, though it dips.
+      ResponseStoreMostlyOverBudget: {enabled: true, for: 30m, severity: warning}
+      # A store keeps setting records under a policy that is dry, or has no budget or guard.
+      ResponseStoreKeepsGrowing: {enabled: true, for: 3h, severity: warning}
       # No replica leads, or none is scraped.
       ResponseStoreNoLeader: {enabled: true, for: 5m, severity: critical}
+      # One of watchNamespaces, or the Role in it, is gone.
+      ResponseStoreNamespaceNotWatched: {enabled: true, for: 15m, severity: warning}
       # A policy is failing, and has had no success for an hour.
       ResponseStoreNoRecentSuccess: {enabled: true, for: 15m, severity: warning}
       # A policy's next run is past its time. Keep `for` above your longest runTimeout.

@@ -67,14 +67,7 @@ impl Executor {
             return self.registration.end();
         }
         self.operator.metrics.count_run(&self.run);
-        progress.read(|report| {
-            self.operator.metrics.observe_sweep(
-                &self.run,
-                report,
-                &spec.settings,
-                started.elapsed(),
-            )
-        });
+        self.operator.metrics.time_run(started.elapsed());
         let findings =
             progress.read(|report| Findings::of_report(report, &self.stores, &spec.settings));
         let settle: Write<Findings> = |this, findings| Box::pin(this.settle(findings));

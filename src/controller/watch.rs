@@ -101,9 +101,9 @@ fn on_policy(scope: &Scope, policy: &Policy) {
     for execution in operator.active_runs.of(&PolicyRef::from_obj(policy)) {
         execution.check_policy(Some(policy));
     }
-    scope.observe(policy);
+    let state = scope.observe(policy);
     let key = (policy.namespace().unwrap_or_default(), policy.name_any());
-    (operator.metrics).observe(key, policy.meta(), policy.0.as_ref().ok());
+    (operator.metrics).observe(key, policy.meta(), policy.0.as_ref().ok(), &state.stores);
 }
 
 fn on_deleted_policy(scope: &Scope, policy: &Policy) {

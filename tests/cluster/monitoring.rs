@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use testkit::cluster::{
@@ -10,6 +11,7 @@ use testkit::cluster::{
 };
 use testkit::pinot::{Broker, Fault, On, Response};
 
+const MI: u64 = 1 << 20;
 const POLICY: (&str, &str) = ("policy", "pinot");
 
 /// Waits until a replica's metrics satisfy `holds`. They may lag the status by a moment.
@@ -37,24 +39,42 @@ fn names_in(text: &str) -> BTreeSet<&str> {
         .collect()
 }
 
-/// Runs that leave a sample in every metric: one succeeds after a retry, and one stays over budget.
-async fn busy_policies(ns: &Namespace) -> Vec<Broker> {
+/// A run that succeeds after a retry, and stays over budget.
+async fn busy_policy(ns: &Namespace) -> Vec<Broker> {
     let brokers = ns.brokers(2, 10, 3).await;
     brokers[0].fail_times(1, On::List, Fault::status(503, "starting"));
     ns.policy(
         "pinot",
-        json!({"retention": {"maxResponsesPerBroker": 1, "minAge": "1h"}}),
+        json!({"retention": {"maxResponsesPerBroker": 1, "maxSizePerBroker": "1Gi", "minAge": "1h"}}),
     )
     .await;
     ns.until_ready("pinot").await;
     brokers
 }
 
+/// The policy `guarded`, whose guard has to evict young responses.
+async fn guarded_policy(ns: &Namespace) -> Broker {
+    let broker = Broker::start();
+    let spec = json!({"brokers": {"urls": [broker.url()]}, "guard": {"capacity": "100Mi"}, "interval": "1d"});
+    ns.apply(Kind::POLICY, "guarded", json!({"spec": spec}))
+        .await;
+    ns.until_ready("guarded").await;
+    ns.until_condition("guarded", "Guarded", "True").await;
+    broker.add(
+        85,
+        Response::live()
+            .age(Duration::ZERO)
+            .bytes(MI)
+            .tables(&["exports"]),
+    );
+    broker
+}
+
 #[tokio::test]
 async fn the_metrics_of_a_run_equal_the_brokers_own_counts() {
     let ns = Namespace::new().await;
     let leader = ns.install(json!({})).await.leader().await;
-    let brokers = busy_policies(&ns).await;
+    let brokers = busy_policy(&ns).await;
 
     let metrics = until_metrics(&leader, "a success", has_succeeded).await;
 
@@ -102,6 +122,116 @@ async fn a_failing_run_shows_in_the_metrics() {
     );
     assert_eq!(value("broker_bytes", ("broker", "pinot-broker-1")), None);
     assert_eq!(value("last_success_timestamp_seconds", POLICY), None);
+}
+
+#[tokio::test]
+async fn a_store_is_shown_as_it_was_found_and_what_was_evicted_by_rule() {
+    let ns = Namespace::new().await;
+    let (broker, minutes) = (ns.broker(0, 0).await, |n: u64| Duration::from_secs(60 * n));
+    let cursor = |table, age| {
+        Response::live()
+            .bytes(MI)
+            .tables(&[table])
+            .age(minutes(age))
+    };
+    broker.add(2, cursor("exports", 50));
+    broker.add(8, cursor("exports", 20));
+    broker.add(1, cursor("say \"hi\"\\", 5));
+    let found = broker.disk_bytes() as f64;
+    let leader = ns.install(json!({})).await.leader().await;
+
+    ns.policy(
+        "pinot",
+        json!({"retention": {"maxAge": "40m", "maxSizePerBroker": "4Mi"}}),
+    )
+    .await;
+
+    let metrics = until_metrics(&leader, "a success", has_succeeded).await;
+    let value = |name: &str, label| metrics.value(&format!("response_store_{name}"), &[label]);
+    let evictions =
+        ["too_old", "over_budget", "pressure"].map(|rule| value("evictions_total", ("rule", rule)));
+    assert_eq!(evictions, [2.0, 5.0, 0.0].map(Some));
+    assert_eq!(value("broker_disk_bytes", POLICY), Some(found));
+    assert_eq!(
+        value("table_disk_bytes", ("table", "exports")),
+        Some(found / 11.0 * 10.0)
+    );
+    assert_eq!(
+        value("broker_bytes", POLICY),
+        value("broker_budget_bytes", POLICY)
+    );
+    assert_eq!(value("broker_capacity_bytes", POLICY), None);
+    let youngest = value("youngest_evicted_age_seconds", POLICY).expect("an age");
+    assert!((1200.0..1500.0).contains(&youngest), "{youngest}");
+    assert!(
+        metrics.0.contains(r#"table="say \"hi\"\\""#),
+        "{}",
+        metrics.0
+    );
+}
+
+#[tokio::test]
+async fn a_dry_run_evicts_nothing_and_its_first_failure_is_counted_up_from_zero() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 5).await;
+    let leader = ns.install(json!({})).await.leader().await;
+    let retention = json!({"maxResponsesPerBroker": 1, "minAge": "0s"});
+    ns.policy("pinot", json!({"dryRun": true, "retention": retention}))
+        .await;
+    let failures = |metrics: &Metrics| {
+        metrics.value(
+            "response_store_runs_total",
+            &[("phase", "Failed"), ("reason", "Unauthorized")],
+        )
+    };
+
+    let before = until_metrics(&leader, "a success", has_succeeded).await;
+    assert_eq!(
+        before.value("response_store_evictions_total", &[]),
+        Some(0.0)
+    );
+    assert_eq!(
+        before.value("response_store_youngest_evicted_age_seconds", &[]),
+        None
+    );
+    assert_eq!(failures(&before), Some(0.0));
+
+    broker.fail(On::List, Fault::status(401, ""));
+    ns.run("refused", json!({"policy": "pinot"})).await;
+    until_metrics(&leader, "a failure", |metrics| {
+        failures(metrics) >= Some(1.0)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn looks_keep_a_guarded_brokers_size_fresh_between_runs() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 0).await;
+    let leader = ns.install(json!({})).await.leader().await;
+    ns.policy(
+        "pinot",
+        json!({"guard": {"capacity": "100Mi"}, "interval": "1d"}),
+    )
+    .await;
+    ns.until_ready("pinot").await;
+    ns.until_condition("pinot", "Guarded", "True").await;
+
+    broker.add(30, Response::live().bytes(MI));
+
+    let value =
+        |metrics: &Metrics, name: &str| metrics.value(&format!("response_store_{name}"), &[POLICY]);
+    let metrics = until_metrics(&leader, "the new size", |metrics| {
+        value(metrics, "broker_disk_bytes") == Some(broker.disk_bytes() as f64)
+            && value(metrics, "policy_guarded") == Some(1.0)
+    })
+    .await;
+    assert_eq!(value(&metrics, "broker_responses"), Some(30.0));
+    assert_eq!(
+        value(&metrics, "broker_capacity_bytes"),
+        Some((100 * MI) as f64)
+    );
+    assert_eq!(value(&metrics, "runs_total"), Some(1.0));
 }
 
 #[tokio::test]
@@ -164,7 +294,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
     let ns = Namespace::new().await;
     let leader = ns.install(json!({})).await.leader().await;
     let prometheus = Prometheus::scraping(leader.operator().address(), ns.name(), RELEASE);
-    let _brokers = busy_policies(&ns).await;
+    let _brokers = (busy_policy(&ns).await, guarded_policy(&ns).await);
 
     let dashboard =
         fs::read_to_string(format!("{}/files/dashboard.json", chart())).expect("a dashboard");
@@ -173,7 +303,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
         ("$__range", "1h"),
         ("$namespace", ns.name()),
         ("$policy_namespace", ns.name()),
-        ("$policy", "pinot"),
+        ("$policy", ".*"),
     ]
     .iter()
     .fold(dashboard, |json, (variable, value)| {
@@ -201,16 +331,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
         );
     }
 
-    let only_rules = [
-        "template",
-        RELEASE,
-        &chart(),
-        "--show-only=templates/prometheusrule.yaml",
-        "--set=metrics.prometheusRule.enabled=true",
-    ];
-    let rules: Value =
-        serde_yaml::from_str(&ns.tool("helm", &only_rules).await.succeeded()).expect("YAML");
-    for rule in items(&rules["spec"]["groups"][0]["rules"]) {
+    for rule in items(&ns.alert_rules().await["groups"][0]["rules"]) {
         let query = text(&rule["expr"]);
         for selector in query
             .split_inclusive('}')
@@ -219,7 +340,14 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
             prometheus.until_found(selector).await;
         }
         let holds = !prometheus.query(query).await.expect("an answer").is_empty();
-        assert_eq!(holds, rule["alert"] == "ResponseStoreOverBudget", "{query}");
+        // The subquery of MostlyOverBudget holds only once a minute has turned.
+        if rule["alert"] != "ResponseStoreMostlyOverBudget" {
+            let expected = [
+                "ResponseStoreOverBudget",
+                "ResponseStoreEvictingYoungCursors",
+            ];
+            assert_eq!(holds, expected.contains(&text(&rule["alert"])), "{query}");
+        }
     }
 }
 
@@ -233,9 +361,14 @@ fn items(list: &Value) -> &[Value] {
 async fn the_manual_lists_exactly_the_metrics_that_are_served() {
     let ns = Namespace::new().await;
     let leader = ns.install(json!({})).await.leader().await;
-    let _brokers = busy_policies(&ns).await;
+    let _brokers = (busy_policy(&ns).await, guarded_policy(&ns).await);
 
-    let metrics = until_metrics(&leader, "a success", has_succeeded).await;
+    let metrics = until_metrics(&leader, "an eviction", |metrics| {
+        metrics
+            .value("response_store_youngest_evicted_age_seconds", &[])
+            .is_some()
+    })
+    .await;
 
     let samples = metrics.0.lines().filter(|line| !line.starts_with('#'));
     let family = |line: &str| {

@@ -1,6 +1,7 @@
 //! The real binary against a real Apache Pinot, and the simulator beside that Pinot.
 
 mod access;
+mod alerting;
 mod cleaning;
 mod conformance;
 mod containment;

@@ -1,11 +1,86 @@
 # The PrometheusRule template puts the release's matchers in place of $release, and adds `for`,
 # labels and the runbook link. Every query drops the pod, so that an alert outlasts a failover.
 
+- alert: ResponseStoreNearCapacity
+  # The value is the size to free the broker to: 60 % of its capacity, in Mi.
+  expr: |-
+    clamp_min(floor(max by (policy_namespace, policy, broker) (response_store_broker_capacity_bytes{$release}) * 0.6 / 2^20), 1)
+    and max by (policy_namespace, policy, broker) (
+      response_store_broker_disk_bytes{$release} / response_store_broker_capacity_bytes{$release}
+    ) > 0.9
+    unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
+  annotations:
+    summary: The store of broker {{ $labels.broker }} is over 90 % full.
+    # A controller chooses a broker's name, and this line is pasted into a shell.
+    description: >-
+      To free it, largest tables first: kubectl response-store free {{ $labels.policy }}
+      {{ if match "^[A-Za-z0-9][A-Za-z0-9_.:/-]*$" $labels.broker }}{{ $labels.broker }}{{ else }}'{{ reReplaceAll "'" "" $labels.broker }}'{{ end }}
+      --to {{ printf "%.0f" $value }}Mi -n {{ $labels.policy_namespace }}
+
+- alert: ResponseStoreNotGuarded
+  expr: |-
+    max by (policy_namespace, policy) (response_store_policy_guarded{$release}) == 0
+    unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
+    unless on (policy_namespace, policy) response_store_policy_dry_run{$release} == 1
+  annotations:
+    summary: The guard of policy {{ $labels.policy_namespace }}/{{ $labels.policy }} could not stop a burst.
+    description: "Guarded says why: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
+
+- alert: ResponseStoreEvictingYoungCursors
+  expr: |-
+    min by (policy_namespace, policy) (
+      response_store_youngest_evicted_age_seconds{$release} < response_store_policy_min_age_seconds{$release}
+    )
+    unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
+  annotations:
+    summary: Policy {{ $labels.policy_namespace }}/{{ $labels.policy }} evicts cursors only {{ humanizeDuration $value }} old, under its minAge.
+    description: "To find the writer: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
+
+- alert: ResponseStoreMostlyOverBudget
+  # A busy store passes its budget between any two runs, so what runs find counts from twice that.
+  # Looks see every such overshoot, and a guard makes it harmless.
+  expr: |-
+    (
+      avg_over_time((max by (policy_namespace, policy, broker) (response_store_broker_over_budget{$release}))[1h:1m]) > 0.5
+      or avg_over_time((max by (policy_namespace, policy, broker) (
+        response_store_broker_disk_bytes{$release} > bool 2 * response_store_broker_budget_bytes{$release}
+      ))[1h:1m]) > 0.5
+    )
+    and on (policy_namespace, policy, broker) response_store_broker_over_budget{$release}
+    unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
+    unless on (policy_namespace, policy) response_store_policy_dry_run{$release} == 1
+    unless on (policy_namespace, policy) response_store_policy_guarded{$release} == 1
+  annotations:
+    summary: The budget does not hold broker {{ $labels.broker }}, which was over it for most of the last hour.
+    description: "To find the writer: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
+
+- alert: ResponseStoreKeepsGrowing
+  # Against the day's peak, so that every morning's rise is not news.
+  expr: |-
+    max by (policy_namespace, policy, broker) (response_store_broker_disk_bytes{$release})
+    - max by (policy_namespace, policy, broker) (max_over_time(response_store_broker_disk_bytes{$release}[1d] offset 1h))
+    > 64 * 2^20
+    unless on (policy_namespace, policy, broker) (
+      (response_store_broker_over_budget{$release} or response_store_broker_capacity_bytes{$release})
+      unless on (policy_namespace, policy) response_store_policy_dry_run{$release} == 1
+    )
+    unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
+  annotations:
+    summary: The store of broker {{ $labels.broker }} grows by {{ humanize1024 $value }}B an hour, and nothing limits it.
+    description: "To choose a size: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
+
 - alert: ResponseStoreNoLeader
   expr: absent(response_store_leader{$release} == 1)
   annotations:
     summary: No replica leads, so no response store is cleaned.
     description: Check the operator's pods, their logs and the Lease.
+
+- alert: ResponseStoreNamespaceNotWatched
+  # Its policies have no series, so no other alert can fire for them.
+  expr: max by (watched_namespace) (response_store_namespace_watched{$release}) == 0
+  annotations:
+    summary: No policy in namespace {{ $labels.watched_namespace }} is served.
+    description: The namespace, or the operator's Role in it, is gone.
 
 - alert: ResponseStoreNoRecentSuccess
   # Age alone would fire between the runs of a daily schedule.
@@ -40,6 +115,7 @@
     max by (policy_namespace, policy, broker) (response_store_broker_over_budget{$release}) == 1
     unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
     unless on (policy_namespace, policy) response_store_policy_dry_run{$release} == 1
+    unless on (policy_namespace, policy) response_store_policy_guarded{$release} == 1
   annotations:
     summary: Runs leave broker {{ $labels.broker }} over its budget.
     description: "WithinBudget says why: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"

@@ -34,6 +34,21 @@ tests:
     alert_rule_test:
       - {alertname: ResponseStoreNoLeader, eval_time: 16m, exp_alerts: []}
 
+  - name: namespace not watched names the one that stays away
+    interval: 1m
+    input_series:
+      - {series: 'response_store_namespace_watched{job="operator", watched_namespace="lost"}', values: 0+0x20}
+      - {series: 'response_store_namespace_watched{job="operator", watched_namespace="back"}', values: 0+0x10 1+0x10}
+    alert_rule_test:
+      - alertname: ResponseStoreNamespaceNotWatched
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, watched_namespace: lost}
+            exp_annotations:
+              summary: No policy in namespace lost is served.
+              description: The namespace, or the operator's Role in it, is gone.
+              runbook_url: docs/operations.md#responsestorenamespacenotwatched
+
   - name: no recent success fires for a policy that never worked, and outlasts a failover
     interval: 1m
     input_series:
@@ -138,6 +153,153 @@ tests:
               description: Check whether the operator's pods are killed for memory, or lose the Lease.
               runbook_url: docs/operations.md#responsestorerunsinterrupted
 
+  - name: near capacity gives the whole command, and is quiet at the high mark or over a short peak
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 10737418240+0x10}
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 10737418240+0x10}
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-2"}', values: 10737418240+0x10}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 6e9 1e10+0x9}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 8.6e9+0x10}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-2"}', values: 6e9 6e9 1e10 6e9+0x7}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="unguarded", broker="broker-0"}', values: 1e12+0x10}
+    alert_rule_test:
+      - {alertname: ResponseStoreNearCapacity, eval_time: 1m, exp_alerts: []}
+      - alertname: ResponseStoreNearCapacity
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-0}
+            exp_annotations:
+              summary: The store of broker broker-0 is over 90 % full.
+              description: "To free it, largest tables first: kubectl response-store free pinot broker-0 --to 6144Mi -n data"
+              runbook_url: docs/operations.md#responsestorenearcapacity
+
+  - name: near capacity keeps a broker's name one word in a shell, and a large size free of exponents
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="a''; reboot"}', values: 10995116277760+0x2}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="a''; reboot"}', values: 1e13+0x2}
+    alert_rule_test:
+      - alertname: ResponseStoreNearCapacity
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: "a'; reboot"}
+            exp_annotations:
+              summary: The store of broker a'; reboot is over 90 % full.
+              description: "To free it, largest tables first: kubectl response-store free pinot 'a; reboot' --to 6291456Mi -n data"
+              runbook_url: docs/operations.md#responsestorenearcapacity
+
+  - name: not guarded fires for a real policy, not for a dry one or a short lapse
+    interval: 1m
+    input_series:
+      - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x10}
+      - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="lapse"}', values: 1 1 0 0 0 0 1+0x5}
+      - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="trial"}', values: 0+0x10}
+      - {series: 'response_store_policy_dry_run{job="operator", policy_namespace="data", policy="trial"}', values: 1+0x10}
+    alert_rule_test:
+      - {alertname: ResponseStoreNotGuarded, eval_time: 4m, exp_alerts: []}
+      - alertname: ResponseStoreNotGuarded
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: *policy
+            exp_annotations:
+              summary: The guard of policy data/pinot could not stop a burst.
+              description: "Guarded says why: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorenotguarded
+
+  - name: evicting young cursors goes by each policy's own minAge, and ends with the evictions
+    interval: 1m
+    input_series:
+      - {series: 'response_store_youngest_evicted_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 12+0x9 stale}
+      - {series: 'response_store_policy_min_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 60+0x20}
+      - {series: 'response_store_youngest_evicted_age_seconds{job="operator", policy_namespace="data", policy="brisk"}', values: 12+0x20}
+      - {series: 'response_store_policy_min_age_seconds{job="operator", policy_namespace="data", policy="brisk"}', values: 10+0x20}
+    alert_rule_test:
+      - alertname: ResponseStoreEvictingYoungCursors
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: *policy
+            exp_annotations:
+              summary: Policy data/pinot evicts cursors only 12s old, under its minAge.
+              description: "To find the writer: kubectl response-store inspect pinot -n data"
+              runbook_url: docs/operations.md#responsestoreevictingyoungcursors
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 10m, exp_alerts: []}
+
+  - name: mostly over budget fires through dips, and when runs find twice the budget
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 1+0x19 0+0x4 1+0x19 0+0x4 1+0x19}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 0+0x70}
+      - {series: 'response_store_broker_budget_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 2e10+0x70}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 2.2e11+0x70}
+    alert_rule_test:
+      - {alertname: ResponseStoreOverBudget, eval_time: 40m, exp_alerts: []}
+      - {alertname: ResponseStoreMostlyOverBudget, eval_time: 29m, exp_alerts: []}
+      - alertname: ResponseStoreMostlyOverBudget
+        eval_time: 47m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-0}
+            exp_annotations:
+              summary: The budget does not hold broker broker-0, which was over it for most of the last hour.
+              description: "To find the writer: kubectl response-store inspect pinot -n data"
+              runbook_url: docs/operations.md#responsestoremostlyoverbudget
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-1}
+            exp_annotations:
+              summary: The budget does not hold broker broker-1, which was over it for most of the last hour.
+              description: "To find the writer: kubectl response-store inspect pinot -n data"
+              runbook_url: docs/operations.md#responsestoremostlyoverbudget
+
+  - name: over budget is quiet for one spell, a small overshoot, a broker that has left, and a guarded policy
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x39 1+0x19 0+0x30}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 0+0x90}
+      - {series: 'response_store_broker_budget_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 2e10+0x90}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 3e10+0x90}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-2"}', values: 1+0x59 stale}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="safe", broker="broker-0"}', values: 1+0x90}
+      - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="safe"}', values: 1+0x90}
+    alert_rule_test:
+      - {alertname: ResponseStoreMostlyOverBudget, eval_time: 75m, exp_alerts: []}
+      - {alertname: ResponseStoreOverBudget, eval_time: 75m, exp_alerts: []}
+
+  - name: keeps growing fires with no limit or a dry one, and outlasts a failover
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_disk_bytes{job="operator", pod="a", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+16777216x119 stale}
+      - {series: 'response_store_broker_disk_bytes{job="operator", pod="b", policy_namespace="data", policy="pinot", broker="broker-0"}', values: _x120 2013265920+16777216x180}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="trial", broker="broker-0"}', values: 0+16777216x300}
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="trial", broker="broker-0"}', values: 1e11+0x300}
+      - {series: 'response_store_policy_dry_run{job="operator", policy_namespace="data", policy="trial"}', values: 1+0x300}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="guarded", broker="broker-0"}', values: 0+16777216x300}
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="guarded", broker="broker-0"}', values: 1e11+0x300}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="budgeted", broker="broker-0"}', values: 0+16777216x300}
+      - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="budgeted", broker="broker-0"}', values: 0+0x300}
+    alert_rule_test:
+      - {alertname: ResponseStoreKeepsGrowing, eval_time: 239m, exp_alerts: []}
+      - alertname: ResponseStoreKeepsGrowing
+        eval_time: 240m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-0}
+            exp_annotations:
+              summary: The store of broker broker-0 grows by 960MiB an hour, and nothing limits it.
+              description: "To choose a size: kubectl response-store inspect pinot -n data"
+              runbook_url: docs/operations.md#responsestorekeepsgrowing
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, policy_namespace: data, policy: trial, broker: broker-0}
+            exp_annotations:
+              summary: The store of broker broker-0 grows by 960MiB an hour, and nothing limits it.
+              description: "To choose a size: kubectl response-store inspect trial -n data"
+              runbook_url: docs/operations.md#responsestorekeepsgrowing
+
+  - name: keeps growing is quiet for a store that fills until its responses expire, and below the day's peak
+    interval: 1m
+    input_series:
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+1e8x59 6e9+0x300}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 5e10 0+1e8x360}
+    alert_rule_test:
+      - {alertname: ResponseStoreKeepsGrowing, eval_time: 240m, exp_alerts: []}
+      - {alertname: ResponseStoreKeepsGrowing, eval_time: 360m, exp_alerts: []}
+
   - name: a suspended policy raises nothing
     interval: 1m
     input_series:
@@ -147,7 +309,13 @@ tests:
       - {series: 'response_store_consecutive_interruptions{job="operator", policy_namespace="data", policy="pinot"}', values: 3+0x120}
       - {series: 'response_store_broker_listed{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x120}
       - {series: 'response_store_broker_over_budget{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1+0x120}
+      - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x120}
+      - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1e9+0x120}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1e9+0x120}
     alert_rule_test:
+      - {alertname: ResponseStoreNearCapacity, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreNotGuarded, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreMostlyOverBudget, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreNoRecentSuccess, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreBrokerNotListed, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreOverBudget, eval_time: 2h, exp_alerts: []}

@@ -1,6 +1,6 @@
 //! Writes the series out for a scrape.
 
-use std::fmt;
+use std::{fmt, iter::repeat};
 
 use prometheus_client::{
     collector::Collector,
@@ -8,10 +8,11 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
-use super::{BROKER_GAUGES, POLICY_GAUGES, Series, State};
-use crate::{api::Counters, leader::Leadership};
-
-type Labels<'a> = Vec<(&'static str, &'a str)>;
+use super::{
+    State,
+    families::{COUNTERS, GAUGES, Value},
+};
+use crate::leader::Leadership;
 
 impl Collector for State {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
@@ -45,103 +46,30 @@ impl Collector for State {
         }
 
         let policies = self.policies.lock();
-        let mut family =
-            |(name, help), kind, samples: &dyn Fn(&Series) -> Vec<(Labels<'_>, i64)>| {
-                let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-                for ((namespace, policy), series) in policies.iter().filter(|_| leading) {
-                    for (more, value) in samples(series) {
-                        let labels = [("policy_namespace", namespace.as_str()), ("policy", policy)]
-                            .into_iter()
-                            .chain(more);
-                        let labels: Vec<_> = labels
-                            .map(|(label, value)| (label, escape(value)))
-                            .collect();
-                        let mut sample = family.encode_family(&labels)?;
-                        match kind {
-                            MetricType::Counter => sample
-                                .encode_counter::<NoLabelSet, _, u64>(&(value as u64), None)?,
-                            _ => sample.encode_gauge(&value)?,
+        let policies: Vec<_> = (policies.iter().filter(|_| leading))
+            .map(|(key, series)| (key, series, series.stores.sightings()))
+            .collect();
+        let counters = COUNTERS.iter().zip(repeat(MetricType::Counter));
+        for (family, kind) in counters.chain(GAUGES.iter().zip(repeat(MetricType::Gauge))) {
+            let mut encoder = encoder.encode_descriptor(family.name, family.help, None, kind)?;
+            for ((namespace, policy), series, brokers) in &policies {
+                for (more, value) in family.samples(series, brokers) {
+                    let own = [
+                        ("policy_namespace", namespace.clone()),
+                        ("policy", policy.clone()),
+                    ];
+                    let labels: Vec<_> = own.into_iter().chain(more).collect();
+                    let mut sample = encoder.encode_family(&labels)?;
+                    match (kind, value) {
+                        (MetricType::Counter, Value::Whole(count)) => {
+                            sample.encode_counter::<NoLabelSet, _, u64>(&(count as u64), None)?
                         }
+                        (_, Value::Whole(number)) => sample.encode_gauge(&number)?,
+                        (_, Value::Seconds(time)) => sample.encode_gauge(&time.as_secs_f64())?,
                     }
                 }
-                Ok(())
-            };
-
-        family(
-            ("runs", "Runs that ended"),
-            MetricType::Counter,
-            &|series| {
-                series
-                    .runs
-                    .iter()
-                    .map(|((phase, reason), &count)| {
-                        (
-                            vec![("phase", phase.as_str()), ("reason", reason)],
-                            count as i64,
-                        )
-                    })
-                    .collect()
-            },
-        )?;
-        family(
-            ("deletes", "Selected responses, by what became of them"),
-            MetricType::Counter,
-            &|series| {
-                let Counters {
-                    deleted,
-                    already_gone,
-                    failed,
-                    ..
-                } = series.counted.counters;
-                [
-                    ("deleted", deleted),
-                    ("already_gone", already_gone),
-                    ("failed", failed),
-                ]
-                .map(|(outcome, count)| (vec![("outcome", outcome)], count as i64))
-                .into()
-            },
-        )?;
-        family(
-            ("freed_bytes", "The size of deleted responses"),
-            MetricType::Counter,
-            &|series| vec![(vec![], series.counted.counters.bytes_freed as i64)],
-        )?;
-        family(
-            (
-                "retries",
-                "Requests to Pinot and lookups that were tried again",
-            ),
-            MetricType::Counter,
-            &|series| vec![(vec![], series.counted.retries as i64)],
-        )?;
-        for (index, gauge) in POLICY_GAUGES.into_iter().enumerate() {
-            family(gauge, MetricType::Gauge, &|series| {
-                series.gauges[index]
-                    .map(|value| (vec![], value))
-                    .into_iter()
-                    .collect()
-            })?;
-        }
-        for (index, gauge) in BROKER_GAUGES.into_iter().enumerate() {
-            family(gauge, MetricType::Gauge, &|series| {
-                series
-                    .brokers
-                    .iter()
-                    .filter_map(|(name, gauges)| {
-                        Some((vec![("broker", name.as_str())], gauges[index]?))
-                    })
-                    .collect()
-            })?;
+            }
         }
         Ok(())
     }
-}
-
-/// prometheus-client writes a label's value as it is, and a controller chooses a broker's name.
-fn escape(value: &str) -> String {
-    value
-        .replace('\\', r"\\")
-        .replace('"', r#"\""#)
-        .replace('\n', r"\n")
 }

@@ -1,0 +1,299 @@
+//! Every metric of a policy or a broker: its name, its help, and where its value comes from.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use super::series::Series;
+use crate::{
+    api::{Phase, Reason},
+    retention::Usage,
+    sweep::Sighting,
+};
+
+const MAX_TABLES: usize = 10;
+
+pub(super) type Sightings = BTreeMap<String, Option<Sighting>>;
+pub(super) type Sample = (Vec<(&'static str, String)>, Value);
+
+pub(super) enum Value {
+    Whole(i64),
+    Seconds(Duration),
+}
+
+pub(super) enum Source {
+    Policy(fn(&Series) -> Option<Value>),
+    /// Each broker whose last listing succeeded.
+    Broker(fn(&Series, &Sighting) -> Option<Value>),
+    Labelled(fn(&Series, &Sightings) -> Vec<Sample>),
+}
+
+pub(super) struct Family {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub source: Source,
+}
+
+pub(super) const COUNTERS: &[Family] = &[
+    Family {
+        name: "runs",
+        help: "Runs that ended",
+        source: Source::Labelled(runs),
+    },
+    Family {
+        name: "deletes",
+        help: "Selected responses, by what became of them",
+        source: Source::Labelled(|Series { counted, .. }, _| {
+            by(
+                "outcome",
+                [
+                    ("deleted", counted.deleted),
+                    ("already_gone", counted.already_gone),
+                    ("failed", counted.failed),
+                ],
+            )
+        }),
+    },
+    Family {
+        name: "evictions",
+        help: "Unexpired responses that were deleted, by the rule that took them",
+        source: Source::Labelled(|Series { counted, .. }, _| {
+            by(
+                "rule",
+                [
+                    ("too_old", counted.too_old),
+                    ("over_budget", counted.over_budget),
+                    ("pressure", counted.pressure),
+                ],
+            )
+        }),
+    },
+    Family {
+        name: "freed_bytes",
+        help: "The size of deleted responses",
+        source: Source::Policy(|series| Some(whole(series.counted.bytes_freed))),
+    },
+    Family {
+        name: "retries",
+        help: "Requests to Pinot and lookups that were tried again",
+        source: Source::Policy(|series| Some(whole(series.counted.retries))),
+    },
+];
+
+pub(super) const GAUGES: &[Family] = &[
+    Family {
+        name: "policy_ready",
+        help: "Whether the policy's Ready condition is True; absent while it is Unknown",
+        source: Source::Policy(|series| series.policy.ready.map(whole)),
+    },
+    Family {
+        name: "policy_guarded",
+        help: "Whether the policy's Guarded condition is True; absent without a guard",
+        source: Source::Policy(|series| series.policy.guarded.map(whole)),
+    },
+    Family {
+        name: "policy_suspended",
+        help: "Whether the policy is suspended",
+        source: Source::Policy(|series| Some(whole(series.policy.suspended))),
+    },
+    Family {
+        name: "policy_dry_run",
+        help: "Whether the policy is a dry run",
+        source: Source::Policy(|series| Some(whole(series.policy.dry))),
+    },
+    Family {
+        name: "policy_min_age_seconds",
+        help: "The policy's minAge",
+        source: Source::Policy(|series| Some(Value::Seconds(series.policy.rules.min_age))),
+    },
+    Family {
+        name: "policy_created_timestamp_seconds",
+        help: "When the policy was created",
+        source: Source::Policy(|series| series.policy.created.map(whole)),
+    },
+    Family {
+        name: "last_success_timestamp_seconds",
+        help: "When a run last succeeded that was not dry",
+        source: Source::Policy(|series| series.policy.last_success.map(whole)),
+    },
+    Family {
+        name: "next_run_timestamp_seconds",
+        help: "When the next scheduled run is due",
+        source: Source::Policy(|series| series.policy.next_run.map(whole)),
+    },
+    Family {
+        name: "consecutive_failures",
+        help: "Runs that failed since the last success",
+        source: Source::Policy(|series| series.policy.failures.map(whole)),
+    },
+    Family {
+        name: "consecutive_interruptions",
+        help: "Runs that were interrupted in a row",
+        source: Source::Policy(|series| series.policy.interruptions.map(whole)),
+    },
+    Family {
+        name: "youngest_evicted_age_seconds",
+        help: "The youngest response taken by a run that evicted in the last ten minutes",
+        source: Source::Policy(|series| series.youngest_evicted().map(Value::Seconds)),
+    },
+    Family {
+        name: "table_disk_bytes",
+        help: "The disk size of the policy's largest tables, as listed",
+        source: Source::Labelled(|_, brokers| by("table", largest_tables(brokers))),
+    },
+    Family {
+        name: "broker_listed",
+        help: "Whether the broker's last listing succeeded",
+        source: Source::Labelled(|_, brokers| {
+            by(
+                "broker",
+                brokers
+                    .iter()
+                    .map(|(name, seen)| (name.as_str(), seen.is_some().into())),
+            )
+        }),
+    },
+    Family {
+        name: "broker_disk_bytes",
+        help: "The disk size of the broker's store as listed, before deletes",
+        source: Source::Broker(|_, seen| Some(whole(seen.store_bytes))),
+    },
+    Family {
+        name: "broker_capacity_bytes",
+        help: "The room that the guard knows the broker's store to have",
+        source: Source::Broker(|_, seen| seen.capacity.map(whole)),
+    },
+    Family {
+        name: "broker_budget_bytes",
+        help: "The policy's maxSizePerBroker",
+        source: Source::Broker(|series, _| series.policy.rules.max_bytes.map(whole)),
+    },
+    Family {
+        name: "broker_list_duration_seconds",
+        help: "How long the broker's last listing took",
+        source: Source::Broker(|_, seen| Some(Value::Seconds(seen.took))),
+    },
+    Family {
+        name: "broker_responses",
+        help: "Responses left on the broker after deletes",
+        source: Source::Broker(|_, seen| Some(whole(seen.remaining.responses))),
+    },
+    Family {
+        name: "broker_bytes",
+        help: "Bytes left on the broker after deletes",
+        source: Source::Broker(|_, seen| Some(whole(seen.remaining.bytes))),
+    },
+    Family {
+        name: "broker_over_budget",
+        help: "Whether what is left on the broker is over budget",
+        source: Source::Broker(|series, seen| {
+            let rules = &series.policy.rules;
+            rules
+                .has_budget()
+                .then(|| whole(rules.is_over_budget(seen.remaining)))
+        }),
+    },
+];
+
+impl Family {
+    pub fn samples(&self, series: &Series, brokers: &Sightings) -> Vec<Sample> {
+        match self.source {
+            Source::Policy(value) => Vec::from_iter(value(series).map(|value| (Vec::new(), value))),
+            Source::Broker(value) => brokers
+                .iter()
+                .filter_map(|(name, seen)| {
+                    Some((
+                        vec![("broker", name.clone())],
+                        value(series, seen.as_ref()?)?,
+                    ))
+                })
+                .collect(),
+            Source::Labelled(samples) => samples(series, brokers),
+        }
+    }
+}
+
+/// Sizes come from brokers, and may be absurd.
+fn whole(number: impl TryInto<i64>) -> Value {
+    Value::Whole(number.try_into().unwrap_or(i64::MAX))
+}
+
+fn by<'a>(label: &'static str, values: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<Sample> {
+    let sample = |(name, value): (&str, _)| (vec![(label, name.to_owned())], whole(value));
+    values.into_iter().map(sample).collect()
+}
+
+/// Every way in which a run can end.
+fn endings() -> impl Iterator<Item = (String, String)> {
+    use Reason::*;
+
+    let of_brokers = [BrokersFailed, DeletesFailed, Unauthorized, TargetMissed];
+    let of_the_whole = [
+        Interrupted,
+        Superseded,
+        Cancelled,
+        Timeout,
+        NoBrokers,
+        DiscoveryFailed,
+        InvalidSpec,
+        SecretUnusable,
+        AlreadyStarted,
+        OwnerLost,
+    ];
+    let succeeded = [Succeeded, DryRun].map(|reason| (Phase::Succeeded, reason));
+    let partly = of_brokers.map(|reason| (Phase::PartiallyFailed, reason));
+    let failed = of_brokers
+        .into_iter()
+        .chain(of_the_whole)
+        .map(|reason| (Phase::Failed, reason));
+    (succeeded.into_iter().chain(partly).chain(failed))
+        .map(|(phase, reason)| (format!("{phase:?}"), reason.to_string()))
+}
+
+/// `increase()` does not see a series that is born at 1, so each is there from 0.
+fn runs(series: &Series, _: &Sightings) -> Vec<Sample> {
+    let mut runs: BTreeMap<_, _> = endings().map(|ending| (ending, 0)).collect();
+    runs.extend(series.runs.clone());
+    let sample = |((phase, reason), count): (_, u64)| {
+        (vec![("phase", phase), ("reason", reason)], whole(count))
+    };
+    runs.into_iter().map(sample).collect()
+}
+
+fn largest_tables(brokers: &Sightings) -> Vec<(&str, u64)> {
+    let mut sums = BTreeMap::<&str, Usage>::new();
+    for (name, usage) in brokers.values().flatten().flat_map(|seen| &seen.tables) {
+        *sums.entry(name).or_default() += *usage;
+    }
+    let mut tables: Vec<_> = sums
+        .into_iter()
+        .map(|(name, usage)| (name, usage.disk_bytes()))
+        .collect();
+    tables.sort_by_key(|&(_, size)| Reverse(size));
+    tables.truncate(MAX_TABLES);
+    tables
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_are_summed_over_brokers_and_only_the_ten_largest_are_kept() {
+        let broker = |first: u64| {
+            let table = |n: u64| (format!("t{n}"), Usage::of(n << 12));
+            let tables = (first..first + 10).map(table).collect();
+            (
+                first.to_string(),
+                Some(Sighting {
+                    tables,
+                    ..Sighting::default()
+                }),
+            )
+        };
+        let brokers = [broker(0), broker(9)].into();
+
+        let tables = largest_tables(&brokers);
+
+        assert_eq!(tables.len(), 10);
+        assert_eq!((tables[0], tables[9].0), (("t9", 22 << 12), "t10"));
+    }
+}
