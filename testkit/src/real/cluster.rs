@@ -123,6 +123,8 @@ impl Pinot {
         membership(self.ip)
     }
 
+    /// Gives every broker the tables.
+    ///
     /// Pinot refuses a table until there is a broker for it, and a server, which need not run.
     pub(crate) async fn create_tables(&self) {
         let create = async || {
@@ -145,6 +147,11 @@ impl Pinot {
             }
         };
         self.tables.get_or_init(create).await;
+        // A broker that joined while a table was being created may have been left out of it.
+        for name in TABLES {
+            let path = format!("/tables/{name}_OFFLINE/rebuildBrokerResourceFromHelixTags");
+            self.post(&path, json!({})).await;
+        }
     }
 
     async fn post(&self, path: &str, object: Value) {
