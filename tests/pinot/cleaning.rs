@@ -179,3 +179,19 @@ async fn a_race_with_pinots_own_cleaner_is_a_success() {
     broker.until_at_most(10).await;
     assert_eq!(broker.ids(), live);
 }
+
+#[tokio::test]
+async fn pressure_takes_the_largest_tables_oldest_and_counts_what_the_disk_counts() {
+    let broker = &cluster().await.brokers[0];
+    let dashboards = broker.add(50, Response::live().age(30 * MINUTE).tables(&["clicks"]));
+    // They are 0.15 MB by Pinot's count, and 12 MiB on the disk.
+    let exports = broker.add(1000, Response::live().bytes(150).tables(&["exports"]));
+
+    let guard = json!({"guard": {"capacity": "10Mi"}});
+    let swept = sweep_of([broker.url()], guard).run().await;
+
+    // The low mark has room for 512 responses of three blocks.
+    swept.succeeded().has("/rules/pressure/responses", 538);
+    assert_eq!(broker.ids(), [&dashboards, &exports[538..]].concat());
+    assert!(broker.disk_bytes() <= 6 << 20, "{}", broker.disk_bytes());
+}

@@ -6,7 +6,9 @@ mod cleaning;
 mod conformance;
 mod containment;
 mod inspecting;
+mod listing;
 mod shared;
+mod sharing;
 mod sources;
 
 use serde_json::{Value, json};
