@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use testkit::cluster::{ControlPlane, Kind, Namespace, RELEASE, assert_has, text, tool, until};
 use testkit::http::Client;
 use testkit::pinot::Response;
+use tokio::time::MissedTickBehavior;
 
 use self::brokers::Broker;
 
@@ -19,8 +20,11 @@ metadata:
 spec:
   brokers:
     service: {name: pinot-broker}
+  guard:
+    capacity: 300Mi
 ";
 
+const CAPACITY_MIB: u64 = 300;
 const MIB: usize = 1 << 20;
 
 pub async fn show(simulated: bool, exit: bool) {
@@ -36,6 +40,7 @@ pub async fn show(simulated: bool, exit: bool) {
     install(&ns).await;
     clean(&ns, &brokers).await;
     crash(&ns, &brokers[1]).await;
+    burst(&ns, &brokers[0]).await;
 
     step("Through all of that, the dashboard's cursor was kept: here is its next page");
     read(&brokers[0], &cursor, 1).await;
@@ -120,6 +125,32 @@ async fn crash(ns: &Namespace, broker: &Broker) {
     leader.regain_node();
     run(ns, "kubectl get lease").await;
     run(ns, "kubectl get rsrun").await;
+}
+
+async fn burst(ns: &Namespace, broker: &Broker) {
+    step("Exports write 25 MiB a second beside the dashboard's cursor, and the guard makes room");
+    run(ns, "kubectl wait rsp/pinot --for=condition=Guarded").await;
+    let mut ticks = tokio::time::interval(Duration::from_millis(200));
+    // Queries that were late are not made up for, which would be a faster burst.
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut peak = 0;
+    for written in (5..=600).step_by(5) {
+        ticks.tick().await;
+        broker.query("exports", 5 * MIB).await;
+        let size = broker.disk_mib();
+        peak = peak.max(size);
+        if written % 50 == 0 {
+            let bar = "#".repeat(size as usize / 10);
+            println!("  {written:3} MiB written  [{bar:30}] {size:3} MiB on disk");
+        }
+    }
+    println!("  At its fullest the store took {peak} MiB of {CAPACITY_MIB}.");
+    assert!(peak < CAPACITY_MIB, "the store was overrun");
+    run(
+        ns,
+        "kubectl get rsrun --selector=responsestore.dev/trigger=guard",
+    )
+    .await;
 }
 
 async fn play(ns: &Namespace, brokers: &[Broker]) {
