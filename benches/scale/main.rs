@@ -9,6 +9,7 @@ mod command;
 mod deleting;
 mod fleet;
 mod footprint;
+mod guarding;
 mod heaviest;
 mod idle_policies;
 mod install;
@@ -39,6 +40,10 @@ struct Arguments {
 enum Scenario {
     /// 3 real brokers with 5,000 expired responses each, against Pinot's own cleaner
     Cleaner,
+    /// A guard on a real broker: idle, and then through a burst
+    Guard,
+    /// An idle guard on 500 simulated brokers
+    Guards,
     /// 10 simulated brokers with 2,000 expired responses each, against the limit
     Sweep,
     /// The same with one broker hung
@@ -65,6 +70,8 @@ impl Scenario {
     async fn measure(self, report: &mut Report) -> Result<()> {
         match self {
             Self::Cleaner => cleaner::beside_pinots_own(report).await,
+            Self::Guard => guarding::of_a_real_broker(report).await,
+            Self::Guards => guarding::of_500_brokers(report).await,
             Self::Sweep => deleting::against_the_limit(report).await,
             Self::Hung => deleting::beside_a_hung_broker(report).await,
             Self::Million => listing::a_million(report).await,
