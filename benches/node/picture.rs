@@ -83,8 +83,8 @@ fn draw(curves: &[Curve]) -> String {
     let rule = |y: f64, style: &str| format!(r#"<path d="M{LEFT} {y:.0}H{RIGHT}" {style}/>"#);
 
     let mut svg = vec![
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 355" font-family="sans-serif" font-size="13">"#.into(),
-        r#"<rect width="720" height="355" fill="white"/>"#.into(),
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 730 355" font-family="sans-serif" font-size="13">"#.into(),
+        r#"<rect width="730" height="355" fill="white"/>"#.into(),
         format!(r##"<path d="M{:.0} {TOP}H{RIGHT}V{BOTTOM}H{0:.0}z" fill="#f5f1e8"/>"##, x(onset)),
         label(LEFT, 22.0, r#"font-weight="bold""#, "Disk use of a real Pinot broker on a real kubelet"),
         label(x(onset / 2.0), BOTTOM - 8.0, middle, &format!("cursors at {} MiB/s", STEADY.0)),
@@ -108,7 +108,7 @@ fn draw(curves: &[Curve]) -> String {
         ));
     }
     svg.push(rule(y(LIMIT), r#"stroke="black" stroke-dasharray="6 4""#));
-    svg.push(label(LEFT + 6.0, y(LIMIT) - 6.0, "", "the pod's limit"));
+    svg.push(label(LEFT + 6.0, y(LIMIT) + 16.0, "", "the pod's limit"));
     for (row, curve) in curves.iter().enumerate() {
         let Curve { name, colour, .. } = curve;
         let mut points = Vec::new();

@@ -1,6 +1,20 @@
 //! Bursts of cursors on real brokers with 300Mi of `ephemeral-storage`.
 
-use testkit::node::{Burst, Site};
+use serde_json::json;
+use testkit::cluster::{Kind, Signal, assert_has, condition, text, until};
+use testkit::node::{BrokerPod, Burst, KIB, LIMIT, MIB, STORE, Site};
+
+/// A burst that outweighs the limit costs neither the broker nor another table's older cursor.
+async fn assert_withstands(site: &Site, broker: &BrokerPod<'_>, burst: Burst) {
+    let small = broker.cursor("clicks", KIB).await.unwrap();
+
+    let written = broker.withstand(burst).await.unwrap();
+
+    println!("{}: {written:?}", site.name());
+    assert!(broker.disk_use() < LIMIT);
+    broker.page(&small).await.unwrap();
+    assert!(!site.guard_runs().await.is_empty());
+}
 
 #[tokio::test]
 async fn a_burst_evicts_a_broker_with_no_policy() {
@@ -13,4 +27,77 @@ async fn a_burst_evicts_a_broker_with_no_policy() {
         ending.starts_with("Evicted") && ending.contains("300Mi"),
         "{ending}"
     );
+}
+
+#[tokio::test]
+async fn a_guarded_broker_withstands_the_same_burst() {
+    let site = Site::new("large").await;
+    let broker = site.guarded_broker().await;
+    assert_withstands(&site, &broker, Burst::large(25, 120)).await;
+}
+
+#[tokio::test]
+async fn a_guarded_broker_withstands_30_000_tiny_cursors() {
+    let site = Site::new("tiny").await;
+    let broker = site.guarded_broker().await;
+    assert_withstands(&site, &broker, Burst::tiny(30_000)).await;
+}
+
+#[tokio::test]
+async fn a_guarded_broker_withstands_a_burst_beside_a_dead_one() {
+    let site = Site::new("beside-dead").await;
+    let dead = site.real_broker("pinot-broker-1").await;
+    let broker = site.guarded_broker().await;
+    // The worst death: its pod stays ready, and it takes connections but never answers.
+    site.signal(dead.name(), Signal::STOP).await;
+
+    assert_withstands(&site, &broker, Burst::large(25, 120)).await;
+
+    let policy = site.until_condition("pinot", "Guarded", "False").await;
+    let guarded = condition(&policy, "Guarded");
+    assert_has(guarded, json!({"reason": "BrokerUnseen"}));
+    assert!(text(&guarded["message"]).contains(dead.name()), "{guarded}");
+}
+
+#[tokio::test]
+async fn a_guarded_broker_withstands_a_burst_through_a_rolling_upgrade() {
+    let site = Site::new("upgrade").await;
+    let broker = site.guarded_broker().await;
+    let upgrade = async {
+        let guard_run = json!({"labels": {"responsestore.dev/trigger": "guard"}});
+        site.until_any(Kind::RUN, json!({"metadata": guard_run}))
+            .await;
+        site.upgrade_operator().await;
+    };
+
+    // More than the limit is written after the upgrade begins, so the old leader cannot suffice.
+    tokio::join!(
+        upgrade,
+        assert_withstands(&site, &broker, Burst::large(8, 80))
+    );
+
+    let runs = site.guard_runs().await;
+    let interrupted = |run: &&serde_json::Value| run["status"]["reason"] == "Interrupted";
+    let cut_short = runs.iter().filter(interrupted).count();
+    assert!(0 < cut_short && cut_short < runs.len(), "{}", json!(runs));
+}
+
+#[tokio::test]
+async fn an_empty_dir_smaller_than_the_pods_limit_is_the_capacity() {
+    let site = Site::new("empty-dir").await;
+    let volume = Some(json!({"sizeLimit": "100Mi"}));
+    let (broker, ()) = tokio::join!(
+        site.real_broker_with("pinot-broker-0", "", volume),
+        site.install_operator(json!({})),
+    );
+    site.guard(json!({"capacity": "auto", "path": STORE})).await;
+
+    broker.write(Burst::large(8, 15)).await.unwrap();
+
+    // A kubelet measures a volume too seldom to wait for.
+    until("the high mark", || broker.disk_use() < 81 * MIB).await;
+    assert!(broker.disk_use() > 50 * MIB);
+    site.until_ready("pinot").await;
+    let sized = json!({"brokers": [{"capacityBytes": 100 * MIB}]});
+    site.until_any(Kind::RUN, json!({"status": sized})).await;
 }

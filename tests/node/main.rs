@@ -2,4 +2,5 @@
 
 mod chart;
 mod eviction;
+mod laptop;
 mod takeover;

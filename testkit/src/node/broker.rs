@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::load::{MIB, request};
 use super::network::NODE;
-use super::{Site, images};
+use super::{Site, images, run};
 use crate::cluster::{Kind, eventually, repository, text};
 use crate::real::{Pinot, TABLES, Tuning, java};
 
@@ -147,7 +147,9 @@ impl BrokerPod<'_> {
     /// Runs a cursor query that stores about so many bytes under a table, and returns its id.
     pub async fn cursor(&self, table: &str, bytes: u64) -> Result<String, String> {
         // No server has rows. The size is in a column's name, which is stored but not sent back.
-        let query = json!({"sql": format!("select url, repeat('x', {bytes}) from {table}")});
+        // It is of a character that JSON writes as six, which halves the broker's work.
+        let length = bytes.div_ceil(6);
+        let query = json!({"sql": format!("select url, repeat(chr(1), {length}) from {table}")});
         let path = "/query/sql?getCursor=true&numRows=1";
         let reply = request(self.address, "POST", path, &query.to_string()).await?;
         match reply["bytesWritten"].as_u64() {
@@ -181,6 +183,14 @@ impl BrokerPod<'_> {
             own + entries.map(|entry| under(&entry.path())).sum::<u64>()
         }
         under(&self.root.join("tmp/broker"))
+    }
+
+    /// Makes its container's files read-only, as a failing disk does.
+    pub async fn make_read_only(&self) {
+        let remount = "/busybox mount -o remount,bind,ro /";
+        let pid = self.site.process_of(&self.name).await.as_raw_nonzero();
+        let line = format!("nsenter --target={pid} --mount --pid {remount}");
+        run(&line, Path::new("/")).await;
     }
 
     /// Why it is no longer the container that was started, if it is not.
