@@ -153,6 +153,8 @@ impl Connection {
         })?;
         self.reusable = false;
         let response = match self.driver.run(self.sender.send_request(request)).await {
+            // A port-forward opens first, and says only now that nothing listens.
+            Err(refused) if refused.message.ends_with("refused") => return Err(refused),
             Err(closed) if unproved && closed.class == Class::Unreachable => {
                 let message = format!("{closed}: {}", tls::closed_on_plain_http(access));
                 return Err(Failure { message, ..closed });

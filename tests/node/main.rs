@@ -3,4 +3,5 @@
 mod chart;
 mod eviction;
 mod laptop;
+mod forwarding;
 mod takeover;
