@@ -1,7 +1,5 @@
 //! Keeps the response stores of Apache Pinot brokers from filling the disk.
 
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod apiserver;
 mod cli;

@@ -14,7 +14,7 @@ use crate::{
     apiserver::{self, call},
 };
 
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
     /// The policy's namespace [default: kubectl's]
@@ -52,10 +52,9 @@ impl ClusterFlags {
     }
 
     async fn chosen_config(&self) -> anyhow::Result<Config> {
-        // The causes beneath kube's errors repeat them, or quote the file.
         let file = (self.kubeconfig.as_ref())
             .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-            .map_err(|error| anyhow!("{error}"))?;
+            .map_err(|error| anyhow!(apiserver::without_excerpt(&error)))?;
         let known: Vec<_> = file.contexts.iter().map(|known| &*known.name).collect();
         if let Some(context) = self.context.as_deref().filter(|name| !known.contains(name)) {
             bail!(

@@ -12,8 +12,8 @@ pub struct Spinner(ProgressBar);
 
 impl Spinner {
     pub fn new() -> Self {
-        let style =
-            ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        let style = ProgressStyle::with_template("{spinner} {elapsed}  {wide_msg}")
+            .expect("the template is valid");
         Self(ProgressBar::new_spinner().with_style(style))
     }
 

@@ -98,51 +98,49 @@ fn left(broker: &BrokerStatus) -> String {
     format!("{}\t{disk}{of}", show_bytes(bytes))
 }
 
+/// A title, what is counted under it, and how that is shown.
+type Column = (&'static str, fn(&Counters) -> u64, fn(u64) -> String);
+
 fn brokers(status: &RunStatus) -> String {
-    let (header, counts): (_, fn(Counters) -> String) = match status.dry_run {
-        true => ("WOULD DELETE\tWOULD FREE", |counters| {
-            format!(
-                "{}\t{}",
-                counters.would_delete,
-                show_bytes(counters.would_free_bytes)
-            )
-        }),
-        false => ("DELETED\tFREED\tALREADY GONE\tFAILED", |counters| {
-            format!(
-                "{}\t{}\t{}\t{}",
-                counters.deleted,
-                show_bytes(counters.bytes_freed),
-                counters.already_gone,
-                counters.failed
-            )
-        }),
+    let count = |count: u64| count.to_string();
+    let listed: Column = ("LISTED", |it| it.listed, count);
+    let taken: [Column; 2] = match status.dry_run {
+        true => [
+            ("WOULD DELETE", |it| it.would_delete, count),
+            ("WOULD FREE", |it| it.would_free_bytes, show_bytes),
+        ],
+        false => [
+            ("DELETED", |it| it.deleted, count),
+            ("FREED", |it| it.bytes_freed, show_bytes),
+        ],
     };
-    let any_reclaimed = status.counters.reclaimed > 0;
-    let reclaimed = |text: String| {
-        if any_reclaimed {
-            text + "\t"
-        } else {
-            String::new()
-        }
-    };
-    let row = |name: &str, counters: Counters, left: String| {
-        format!(
-            "{name}\t{}\t{}\t{}{}\t{left}",
-            counters.listed,
-            counts(counters),
-            reclaimed(counters.reclaimed.to_string()),
-            counters.skipped
-        )
+    let rare: [Column; 4] = [
+        ("RECLAIMED", |it| it.reclaimed, count),
+        ("ALREADY GONE", |it| it.already_gone, count),
+        ("FAILED", |it| it.failed, count),
+        ("SKIPPED", |it| it.skipped, count),
+    ];
+    let rare = rare
+        .into_iter()
+        .filter(|(_, of, _)| of(&status.counters) > 0);
+    let shown: Vec<_> = [listed].into_iter().chain(taken).chain(rare).collect();
+
+    let row = |name: &str, counters: &Counters, left: String| {
+        let cells: Vec<_> = shown
+            .iter()
+            .map(|(_, of, show)| show(of(counters)))
+            .collect();
+        format!("{name}\t{}\t{left}", cells.join("\t"))
     };
     let mut rows: Vec<_> = (status.brokers.iter())
-        .map(|broker| row(&broker.name, broker.counters, left(broker)))
+        .map(|broker| row(&broker.name, &broker.counters, left(broker)))
         .collect();
-    if let Some(count @ 2..) = status.broker_count {
-        rows.push(row(&format!("all {count}"), status.counters, String::new()));
+    if let Some(all @ 2..) = status.broker_count {
+        rows.push(row(&format!("all {all}"), &status.counters, String::new()));
     }
-    let reclaimed = reclaimed("RECLAIMED".into());
+    let titles: Vec<_> = shown.iter().map(|(title, ..)| *title).collect();
     columns(
-        &format!("BROKER\tLISTED\t{header}\t{reclaimed}SKIPPED\tSTORED\tON DISK"),
+        &format!("BROKER\t{}\tSTORED\tON DISK", titles.join("\t")),
         &rows,
     )
 }
@@ -159,4 +157,22 @@ pub fn columns(header: &str, rows: &[String]) -> String {
         .lines()
         .map(|line| format!("{}\n", line.trim_end()))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_rare_count_has_a_column_only_when_there_is_one() {
+        let broker = json!({"name": "b", "reclaimed": 3, "remainingBytes": 5, "remainingDiskBytes": 12_288, "capacityBytes": 1 << 30});
+        let status = from_value(json!({"reclaimed": 3, "brokers": [broker]})).unwrap();
+        assert_eq!(
+            brokers(&status),
+            "BROKER   LISTED   DELETED   FREED   RECLAIMED   STORED   ON DISK\n\
+             b        0        0         0       3           5        12.0Ki of 1.0Gi\n"
+        );
+    }
 }

@@ -1,6 +1,9 @@
 //! A report that can be read while the sweep goes on, and is true wherever the sweep is dropped.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 
@@ -24,6 +27,15 @@ impl Progress {
             .map(|(name, driver)| (name.clone(), driver.report()));
         report.brokers.extend(reports);
         read(report)
+    }
+
+    /// Entries read of first listings that have not ended, and so are not yet in the report.
+    pub fn arriving(&self) -> u64 {
+        let State { report, following } = &*self.0.lock();
+        let is_unlisted = |name| (report.brokers.get(name)).is_none_or(|it| it.first.is_none());
+        (following.iter().filter(|(name, _)| is_unlisted(*name)))
+            .map(|(_, driver)| driver.activity.load(Relaxed))
+            .sum()
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Report)) {

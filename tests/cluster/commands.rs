@@ -3,7 +3,9 @@
 use std::{fs, process::Command};
 
 use serde_json::json;
-use testkit::cluster::{Kind, Namespace, Output, operator_binary, scratch, tool};
+use testkit::cluster::{
+    ControlPlane, Kind, Namespace, Output, operator_binary, repository, scratch, tool,
+};
 use testkit::pinot::{Broker, Login, Response};
 use testkit::sweep::{Sweep, row};
 
@@ -153,6 +155,26 @@ async fn with_no_operator_free_leaves_no_run_to_start_later() {
         .exited(1)
         .says("no operator")
         .says("--free-to");
+    assert_eq!(ns.list(Kind::RUN).await.len(), 0);
+}
+
+#[tokio::test]
+async fn free_creates_no_run_where_the_crd_is_missing_or_would_drop_its_size() {
+    let ns = Namespace::on(&ControlPlane::start().await, "pinot").await;
+    let free = || command(&ns, "free").args(["pinot", "--to=60Mi"]).run();
+    free().await.exited(1).says("not installed");
+
+    for file in fs::read_dir(repository().join("crds")).unwrap() {
+        let crd = fs::read_to_string(file.unwrap().path()).unwrap();
+        ns.kubectl_apply(&crd.replace("freeTo", "other"))
+            .await
+            .succeeded();
+    }
+    ns.kubectl(&["wait", "crd", "--all", "--for=condition=Established"])
+        .await;
+    ns.policy("pinot", json!({})).await;
+
+    free().await.exited(1).says("has no freeTo");
     assert_eq!(ns.list(Kind::RUN).await.len(), 0);
 }
 

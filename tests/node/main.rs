@@ -2,6 +2,6 @@
 
 mod chart;
 mod eviction;
-mod laptop;
 mod forwarding;
+mod laptop;
 mod takeover;

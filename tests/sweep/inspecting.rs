@@ -132,3 +132,19 @@ async fn sizes_that_no_disk_holds_and_an_empty_store_are_shown() {
     assert!(row(&shown.exited(0).stdout, &absurd.url()).contains("8.0Ei"));
     assert!(row(&shown.stdout, &empty.url()).contains(" 0% of 1.0Mi"));
 }
+
+#[tokio::test]
+async fn a_broken_kubeconfig_is_not_quoted() {
+    let broken = "users:\n- user:\n    token: s3cret\n   bad: [\n";
+    let inspect = || Sweep::command(BINARY, "inspect").args(["pinot"]);
+    let by_flag = inspect().file("--kubeconfig", broken);
+    let by_variable = inspect().input(broken).env("KUBECONFIG", "/dev/stdin");
+
+    for inspect in [by_flag, by_variable] {
+        let said = inspect.run().await;
+        assert!(
+            !said.exited(1).says("line 4").stderr.contains("s3cret"),
+            "{said}"
+        );
+    }
+}

@@ -67,14 +67,10 @@ impl Tunnel for PortForwards {
                 _ => "",
             };
             let why = format!("no port-forward{advice}: {}", clean(&error.to_string()));
-            // Someone on the pods' network needs no forward. But an outage of the API server is no
-            // reason to send credentials to whatever has the pod's address on this network.
-            if error.code().is_some_and(|code| code != 404) {
-                self.was_refused.store(true, Relaxed);
-            } else if error.is_not_found() || !self.was_refused.load(Relaxed) {
-                return Err(Failure::new(Class::Unreachable, why));
+            match self.may_dial_after(&error) {
+                true => Ok(Route::Refused(why)),
+                false => Err(Failure::new(Class::Unreachable, why)),
             }
-            Ok(Route::Refused(why))
         })
     }
 }
@@ -85,6 +81,19 @@ impl PortForwards {
             flags,
             cluster: OnceCell::new_with(cluster.map(Some)),
             was_refused: AtomicBool::new(false),
+        }
+    }
+
+    /// Someone on the pods' network needs no forward. But a pod that has gone, or an outage of the
+    /// API server, is no reason to send credentials to whatever has the address on this network.
+    fn may_dial_after(&self, error: &apiserver::Error) -> bool {
+        match error.code() {
+            Some(404) => false,
+            Some(_) => {
+                self.was_refused.store(true, Relaxed);
+                true
+            }
+            None => self.was_refused.load(Relaxed),
         }
     }
 
@@ -221,4 +230,22 @@ async fn open(pods: &Api<Pod>, pod: &str, port: u16) -> Result<Stream, Obstacle>
             .boxed(),
     );
     Ok(Box::new(tokio::io::join(reader, writer)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_dialled_only_once_a_forward_has_been_refused() {
+        let forwards = PortForwards::new(ClusterFlags::default(), None);
+        let refused = |code| apiserver::Error::Refused {
+            code,
+            message: String::new(),
+        };
+        let outage = || apiserver::Error::Timeout(DNS_PATIENCE);
+        let errors = [outage(), refused(404), refused(403), outage(), refused(404)];
+        let dialled = errors.map(|error| forwards.may_dial_after(&error));
+        assert_eq!(dialled, [false, false, true, true, false]);
+    }
 }

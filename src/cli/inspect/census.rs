@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// The ages, in seconds, at which the second, third and fourth column begin.
-pub const AGES: [u64; 3] = [60, 600, 3600];
+const AGES: [u64; 3] = [60, 600, 3600];
+pub const EXPIRED: &str = "expired";
 /// How far back the write rate looks.
 const WINDOW_MS: u64 = 600_000;
 
@@ -46,9 +47,9 @@ pub struct Table {
     pub would_delete: u64,
     pub would_free_disk_bytes: u64,
     pub would_delete_by_rule: BTreeMap<&'static str, u64>,
-    /// Of those that would go.
+    /// The age of the youngest that would go before it has expired.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub youngest_age_seconds: Option<u64>,
+    pub youngest_unexpired_seconds: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -129,7 +130,7 @@ impl Table {
             would_delete: rule.map_or(0, |_| 1),
             would_free_disk_bytes: rule.map_or(0, |_| disk),
             would_delete_by_rule: rule.map(|rule| (rule, 1)).into_iter().collect(),
-            youngest_age_seconds: rule.map(|_| age),
+            youngest_unexpired_seconds: rule.filter(|rule| *rule != EXPIRED).map(|_| age),
         });
     }
 
@@ -149,8 +150,11 @@ impl Table {
         for (rule, responses) in other.would_delete_by_rule {
             *self.would_delete_by_rule.entry(rule).or_default() += responses;
         }
-        let ages = [self.youngest_age_seconds, other.youngest_age_seconds];
-        self.youngest_age_seconds = ages.into_iter().flatten().min();
+        let ages = [
+            self.youngest_unexpired_seconds,
+            other.youngest_unexpired_seconds,
+        ];
+        self.youngest_unexpired_seconds = ages.into_iter().flatten().min();
     }
 }
 

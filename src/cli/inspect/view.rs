@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use console::{Style, style};
 
 use super::{
-    census::{Row, Table},
+    census::{EXPIRED, Row, Table},
     findings::{Findings, Store},
 };
 use crate::{api::show_bytes, cli::table::columns};
@@ -50,7 +50,8 @@ fn stores(findings: &Findings) -> String {
             show_bytes(disk)
         );
         let Some((capacity, (low, high))) = store.capacity_bytes.zip(findings.percents) else {
-            return format!("{start}\t\t");
+            let is_wanted = findings.percents.is_some() && findings.shared_store.is_none();
+            return format!("{start}\t{}\t", if is_wanted { "unknown" } else { "" });
         };
         let percent = u128::from(disk) * 100 / u128::from(capacity.max(1));
         let colour = match percent {
@@ -110,16 +111,18 @@ fn losses(tables: &[Table]) -> String {
         return "Nothing would be deleted.\n".into();
     }
     // Whoever would lose live cursors must not be crowded out by what has only expired.
-    let unexpired = |table: &Table| {
-        table.would_delete - table.would_delete_by_rule.get("expired").unwrap_or(&0)
-    };
-    losers.sort_by_key(|table| Reverse((unexpired(table) > 0, table.would_free_disk_bytes)));
+    losers.sort_by_key(|table| {
+        Reverse((
+            table.youngest_unexpired_seconds.is_some(),
+            table.would_free_disk_bytes,
+        ))
+    });
     let row = |table: &Table| {
         let rules = table
             .would_delete_by_rule
             .iter()
             .map(|(rule, count)| match *rule {
-                "expired" => format!("{count} {rule}"),
+                EXPIRED => format!("{count} {rule}"),
                 _ => style(format!("{count} {rule}")).yellow().to_string(),
             });
         format!(
@@ -128,11 +131,11 @@ fn losses(tables: &[Table]) -> String {
             table.would_delete,
             table.responses,
             show_bytes(table.would_free_disk_bytes),
-            roughly(table.youngest_age_seconds.unwrap_or(0)),
+            table.youngest_unexpired_seconds.map_or("-".into(), roughly),
             rules.collect::<Vec<_>>().join(", ")
         )
     };
-    let header = "WOULD DELETE\tRESPONSES\tDISK\tYOUNGEST\tRULE";
+    let header = "WOULD DELETE\tRESPONSES\tDISK\tYOUNGEST UNEXPIRED\tRULE";
     first_few(header, losers.into_iter().map(row).collect())
 }
 

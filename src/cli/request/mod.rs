@@ -222,7 +222,9 @@ impl Request {
         };
         let showing = async {
             loop {
-                spinner.show(&run.so_far(RunStatus::default()));
+                let mut status = run.so_far(RunStatus::default());
+                status.counters.listed += progress.arriving();
+                spinner.show(&status);
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
