@@ -3,9 +3,6 @@
 mod guard;
 mod picture;
 #[expect(dead_code)]
-#[path = "../scale/process.rs"]
-mod process;
-#[expect(dead_code)]
 #[path = "../scale/report.rs"]
 mod report;
 mod takeover;
@@ -28,8 +25,6 @@ enum Scenario {
         #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..))]
         seconds: u64,
     },
-    /// What an idle guard costs a real broker and the API server
-    Idle,
     /// Print an SVG of disk use under no policy, a budget and the guard
     Picture,
     /// How soon a new leader takes over, and how soon an edit stops a run
@@ -45,7 +40,6 @@ async fn main() -> Result<()> {
     let mut report = Report::default();
     match Scenario::parse() {
         Scenario::Burst { rates, seconds } => guard::bursts(&mut report, &rates, seconds).await,
-        Scenario::Idle => guard::idle(&mut report).await,
         Scenario::Picture => print!("{}", picture::measure().await),
         Scenario::Takeover { rounds } => takeover::measure(rounds).await,
     }
