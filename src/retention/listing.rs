@@ -47,6 +47,16 @@ pub struct Selection {
     pub summary: Summary,
 }
 
+impl Selection {
+    /// A guard deletes only until its next look, which many small responses could use up.
+    /// Those of about one size stay in order of urgency.
+    pub fn put_largest_first(&mut self) {
+        let size = |response: &Response| response.usage().disk.ilog2();
+        (self.selected)
+            .sort_unstable_by(|a, b| (size(b), a.urgency()).cmp(&(size(a), b.urgency())));
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Summary {
     /// The time at which the responses were judged.

@@ -73,7 +73,10 @@ impl Driver {
         if let Some(witness) = sweep.witness {
             witness.listed(&self.subject.label(), &listing);
         }
-        let selection = listing.into_selection();
+        let mut selection = listing.into_selection();
+        if company.is_none() {
+            selection.put_largest_first();
+        }
         if let Subject::Broker(name) = &self.subject {
             sweep
                 .stores

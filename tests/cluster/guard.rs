@@ -93,6 +93,23 @@ async fn a_guard_run_goes_beside_a_regular_one_that_is_stuck_on_another_broker()
 }
 
 #[tokio::test]
+async fn a_backlog_of_small_expired_responses_does_not_delay_the_large_ones() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 0).await;
+    ns.install(json!({})).await;
+    let mut slow = guarded();
+    slow["limits"]["deletesPerSecond"] = 20.into();
+    ns.policy("pinot", slow).await;
+    ns.until_ready("pinot").await;
+
+    broker.add(300, Response::expired());
+    burst(&broker);
+
+    until("an eviction", || broker.live() < 90).await;
+    assert!(broker.expired() > 200, "{}", broker.expired());
+}
+
+#[tokio::test]
 async fn an_idle_guard_looks_and_writes_nothing() {
     let ns = Namespace::new().await;
     let broker = ns.broker(0, 5).await;
