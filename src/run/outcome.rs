@@ -49,13 +49,14 @@ pub fn outcome(
             format!("{} of {all} failed: {errors}", failures.len()),
         );
     }
+    let missed = missed_target(report, settings);
     if status.counters.failed > 0 {
         let responses = count(status.counters.failed, "response");
-        return (
-            failed,
-            Reason::DeletesFailed,
-            format!("{responses} could not be deleted: {errors}"),
-        );
+        let cause = format!("{responses} could not be deleted: {errors}");
+        return match missed {
+            Some(missed) => (failed, Reason::TargetMissed, format!("{missed}; {cause}")),
+            None => (failed, Reason::DeletesFailed, cause),
+        };
     }
     // A retry whose brokers are no longer the policy's, or a guard run that none came to need.
     let nothing_to_do = report.brokers.is_empty();
@@ -71,7 +72,7 @@ pub fn outcome(
     }
 
     let summary = summary(status, report);
-    match missed_target(report, settings) {
+    match missed {
         Some(missed) => (failed, Reason::TargetMissed, format!("{missed}; {summary}")),
         None if settings.dry_run => (Phase::Succeeded, Reason::DryRun, summary),
         None => (Phase::Succeeded, Reason::Succeeded, summary),
@@ -113,6 +114,7 @@ const WRITTEN: &str = "more was written during the run";
 fn why_kept(broker: &BrokerReport) -> Option<&'static str> {
     [
         (broker.has_left(), "it left during the run"),
+        (broker.counters.failed > 0, "deletes failed"),
         (
             broker.partial,
             "more is selected than the memory limit holds at once",

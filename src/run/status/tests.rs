@@ -159,6 +159,20 @@ fn a_budget_is_unknown_while_a_broker_is_unlisted() {
 }
 
 #[test]
+fn failed_deletes_miss_the_target_only_if_they_leave_the_broker_above_it() {
+    let mut settings = Settings::default();
+    settings.rules.free_to = Some(2 * MI);
+    let reasons = [MI, 2 * MI].map(|bytes| {
+        let mut broker = swept(bytes);
+        broker.counters.failed = 1;
+        let status = status([broker], &settings);
+        assert!(status.message.contains("1 response could not be deleted"));
+        status.reason
+    });
+    assert_eq!(reasons, ["DeletesFailed", "TargetMissed"]);
+}
+
+#[test]
 fn free_to_succeeds_only_if_every_broker_is_within_the_size() {
     let mut settings = Settings::default();
     settings.rules.free_to = Some(2 * MI);
