@@ -18,7 +18,7 @@ use tokio::{
     sync::{Notify, Semaphore, watch},
     time::{Instant, sleep, sleep_until},
 };
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::{
     Broker, BrokerReport, Settings, Sweep,
@@ -239,6 +239,9 @@ impl Driver {
                     self.list(sweep, line, company, large).map(Some).boxed()
                 }
                 (Action::Rest(until), _) => {
+                    if let Some(trouble) = self.machine().trouble() {
+                        debug!(broker = self.subject.name(), "trying again: {trouble}");
+                    }
                     self.step_aside();
                     sleep_until(until).map(|()| None).boxed()
                 }

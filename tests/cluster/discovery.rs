@@ -123,7 +123,8 @@ async fn only_running_pods_that_the_selector_picks_are_brokers() {
 
     ns.until_ready("pinot").await;
     let requests: Vec<_> = brokers.iter().map(|b| b.requests().len()).collect();
-    assert_eq!(requests, [6, 0, 0]);
+    // Its start time, its list and five deletes.
+    assert_eq!(requests, [7, 0, 0]);
 }
 
 #[tokio::test]
