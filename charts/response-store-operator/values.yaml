@@ -102,9 +102,10 @@ extraVolumes: []
 extraVolumeMounts: []
 
 # The container's resources. There is no CPU limit, since throttling delays Lease renewals.
+# The request is far above idle use, so that a guard keeps up with a burst on a busy node.
 resources:
   requests:
-    cpu: 10m
+    cpu: 100m
     memory: 32Mi
   limits:
     memory: 256Mi
