@@ -4,7 +4,8 @@ use std::{fs, process::Command};
 
 use serde_json::json;
 use testkit::cluster::{
-    ControlPlane, Kind, Namespace, Output, operator_binary, repository, scratch, tool,
+    ControlPlane, Kind, Namespace, Output, operator_binary, plugin_folder, repository, scratch,
+    tool,
 };
 use testkit::pinot::{Broker, Login, Response};
 use testkit::sweep::{Sweep, row};
@@ -35,9 +36,7 @@ async fn kubectl_runs_inspect_as_a_plugin_with_the_policys_secret() {
     let connection = json!({"credentialsSecret": "login"});
     let spec = json!({"connection": connection, "guard": {"capacity": "1Gi"}});
     ns.policy("pinot", spec).await;
-    let plugins = scratch();
-    let plugin = plugins.join("kubectl-response_store");
-    std::os::unix::fs::symlink(operator_binary(), plugin).unwrap();
+    let plugins = plugin_folder();
     let kubectl = |args: &[&str]| {
         let mut kubectl = Command::new(tool("kubectl"));
         kubectl.env_clear().env("PATH", &plugins);

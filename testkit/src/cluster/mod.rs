@@ -46,7 +46,7 @@ pub use pattern::{assert_has, has, text, time};
 pub use policies::{condition, is_final};
 pub use process::{Output, Process, Signal, scratch};
 pub(crate) use programs::install_tools;
-pub use programs::{chart, operator_binary, repository, tool};
+pub use programs::{chart, operator_binary, plugin_folder, repository, tool};
 pub use prometheus::Prometheus;
 pub use proxy::{Link, Proxy};
 pub use release::{RELEASE, Release, long_lease, short_lease};

@@ -42,3 +42,11 @@ pub fn operator_binary() -> PathBuf {
         .find(|path| path.is_file())
         .expect("no operator beside this program: run `cargo build --workspace`")
 }
+
+/// A folder for `PATH`, in which kubectl finds the operator as its plugin `response-store`.
+pub fn plugin_folder() -> PathBuf {
+    let folder = super::scratch();
+    let plugin = folder.join("kubectl-response_store");
+    std::os::unix::fs::symlink(operator_binary(), plugin).expect("a writable folder");
+    folder
+}

@@ -1,11 +1,15 @@
-//! A tour of the operator. Every table in it is kubectl's own.
+//! A tour of the operator. Every table in it is a command's own output.
 
 mod brokers;
 
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use testkit::cluster::{ControlPlane, Kind, Namespace, RELEASE, assert_has, text, tool, until};
+use testkit::cluster::{
+    ControlPlane, Kind, Namespace, Output, RELEASE, assert_has, plugin_folder, text, tool, until,
+};
 use testkit::http::Client;
 use testkit::pinot::Response;
 use tokio::time::MissedTickBehavior;
@@ -41,11 +45,13 @@ pub async fn show(simulated: bool, exit: bool) {
     clean(&ns, &brokers).await;
     crash(&ns, &brokers[1]).await;
     burst(&ns, &brokers[0]).await;
+    let plugins = plugin_folder();
+    inspect(&ns, &plugins).await;
 
     step("Through all of that, the dashboard's cursor was kept: here is its next page");
     read(&brokers[0], &cursor, 1).await;
     if !exit {
-        play(&ns, &brokers).await;
+        play(&ns, &brokers, &plugins).await;
     }
 }
 
@@ -101,7 +107,7 @@ async fn clean(ns: &Namespace, brokers: &[Broker]) {
 }
 
 async fn crash(ns: &Namespace, broker: &Broker) {
-    step("The leader dies in a slow run: the next one reaps its record and finishes the work");
+    step("The leader dies in a slow run: the next one marks it Failed and finishes the work");
     let leader = ns.release(RELEASE).leader().await;
     broker.add(800, Response::expired().bytes(100_000));
     let patch = json!({"spec": {"limits": {"deletesPerSecond": 100}}});
@@ -153,14 +159,27 @@ async fn burst(ns: &Namespace, broker: &Broker) {
     .await;
 }
 
-async fn play(ns: &Namespace, brokers: &[Broker]) {
+async fn inspect(ns: &Namespace, plugins: &Path) {
+    step("The kubectl plugin shows who fills which broker");
+    println!("$ kubectl response-store inspect pinot");
+    let mut kubectl = Command::new(tool("kubectl"));
+    kubectl
+        .env_clear()
+        .env("PATH", plugins)
+        .env("KUBECONFIG", ns.kubeconfig());
+    kubectl.args(["response-store", "inspect", "pinot"]);
+    print!("{}", Output::of(kubectl).await.succeeded());
+}
+
+async fn play(ns: &Namespace, brokers: &[Broker], plugins: &Path) {
     step("Your turn, in another terminal. Ctrl-C here stops everything");
     let kubectl = tool("kubectl");
     let tools = kubectl.parent().expect("a folder").display();
     println!("export KUBECONFIG={}", ns.kubeconfig().display());
-    println!("export PATH={tools}:$PATH");
+    println!("export PATH={tools}:{}:$PATH", plugins.display());
     println!("kubectl get rsrun --watch");
     println!("kubectl describe rsp pinot");
+    println!("kubectl response-store free pinot --to 50Mi");
     let query = format!("http://{}/query/sql?getCursor=true", brokers[1].address());
     println!(r#"curl '{query}' --data '{{"sql": "select count(*) from clicks"}}'"#);
     std::future::pending().await
