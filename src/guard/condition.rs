@@ -98,7 +98,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// `None` while a first look is still awaited, and nothing else is wrong.
+    /// `None` while nothing is known to be wrong, but a first look or a slow one's successor is awaited.
     pub fn condition(&self, now: Instant) -> Option<Guarded> {
         let of_policy = |reason, message: Option<String>| {
             message.map(|message| Guarded {
@@ -148,8 +148,8 @@ impl Findings {
             ))
         };
 
-        let all_seen =
-            !self.brokers.is_empty() && self.brokers.values().all(|health| health.gap.is_some());
+        let is_vouched_for = |health: &Health| health.gap.is_some() && health.too_slow.bad == 0;
+        let all_seen = !self.brokers.is_empty() && self.brokers.values().all(is_vouched_for);
         of_policy(Reason::DryRun, dry)
             .or_else(|| of_broker(Reason::CapacityUnknown, &no_capacity))
             .or_else(|| of_broker(Reason::Overrun, &|health| health.overrun.fault(now)))
@@ -253,6 +253,19 @@ mod tests {
             (reason(&Findings::default(), now), reason(&findings, now)),
             (None, None)
         );
+    }
+
+    #[test]
+    fn one_slow_list_is_neither_guarded_nor_too_slow() {
+        let now = Instant::now();
+        let mut findings = seen(now, SECOND);
+        let told = [true, false, true, true].map(|slow| {
+            let fault = slow.then(String::new);
+            broker(&mut findings).too_slow.observe(now, fault);
+            reason(&findings, now)
+        });
+        let (guarded, slow) = (Some(Reason::Guarded), Some(Reason::ListingTooSlow));
+        assert_eq!(told, [None, guarded, None, slow]);
     }
 
     #[test]

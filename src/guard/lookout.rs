@@ -6,6 +6,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout_at},
 };
+use tracing::debug;
 
 use super::{
     Guard, View,
@@ -159,12 +160,14 @@ impl<'a> Lookout<'a> {
             };
             let look = Look {
                 took,
+                took_before: None,
                 ..self.last.map_or(unknown, |(look, _)| look)
             };
             return Instant::now() + (look.retry_gap() - took).min(HEAP_PAUSE);
         }
 
         let (look, marks) = self.measure(began, took);
+        debug!(broker = self.driver.subject.name(), disk_bytes = look.size as u64, ?took, gap = ?look.gap(), "looked");
         self.note(|health| {
             let (now, overrun) = (Instant::now(), look.size >= look.capacity);
             (health.seen, health.gap, health.error) = (now, Some(look.gap()), None);
@@ -208,6 +211,7 @@ impl<'a> Lookout<'a> {
             } else {
                 took
             },
+            took_before: self.last.map(|(last, _)| last.took),
         };
         (look, marks)
     }

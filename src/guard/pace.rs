@@ -19,6 +19,8 @@ pub struct Look {
     pub max_rate: f64,
     /// How long the listing took.
     pub took: Duration,
+    /// How long the one before it took, if that is known.
+    pub took_before: Option<Duration>,
 }
 
 /// Each runs from the start of one listing to the start of the next.
@@ -34,7 +36,11 @@ impl Look {
             ..=0.0 => Duration::ZERO,
             below => seconds(below / self.rate_seen),
         };
-        to_low_mark.clamp(2 * self.took, 10 * self.took)
+        // One slow list may be a pause or a cold JVM, and ten times that is long to be blind.
+        let usual = self
+            .took
+            .min(self.took_before.map_or(self.took, |took| 2 * took));
+        to_low_mark.min(10 * usual).max(2 * self.took)
     }
 
     /// Before half of the room can be written, if listing allows.
@@ -74,7 +80,18 @@ mod tests {
             rate_seen,
             max_rate: 100.0,
             took,
+            took_before: None,
         }
+    }
+
+    #[test]
+    fn a_list_that_is_slow_once_does_not_blind_the_guard() {
+        let after = |before_ms| Look {
+            took_before: Some(Duration::from_millis(before_ms)),
+            ..look(500.0, 0.0, 2000)
+        };
+        let gaps = [10, 500, 1000, 9000].map(|before| after(before).gap().as_secs());
+        assert_eq!(gaps, [4, 10, 20, 20]);
     }
 
     #[test]
