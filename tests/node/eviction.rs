@@ -38,7 +38,8 @@ async fn a_guarded_broker_withstands_the_same_burst() {
 
 #[tokio::test]
 async fn a_guarded_broker_withstands_30_000_tiny_cursors() {
-    let site = Site::new("tiny").await;
+    // Beside other bursts on two cores, Pinot takes over half a minute to list them.
+    let site = Site::alone("tiny").await;
     let broker = site.guarded_broker().await;
     assert_withstands(&site, &broker, Burst::tiny(30_000)).await;
 }

@@ -9,7 +9,8 @@ impl Site {
     /// The operator, and `pinot-broker-0` under the policy `pinot`, which guards it.
     pub async fn guarded_broker(&self) -> BrokerPod<'_> {
         let broker = self.real_broker("pinot-broker-0");
-        let (broker, ()) = tokio::join!(broker, self.install_operator(json!({})));
+        let (broker, ()) =
+            tokio::join!(broker, self.install_operator(json!({"logLevel": "debug"})));
         self.guard(json!({"capacity": "auto"})).await;
         broker
     }

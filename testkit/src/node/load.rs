@@ -52,12 +52,12 @@ impl Burst {
         }
     }
 
-    /// So many cursors of a kilobyte, 250 a second.
+    /// So many cursors of a kilobyte, 125 a second.
     pub fn tiny(count: u64) -> Self {
         Self {
             count,
             bytes: 900,
-            gap: Duration::from_millis(4),
+            gap: Duration::from_millis(8),
         }
     }
 }

@@ -6,26 +6,45 @@ use std::process::Command;
 
 use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Node, images, network};
 use crate::cluster::{Kind, Namespace, Proxy, RELEASE, Signal, chart, eventually, text, tool};
 use crate::pinot::Broker;
 
 /// A [`Namespace`] whose pods the kubelet runs. They are deleted when it is dropped.
-pub struct Site(Namespace);
+pub struct Site {
+    namespace: Namespace,
+    _share: SemaphorePermit<'static>,
+}
+
+/// More shares of the machine than there are tests.
+const ALL: u32 = 100;
+static MACHINE: Semaphore = Semaphore::const_new(ALL as usize);
 
 impl Deref for Site {
     type Target = Namespace;
 
     fn deref(&self) -> &Namespace {
-        &self.0
+        &self.namespace
     }
 }
 
 impl Site {
     /// A new one, under Pod Security `restricted`. The first starts the node.
     pub async fn new(name: &str) -> Self {
-        Self(Namespace::on(&Node::shared().await.plane, name).await)
+        Self::sharing(name, 1).await
+    }
+
+    /// The same, once there is no other. Others then wait for it.
+    pub async fn alone(name: &str) -> Self {
+        Self::sharing(name, ALL).await
+    }
+
+    async fn sharing(name: &str, shares: u32) -> Self {
+        let _share = MACHINE.acquire_many(shares).await.expect("never closed");
+        let namespace = Namespace::on(&Node::shared().await.plane, name).await;
+        Self { namespace, _share }
     }
 
     /// Installs the chart with the node's image, and waits until one of its two replicas leads.
@@ -107,8 +126,14 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let logs = self.kubectl_now("logs --selector=!none --prefix --tail=40");
-            eprintln!("--- logs\n{logs}");
+            let logs = self.kubectl_now("logs --selector=!none --prefix --tail=-1 --ignore-errors");
+            // A burst's deletes would crowd out the looks that explain them.
+            let mut logs: Vec<_> = logs.lines().collect();
+            logs.retain(|line| !line.contains("deleted an unexpired response"));
+            eprintln!(
+                "--- logs\n{}",
+                logs[logs.len().saturating_sub(300)..].join("\n")
+            );
             eprintln!(
                 "--- policies\n{}",
                 self.kubectl_now("get rsp --output=yaml")
