@@ -94,7 +94,7 @@ fn start(plan: &Plan) -> Broker {
         broker.set_workers(workers, time);
     }
     if let Some(every) = plan.fills_every {
-        broker.keep_filling(every, Response::expired());
+        broker.keep_filling(every, Response::expired(), usize::MAX);
     }
     if plan.hung {
         broker.fail(On::Any, Fault::Hang);

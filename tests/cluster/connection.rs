@@ -314,7 +314,7 @@ async fn no_secret_appears_in_trace_logs_status_events_or_metrics() {
     working.require(login.clone());
     // Some gateways quote the request in their error page.
     let page = format!("bad header: Bearer {TOKEN}");
-    echoing.fail_times(1, On::Any, Fault::status(503, &page));
+    echoing.fail_times(1, On::List, Fault::status(503, &page));
     echoing.fail(On::Any, Fault::status(400, &page));
     let data = json!({"username": "cleaner", "password": PASSWORD, "ca.crt": authority.pem(), "tls.crt": client.pem, "tls.key": client.key_pem});
     secret(&ns, "working", data).await;

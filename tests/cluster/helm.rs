@@ -180,12 +180,11 @@ impl Site {
         for team in ["a", "b", "c"] {
             self.ns.kubectl(&["create", "namespace", team]).await;
         }
-        // These namespaces have no brokers, so Helm must not wait for Ready.
-        let deploy = async |chart: &str, namespaces: [&str; 2], mut spec: Value| {
+        let deploy = async |chart: &str, namespaces: [&str; 2], mut spec: Value, flag: &str| {
             spec["brokers"] = json!({"service": {"name": "pinot-broker"}});
             let values = json!({"replicaCount": 0, "policies": {"pinot": {"namespaces": namespaces, "spec": spec}}});
             let values = format!("--values={}", Namespace::file(&values.to_string()));
-            self.helm(&["upgrade", "--install", RELEASE, chart, &values])
+            self.helm(&["upgrade", "--install", RELEASE, chart, &values, flag])
                 .await;
             let each = "{.metadata.namespace}/{.metadata.name} {.spec.guard.capacity} {.spec.sharedStore};";
             let output = format!("--output=jsonpath={{range .items[*]}}{each}{{end}}");
@@ -194,11 +193,12 @@ impl Site {
                 .await
         };
 
-        let first = deploy(&older_chart().await, ["a", "b"], json!({})).await;
+        let first = deploy(&older_chart().await, ["a", "b"], json!({}), "--wait").await;
         assert_eq!(first, "a/pinot  ;b/pinot  ;");
 
         let guarded = json!({"guard": {"capacity": "10Gi"}, "sharedStore": true});
-        let second = deploy(&chart(), ["b", "c"], guarded).await;
+        // These namespaces have no brokers, so Helm must not wait for Ready.
+        let second = deploy(&chart(), ["b", "c"], guarded, "--reset-values").await;
         assert_eq!(second, "b/pinot 10Gi true;c/pinot 10Gi true;");
     }
 

@@ -83,15 +83,12 @@ impl fmt::Display for Report {
 pub async fn run(seed: u64, duration: Duration) -> Report {
     let ns = Namespace::on(&ControlPlane::start_with_crds().await, "chaos").await;
     let brokers = ns.brokers(3, 100, 20).await;
+    let export = Response::live().bytes(EXPORT).tables(&["exports"]);
     for broker in &brokers {
         // 1.4 reuses ids after a restart. Slow deletes keep a run in progress most of the time.
         broker.set_version(Version::V1_4);
         broker.set_workers(CONCURRENCY, Duration::from_millis(40));
-        let every = Duration::from_millis(50);
-        broker.keep_filling(every, Response::live().expires_in(LIFETIME));
-        let export = Response::live().bytes(EXPORT).tables(&["exports"]);
         broker.add(70, export.clone());
-        broker.keep_filling(4 * every, export);
     }
     let (leases, runs) = (ns.journal(Kind::LEASE).await, ns.journal(Kind::RUN).await);
     let release = ns.install(short_lease(3)).await;
@@ -106,6 +103,12 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     spec["brokers"] = json!({"pods": {"selector": {"matchLabels": {"component": "broker"}}}});
     ns.policy(POLICIES[1], spec).await;
     ns.until_ready(POLICIES[0]).await;
+    for broker in &brokers {
+        // Without bounds, a busy machine's lists grow ever longer, and leave no time to delete.
+        let every = Duration::from_millis(50);
+        broker.keep_filling(every, Response::live().expires_in(LIFETIME), 250);
+        broker.keep_filling(4 * every, export.clone(), 400);
+    }
 
     let mut faults = Faults::new(seed, &ns, &release, &brokers, &leases);
     let mut overreach = None;

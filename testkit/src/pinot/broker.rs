@@ -140,10 +140,13 @@ impl Broker {
         self.store().verbatim.push(entry);
     }
 
-    /// Adds such a response every so often, until [`stop_filling`](Self::stop_filling).
-    pub fn keep_filling(&self, every: Duration, response: Response) {
+    /// Adds such a response every so often, while it holds fewer than `most` of any kind, until
+    /// [`stop_filling`](Self::stop_filling).
+    pub fn keep_filling(&self, every: Duration, response: Response, most: usize) {
         self.keep(every, move |store, owner| {
-            store.add(owner, 1, &response);
+            if store.responses.len() < most {
+                store.add(owner, 1, &response);
+            }
         });
     }
 
