@@ -29,7 +29,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `policies` and `runs`, in about 10 minutes.
+    /// What to measure. Default: all but `policies` and `runs`, in about half an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
