@@ -30,7 +30,7 @@ use super::{
 use crate::api::ApiDuration;
 
 /// Small, since a new leader looks at every guarded broker at once. It also bounds a reply's headers.
-const MAX_BUFFER: usize = 16 << 10;
+const MAX_BUFFER: usize = 32 << 10;
 const MAX_ERROR_BODY: usize = 4 << 10;
 
 pub(super) struct Connection {

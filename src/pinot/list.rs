@@ -185,34 +185,31 @@ impl ListParser {
 
     fn read_field(&mut self, field: &[u8]) {
         let whole = field.len() < MAX_FIELD;
-        let [b'"', field @ ..] = field.trim_ascii_start() else {
-            return;
-        };
-        let Some(end) = memchr::memchr(b'"', field) else {
-            return;
-        };
+        let field = field.trim_ascii_start();
         let (entry, read) = (&mut self.entry, &mut self.read);
-        // Empty, and so unreadable, if it cannot be trusted.
-        let mut value = |bit: u8| {
-            let value = field[end + 1..].trim_ascii_start().strip_prefix(b":");
+        // The field's value if it has this key; empty, and so unreadable, if it cannot be trusted.
+        let mut value = |bit: u8, key: &[u8]| {
+            let value = field
+                .strip_prefix(key)?
+                .trim_ascii_start()
+                .strip_prefix(b":");
             let first = mem::replace(read, *read | bit) & bit == 0;
-            value.filter(|_| whole && first).unwrap_or_default()
+            Some(value.filter(|_| whole && first).unwrap_or_default())
         };
-        match &field[..end] {
-            b"requestId" => {
-                entry.id = decode::<Text>(value(1)).and_then(|text| ResponseId::parse(&text.0))
-            }
-            b"submissionTimeMs" => entry.submitted_ms = decode(value(2)),
-            b"expirationTimeMs" => entry.expires_ms = decode(value(4)),
-            b"bytesWritten" => entry.bytes = decode(value(8)),
-            b"brokerHost" => entry.broker_host = decode(value(16)),
-            b"tablesQueried" => {
-                entry.tables = decode::<Option<_>>(value(32)).map(Option::unwrap_or_default)
-            }
-            b"brokerId" => {
-                entry.broker = decode::<Text>(value(64)).map(|text| BrokerId::of(&text.0))
-            }
-            _ => {}
+        if let Some(json) = value(1, b"\"requestId\"") {
+            entry.id = decode::<Text>(json).and_then(|text| ResponseId::parse(&text.0));
+        } else if let Some(json) = value(2, b"\"submissionTimeMs\"") {
+            entry.submitted_ms = decode(json);
+        } else if let Some(json) = value(4, b"\"expirationTimeMs\"") {
+            entry.expires_ms = decode(json);
+        } else if let Some(json) = value(8, b"\"bytesWritten\"") {
+            entry.bytes = decode(json);
+        } else if let Some(json) = value(16, b"\"brokerHost\"") {
+            entry.broker_host = decode(json);
+        } else if let Some(json) = value(32, b"\"tablesQueried\"") {
+            entry.tables = decode::<Option<_>>(json).map(Option::unwrap_or_default);
+        } else if let Some(json) = value(64, b"\"brokerId\"") {
+            entry.broker = decode::<Text>(json).map(|text| BrokerId::of(&text.0));
         }
     }
 }

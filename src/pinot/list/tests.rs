@@ -62,11 +62,11 @@ fn random_list(rng: &mut Rng) -> (Vec<u8>, Vec<Entry>) {
             let (submitted, expires, bytes) = (rng.i64(..), rng.i64(..), rng.u64(..));
             let value = json!({
                 "a": noise(rng, 3), "requestId": id, "requestIdle": 1, "submissionTimeMs": submitted, "expirationTimeMs": expires,
-                "bytesWritten": bytes, "brokerHost": host, "tablesQueried": [table], "traceInfo": noise(rng, 3),
+                "bytesWritten": bytes, "brokerId": host, "brokerHost": host, "tablesQueried": [table], "traceInfo": noise(rng, 3),
             });
             let entry = Entry {
- broker: None,
                 id: ResponseId::parse(&id),
+                broker: Some(BrokerId::of(&host)),
                 submitted_ms: Some(submitted),
                 expires_ms: Some(expires),
                 bytes: Some(bytes),
