@@ -261,6 +261,22 @@ spec:
                     description: Where the store is in the broker's container, for `auto`. Pinot's default is /tmp/broker/responseStore/data.
                     maxLength: 4096
                     type: string
+                  tables:
+                    description: Tables that may hold more, or less, than the others before the guard evicts from them.
+                    items:
+                      properties:
+                        name:
+                          description: The table's name, in any letter case. Outside the default database, write `db.table`.
+                          type: string
+                        weight:
+                          description: A whole number from 1 to 10000. A table of weight 1000 may hold ten times as much as one with the default weight of 100.
+                          minimum: 0
+                          type: integer
+                      required:
+                      - name
+                      - weight
+                      type: object
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: 'write the room that the store has, such as capacity: 10Gi, or auto'
@@ -425,6 +441,29 @@ spec:
               sharedStore:
                 description: The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
                 type: boolean
+              sidecar:
+                description: Reads each broker's store through the sidecar in its pod, instead of through Pinot's list. Pinot's list is used while a sidecar does not answer.
+                properties:
+                  port:
+                    description: 'The sidecar''s port, on each broker''s own host. Default: 8199.'
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  scheme:
+                    description: 'Whether the sidecar speaks http or https. With https, the policy''s tlsSecret and serverName apply. Default: the scheme of the brokers.'
+                    enum:
+                    - http
+                    - https
+                    type: string
+                  tokenSecret:
+                    description: A Secret with the key `token`, labelled responsestore.dev/credentials=true. It is required if the policy has a credentialsSecret, and must be another Secret.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a name of lower-case letters, digits, '-' and '.', with no namespace or port
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                type: object
               suspend:
                 description: Stop the active run and schedule no more. A CleanupRun that a user creates still runs.
                 type: boolean

@@ -10,6 +10,7 @@ mod leader;
 mod pinot;
 mod retention;
 mod run;
+mod sidecar;
 mod sweep;
 mod telemetry;
 

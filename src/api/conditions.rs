@@ -48,6 +48,9 @@ pub enum Reason {
     CannotEvict,
     BrokerUnseen,
     ListingTooSlow,
+    CapacityUncertain,
+    SidecarRequired,
+    SidecarMismatch,
 }
 
 impl fmt::Display for Reason {

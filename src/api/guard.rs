@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
 use super::{
-    BadValue, Invalid, Size, Source, require,
+    BadValue, Invalid, Size, Source, TableName, require,
     values::{bad, scalar},
 };
 
@@ -42,6 +42,20 @@ pub struct GuardSpec {
     pub low_percent: Option<u64>,
     /// The fastest burst to be ready for, a second. Default: 100Mi.
     pub max_write_rate: Option<Size>,
+    /// Tables that may hold more, or less, than the others before the guard evicts from them.
+    pub tables: Option<Vec<TableWeight>>,
+}
+
+/// The weight of a table that has no entry.
+pub const DEFAULT_WEIGHT: u64 = 100;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TableWeight {
+    /// The table's name, in any letter case. Outside the default database, write `db.table`.
+    pub name: String,
+    /// A whole number from 1 to 10000. A table of weight 1000 may hold ten times as much as one with the default weight of 100.
+    pub weight: u64,
 }
 
 impl GuardSpec {
@@ -51,6 +65,13 @@ impl GuardSpec {
             self.low_percent.unwrap_or(60),
             self.high_percent.unwrap_or(80),
         )
+    }
+
+    /// Each table that has an entry, with its weight.
+    pub fn weights(&self) -> Vec<(TableName, u64)> {
+        let entries = self.tables.iter().flatten();
+        let weight = |entry: &TableWeight| (TableName::parse(&entry.name).owned(), entry.weight);
+        entries.map(weight).collect()
     }
 
     /// In bytes a second.

@@ -14,6 +14,8 @@ mod policy_status;
 mod quantity;
 mod run;
 mod run_status;
+mod sidecar;
+mod table;
 mod timing;
 mod values;
 
@@ -26,6 +28,8 @@ pub use policy_status::*;
 pub use quantity::*;
 pub use run::*;
 pub use run_status::*;
+pub use sidecar::*;
+pub use table::*;
 pub use timing::*;
 pub use values::*;
 

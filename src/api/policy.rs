@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AUTO_NEEDS_PODS, ApiDuration, Brokers, GuardSpec, Invalid, Name, PolicyStatus, Size,
-    listed_duration, require,
+    AUTO_NEEDS_PODS, ApiDuration, Brokers, GuardSpec, Invalid, Name, PolicyStatus, SidecarSpec,
+    Size, listed_duration, require,
 };
 
 pub(super) const NOT_BOTH: &str = "set interval or schedule, not both";
@@ -74,6 +74,7 @@ pub struct PolicySpec {
     pub guard: Option<GuardSpec>,
     /// The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
     pub shared_store: Option<bool>,
+    pub sidecar: Option<SidecarSpec>,
     pub limits: Option<Limits>,
     /// Report what would be deleted, and delete nothing.
     pub dry_run: Option<bool>,

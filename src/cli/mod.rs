@@ -8,6 +8,7 @@ mod inspect;
 mod preflight;
 mod request;
 mod run;
+mod sidecar;
 mod spinner;
 mod sweep;
 mod table;
@@ -42,6 +43,8 @@ enum Command {
     /// Sweep once, now, without the operator
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Box<sweep::Args>),
+    /// Read a broker's store from the disk for the operator, from inside the broker's pod
+    Sidecar(Box<sidecar::Args>),
     /// Check that an installed operator works, as `helm test` does
     Check(check::Args),
     /// Print the CustomResourceDefinitions
@@ -114,6 +117,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Inspect(args) => return block_on(inspect::inspect(*args)),
         Command::Free(args) => return block_on(free::free(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
+        Command::Sidecar(args) => return block_on(sidecar::sidecar(*args)),
         Command::Check(args) => return block_on(check::check(args)),
         Command::Crds { kind } => {
             for (_, crd) in [(Kind::Policy, crds::policy()), (Kind::Run, crds::run())]

@@ -116,7 +116,7 @@ impl Executor {
             stop: &execution.stop,
             progress,
             stores: &stores,
-            witness: None,
+            observer: None,
         };
         let secrets = operator.secrets(&namespace, spec);
         let connection = self.policy.spec.connection.clone().unwrap_or_default();

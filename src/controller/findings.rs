@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
     retention::{Rules, Usage},
-    sweep::{Report, Settings, Sighting, Stores},
+    sweep::{LastListing, Report, Settings, Stores},
 };
 
 #[derive(Debug, Default)]
@@ -28,13 +28,13 @@ pub struct Store {
 
 impl Findings {
     pub fn of_report(report: &Report, stores: &Stores, settings: &Settings) -> Self {
-        let (brokers, sightings) = (|| report.brokers.iter(), stores.sightings());
-        let all: Usage = sightings
+        let (brokers, last_listings) = (|| report.brokers.iter(), stores.last_listings());
+        let all: Usage = last_listings
             .values()
             .flatten()
             .map(|seen| seen.remaining)
             .sum();
-        let store = |seen: Sighting| Store {
+        let store = |seen: LastListing| Store {
             held: seen.remaining,
             disk: match settings.shared_store {
                 true => all.disk_bytes(),
@@ -51,8 +51,8 @@ impl Findings {
                 .collect(),
             was_held_up: brokers()
                 .any(|(_, broker)| broker.has_left() || broker.failure().is_some()),
-            stores: (sightings.into_iter())
-                .map(|(name, seen)| (name, seen.map(store)))
+            stores: (last_listings.into_iter())
+                .map(|(name, seen)| (name, seen.filter(|seen| !seen.stale).map(store)))
                 .collect(),
         }
     }

@@ -160,6 +160,8 @@ fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
         own_hosts: Vec::new(),
         confirmed: true,
         capacity: None,
+        capacity_doubt: None,
+        on_claim: false,
     }
 }
 

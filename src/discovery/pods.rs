@@ -186,6 +186,8 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         own_hosts,
         confirmed: ready && pod.metadata.deletion_timestamp.is_none(),
         capacity: None,
+        capacity_doubt: None,
+        on_claim: false,
     })
 }
 

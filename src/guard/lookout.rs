@@ -138,7 +138,7 @@ impl<'a> Lookout<'a> {
             fence,
             resources: self.resources,
             stores: &self.guard.stores,
-            witness: None,
+            observer: None,
         }
     }
 

@@ -25,6 +25,21 @@ pub struct Entry {
     pub broker_host: Option<String>,
     /// Empty if the entry names none.
     pub tables: Option<Vec<String>>,
+    /// What the response really takes on disk. Only a sidecar knows.
+    pub disk: Option<u64>,
+    /// When a client last fetched a page of it. Only a sidecar knows.
+    pub read_ms: Option<i64>,
+    /// Set if the entry has no id, and stands for several responses that a sidecar left out.
+    pub batch: Option<Batch>,
+}
+
+/// Responses of one broker, one set of tables and one size class, which are next to each other in
+/// the order of their last use. Their entry has their summed sizes, and their earliest times.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Batch {
+    pub responses: u64,
+    /// The latest time at which one of them was submitted or read.
+    pub last_used_ms: i64,
 }
 
 impl Default for Entry {
@@ -37,6 +52,9 @@ impl Default for Entry {
             broker: None,
             broker_host: None,
             tables: Some(Vec::new()),
+            disk: None,
+            read_ms: None,
+            batch: None,
         }
     }
 }

@@ -12,6 +12,7 @@ mod controller;
 mod hosts;
 mod id;
 mod list;
+mod sidecar;
 mod tls;
 mod tunnel;
 
@@ -21,6 +22,7 @@ pub use classify::{Class, Failure, clean};
 pub use controller::{Controllers, Instance};
 pub use hosts::{AllowedHosts, HostPattern};
 pub use id::{BrokerId, ResponseId};
-pub use list::Entry;
+pub use list::{Batch, Entry};
+pub use sidecar::SidecarClient;
 pub use tls::Tls;
 pub use tunnel::{Destination, Route, Stream, Tunnel};

@@ -101,6 +101,15 @@ impl Secrets {
                     ));
                 }
                 Err(error) if error.is_transient() && budget.back_off(None).await => {}
+                Err(error) if error.code() == Some(403) => {
+                    let advice = format!(
+                        "add {name} to the Helm value rbac.secretNames if it is the operator that was refused"
+                    );
+                    return Err(unusable(
+                        name,
+                        format!("cannot be read ({error}): {advice}"),
+                    ));
+                }
                 Err(error) => return Err(unusable(name, format!("cannot be read: {error}"))),
             }
         };

@@ -19,7 +19,7 @@ use crate::{
     api::{ApiDuration, Reason, RunStatus},
     discovery::explain_empty,
     pinot::Class,
-    sweep::{Progress, Stores, Sweep, Witness},
+    sweep::{ListingObserver, Progress, Stores, Sweep},
 };
 pub use contact::{Cluster, Contact};
 pub use credentials::{Credentials, Login, Secrets};
@@ -40,7 +40,7 @@ pub struct Run<'a> {
     pub stop: &'a Arc<Stop>,
     pub progress: &'a Progress,
     pub stores: &'a Stores,
-    pub witness: Option<&'a dyn Witness>,
+    pub observer: Option<&'a dyn ListingObserver>,
 }
 
 impl Run<'_> {
@@ -90,7 +90,7 @@ impl Run<'_> {
             fence: &**self.stop,
             resources: &self.environment.resources,
             stores: self.stores,
-            witness: self.witness,
+            observer: self.observer,
         };
         let discovery = contact.discovery(self.cluster);
         (sweep

@@ -82,11 +82,11 @@ impl Memo {
                 expires_ms: Some(stored.expires_ms),
                 bytes: Some(stored.bytes),
                 broker: self.broker,
-                broker_host: None,
                 tables: stored
                     .tables
                     .and_then(|set| self.names.listed(set))
                     .map(Vec::from),
+                ..Entry::default()
             };
             each(entry, stored.own);
         }

@@ -32,8 +32,8 @@ pub use progress::Progress;
 pub use report::{BrokerReport, Ending, OverBudgetCause, Report, race};
 pub use retry::RetryWindow;
 pub use settings::{Broker, Discover, Settings};
-pub use stores::{Sighting, Stores};
-pub use survey::Witness;
+pub use stores::{LastListing, SidecarFindings, Stores};
+pub use survey::ListingObserver;
 pub use turns::Resources;
 
 use crate::pinot::{Access, Fence};
@@ -46,5 +46,5 @@ pub struct Sweep<'a> {
     pub fence: &'a dyn Fence,
     pub resources: &'a Resources,
     pub stores: &'a Stores,
-    pub witness: Option<&'a dyn Witness>,
+    pub observer: Option<&'a dyn ListingObserver>,
 }

@@ -29,6 +29,10 @@ pub struct Broker {
     pub confirmed: bool,
     /// Under a guard: the room that its store has, or why that is unknown.
     pub capacity: Option<Result<u64, String>>,
+    /// Why that capacity may be too large, and what to write instead.
+    pub capacity_doubt: Option<String>,
+    /// Whether its store is known to be on a claim, which no kubelet wants a part of kept free.
+    pub on_claim: bool,
 }
 
 impl Broker {

@@ -10,6 +10,7 @@ use crate::{
     api::show_bytes,
     pinot::{BrokerId, Class, Failure, ResponseId},
     retention::{Summary, Usage},
+    sidecar::FileSystem,
 };
 
 const MAX_TABLES: usize = 10;
@@ -31,7 +32,7 @@ struct Known {
     /// Since when it has been neither discovered nor reachable.
     absent_since: Option<Instant>,
     served: Option<Instant>,
-    sighting: Option<Sighting>,
+    last_listing: Option<LastListing>,
     /// Whether the last try to list it failed.
     failing: bool,
     out_of_heap: Option<Instant>,
@@ -40,7 +41,7 @@ struct Known {
 
 /// A broker's last complete listing.
 #[derive(Debug, Clone, Default)]
-pub struct Sighting {
+pub struct LastListing {
     pub listed: Usage,
     /// Less what has been deleted since.
     pub remaining: Usage,
@@ -50,6 +51,25 @@ pub struct Sighting {
     /// The largest, by disk size.
     pub tables: Vec<(String, Usage)>,
     pub took: Duration,
+    /// Whether the latest try to list the broker failed, so that all this is from an earlier one.
+    pub stale: bool,
+    /// What rule 4 picked from it. A dry guard deletes none of that.
+    pub picked: Usage,
+    /// The table that rule 4 picked the most from.
+    pub picked_table: Option<String>,
+    /// What only a sidecar can tell. `None` if this was Pinot's list.
+    pub sidecar: Option<SidecarFindings>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct SidecarFindings {
+    /// The disk size of files that are no response, and so cannot be deleted.
+    pub other_bytes: u64,
+    /// The responses that a client has read within `minAge`.
+    pub being_read: u64,
+    /// The inodes that the store takes, and those that it may take, if they are limited.
+    pub inodes: Option<(u64, u64)>,
+    pub file_system: Option<FileSystem>,
 }
 
 impl Known {
@@ -63,14 +83,19 @@ impl Known {
 }
 
 impl Stores {
-    /// By broker. `None` for one whose last listing failed.
-    pub fn sightings(&self) -> BTreeMap<String, Option<Sighting>> {
+    /// By broker. `None` for one that has failed to be listed, and never has been.
+    pub fn last_listings(&self) -> BTreeMap<String, Option<LastListing>> {
         (self.0.lock().brokers.iter())
-            .filter(|(_, known)| known.discovered && (known.failing || known.sighting.is_some()))
+            .filter(|(_, known)| {
+                known.discovered && (known.failing || known.last_listing.is_some())
+            })
             .map(|(name, known)| {
                 (
                     name.clone(),
-                    known.sighting.clone().filter(|_| !known.failing),
+                    known.last_listing.clone().map(|last| LastListing {
+                        stale: known.failing,
+                        ..last
+                    }),
                 )
             })
             .collect()
@@ -111,7 +136,7 @@ impl Stores {
             known.discovered = false;
             known.absent_since.get_or_insert_with(Instant::now);
             let held = known
-                .sighting
+                .last_listing
                 .as_ref()
                 .map(|seen| seen.remaining)
                 .unwrap_or_default();
@@ -153,7 +178,7 @@ impl Stores {
             .values()
             .filter(|known| known.absent_since.is_none());
         present
-            .flat_map(|known| &known.sighting)
+            .flat_map(|known| &known.last_listing)
             .map(|seen| seen.took)
             .sum()
     }
@@ -206,23 +231,26 @@ impl Stores {
         let mut tables: Vec<_> = summary.tables.iter().collect();
         tables.sort_by_key(|(_, usage)| Reverse(usage.disk));
         let tables = tables.into_iter().take(MAX_TABLES);
-        let sighting = Sighting {
+        let last_listing = LastListing {
             listed: summary.total(),
             remaining: summary.total(),
             store_bytes: summary.store().disk_bytes(),
             capacity,
             tables: tables.map(|(name, usage)| (name.clone(), *usage)).collect(),
             took,
+            picked: summary.of(crate::retention::Verdict::Pressure),
+            ..LastListing::default()
         };
         self.with(name, |known| {
-            (known.sighting, known.failing, known.absent_since) = (Some(sighting), false, None);
+            (known.last_listing, known.failing, known.absent_since) =
+                (Some(last_listing), false, None);
         });
     }
 
     pub(super) fn removed(&self, name: &str, id: &ResponseId, remaining: Usage) {
         self.with(name, |known| {
             known
-                .sighting
+                .last_listing
                 .iter_mut()
                 .for_each(|seen| seen.remaining = remaining);
             known.memo.iter_mut().for_each(|memo| memo.forget(id));

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Sees each complete listing, once the rules have been applied.
-pub trait Witness: Sync {
+pub trait ListingObserver: Sync {
     fn listed(&self, broker: &str, listing: &Listing);
 }
 
@@ -70,8 +70,8 @@ impl Driver {
                 company.is_none(),
             );
         }
-        if let Some(witness) = sweep.witness {
-            witness.listed(&self.subject.label(), &listing);
+        if let Some(observer) = sweep.observer {
+            observer.listed(&self.subject.label(), &listing);
         }
         let mut selection = listing.into_selection();
         if company.is_none() {

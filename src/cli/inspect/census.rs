@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     api::add_counts,
     retention::{Listing, Response, Verdict},
-    sweep::Witness,
+    sweep::ListingObserver,
 };
 
 /// The ages, in seconds, at which the second, third and fourth column begin.
@@ -82,7 +82,7 @@ impl Census {
     }
 }
 
-impl Witness for Census {
+impl ListingObserver for Census {
     fn listed(&self, broker: &str, listing: &Listing) {
         let mut count = Count::default();
         let mut writes = HashMap::<_, Writes>::new();

@@ -18,7 +18,7 @@ use crate::{
     },
     pinot::{Authorization, Tls},
     run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
-    sweep::{Progress, Stores, Witness},
+    sweep::{ListingObserver, Progress, Stores},
     telemetry::logs,
 };
 pub use flags::Flags;
@@ -182,7 +182,7 @@ impl Request {
         &self,
         command: &str,
         log_level: Level,
-        witness: Option<&dyn Witness>,
+        observer: Option<&dyn ListingObserver>,
     ) -> anyhow::Result<(RunStatus, Progress)> {
         let spinner = Spinner::new();
         logs::init(logs::Format::Text, log_level, {
@@ -201,7 +201,7 @@ impl Request {
             stop: &stop,
             progress: &progress,
             stores: &Stores::default(),
-            witness,
+            observer,
         };
         let secrets = Secrets {
             api: cluster

@@ -72,7 +72,7 @@ fn random_list(rng: &mut Rng) -> (Vec<u8>, Vec<Entry>) {
                 bytes: Some(bytes),
                 broker_host: Some(host),
                 tables: Some(vec![table]),
-            };
+            ..Entry::default()};
             (value, entry)
         })
         .unzip();

@@ -52,6 +52,7 @@ fn random_entry(rng: &mut Rng, id: u64) -> Listed {
                 .map(|_| TABLES[rng.usize(..TABLES.len())].into())
                 .collect(),
         ),
+        ..Entry::default()
     };
     (entry, rng.u8(..10) > 0)
 }

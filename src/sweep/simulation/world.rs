@@ -286,6 +286,8 @@ impl World {
             own_hosts: Vec::new(),
             confirmed: true,
             capacity: None,
+            capacity_doubt: None,
+            on_claim: false,
         })
     }
 

@@ -47,7 +47,7 @@ impl Collector for State {
 
         let policies = self.policies.lock();
         let policies: Vec<_> = (policies.iter().filter(|_| leading))
-            .map(|(key, series)| (key, series, series.stores.sightings()))
+            .map(|(key, series)| (key, series, series.stores.last_listings()))
             .collect();
         let counters = COUNTERS.iter().zip(repeat(MetricType::Counter));
         for (family, kind) in counters.chain(GAUGES.iter().zip(repeat(MetricType::Gauge))) {

@@ -6,12 +6,12 @@ use super::series::Series;
 use crate::{
     api::{Phase, Reason},
     retention::Usage,
-    sweep::Sighting,
+    sweep::LastListing,
 };
 
 const MAX_TABLES: usize = 10;
 
-pub(super) type Sightings = BTreeMap<String, Option<Sighting>>;
+pub(super) type LastListings = BTreeMap<String, Option<LastListing>>;
 pub(super) type Sample = (Vec<(&'static str, String)>, Value);
 
 pub(super) enum Value {
@@ -22,8 +22,8 @@ pub(super) enum Value {
 pub(super) enum Source {
     Policy(fn(&Series) -> Option<Value>),
     /// Each broker whose last listing succeeded.
-    Broker(fn(&Series, &Sighting) -> Option<Value>),
-    Labelled(fn(&Series, &Sightings) -> Vec<Sample>),
+    Broker(fn(&Series, &LastListing) -> Option<Value>),
+    Labelled(fn(&Series, &LastListings) -> Vec<Sample>),
 }
 
 pub(super) struct Family {
@@ -145,9 +145,12 @@ pub(super) const GAUGES: &[Family] = &[
         source: Source::Labelled(|_, brokers| {
             by(
                 "broker",
-                brokers
-                    .iter()
-                    .map(|(name, seen)| (name.as_str(), seen.is_some().into())),
+                brokers.iter().map(|(name, seen)| {
+                    (
+                        name.as_str(),
+                        seen.as_ref().is_some_and(|seen| !seen.stale).into(),
+                    )
+                }),
             )
         }),
     },
@@ -194,7 +197,7 @@ pub(super) const GAUGES: &[Family] = &[
 ];
 
 impl Family {
-    pub fn samples(&self, series: &Series, brokers: &Sightings) -> Vec<Sample> {
+    pub fn samples(&self, series: &Series, brokers: &LastListings) -> Vec<Sample> {
         match self.source {
             Source::Policy(value) => Vec::from_iter(value(series).map(|value| (Vec::new(), value))),
             Source::Broker(value) => brokers
@@ -249,7 +252,7 @@ fn endings() -> impl Iterator<Item = (String, String)> {
 }
 
 /// `increase()` does not see a series that is born at 1, so each is there from 0.
-fn runs(series: &Series, _: &Sightings) -> Vec<Sample> {
+fn runs(series: &Series, _: &LastListings) -> Vec<Sample> {
     let mut runs: BTreeMap<_, _> = endings().map(|ending| (ending, 0)).collect();
     runs.extend(series.runs.clone());
     let sample = |((phase, reason), count): (_, u64)| {
@@ -258,7 +261,7 @@ fn runs(series: &Series, _: &Sightings) -> Vec<Sample> {
     runs.into_iter().map(sample).collect()
 }
 
-fn largest_tables(brokers: &Sightings) -> Vec<(&str, u64)> {
+fn largest_tables(brokers: &LastListings) -> Vec<(&str, u64)> {
     let mut sums = BTreeMap::<&str, Usage>::new();
     for (name, usage) in brokers.values().flatten().flat_map(|seen| &seen.tables) {
         *sums.entry(name).or_default() += *usage;
@@ -283,9 +286,9 @@ mod tests {
             let tables = (first..first + 10).map(table).collect();
             (
                 first.to_string(),
-                Some(Sighting {
+                Some(LastListing {
                     tables,
-                    ..Sighting::default()
+                    ..LastListing::default()
                 }),
             )
         };
