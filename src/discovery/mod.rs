@@ -162,6 +162,7 @@ fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
         capacity: None,
         capacity_doubt: None,
         on_claim: false,
+        pod_limit: None,
     }
 }
 

@@ -188,6 +188,7 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         capacity: None,
         capacity_doubt: None,
         on_claim: false,
+        pod_limit: None,
     })
 }
 

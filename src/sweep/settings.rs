@@ -33,6 +33,8 @@ pub struct Broker {
     pub capacity_doubt: Option<String>,
     /// Whether its store is known to be on a claim, which no kubelet wants a part of kept free.
     pub on_claim: bool,
+    /// The room that its pod gives its store, if that is known, with or without a guard.
+    pub pod_limit: Option<u64>,
 }
 
 impl Broker {

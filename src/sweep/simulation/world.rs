@@ -288,6 +288,7 @@ impl World {
             capacity: None,
             capacity_doubt: None,
             on_claim: false,
+            pod_limit: None,
         })
     }
 
