@@ -9,7 +9,10 @@ use kube::{
 };
 use tracing::warn;
 
-use super::{naming::stem, operator::Operator, records::Records};
+use super::{
+    operator::Operator,
+    runs::{naming::stem, records::Records},
+};
 use crate::{
     api::{CleanupRun, Phase, Reason, ResponseStorePolicy, clip},
     apiserver::call,

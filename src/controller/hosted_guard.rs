@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use tokio::task::AbortHandle;
 use tracing::{Instrument, error_span};
 
-use super::{cache::PolicyRef, operator::Operator};
+use super::{operator::Operator, watch::cache::PolicyRef};
 use crate::{
     api::{ResponseStorePolicy, Runner},
     guard::{Guard, Surroundings},

@@ -4,27 +4,16 @@
 //! the API server, and applies it; a step that starts a run hands it to a task of its own. Every
 //! write is compare-and-swap. The caches only say when there is something to look at.
 
-mod active_runs;
-mod cache;
-mod closing;
 mod events;
-mod execute;
-mod findings;
-mod history;
 mod hosted_guard;
-mod naming;
 mod operator;
-mod orphans;
 mod pauses;
 mod plan;
 mod reconcile;
-mod records;
-mod scheduler;
+mod runs;
+mod schedule;
 mod scope;
-mod start;
-mod start_slots;
 mod step;
-mod trigger;
 mod watch;
 
 use std::sync::Arc;
@@ -37,6 +26,8 @@ use crate::{
     leader::{Leadership, Term},
 };
 pub use operator::{Operator, Settings};
+use runs::orphans;
+use schedule::scheduler;
 use watch::Watches;
 
 /// Reconciles at once, which bounds the requests to the API server.

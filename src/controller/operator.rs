@@ -5,7 +5,10 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 
-use super::{active_runs::ActiveRuns, scheduler::Scheduler, start_slots::StartSlots};
+use super::{
+    runs::active_runs::ActiveRuns,
+    schedule::{scheduler::Scheduler, start_slots::StartSlots},
+};
 use crate::{
     api::ResponseStorePolicy,
     run::{Environment, Overrides, ResolvedSpec, Secrets},

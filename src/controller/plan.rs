@@ -6,11 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    active_runs::Execution,
-    history, naming,
-    scheduler::Scheduler,
+    runs::{active_runs::Execution, history, naming},
+    schedule::{
+        scheduler::Scheduler,
+        trigger::{Lane, Trigger},
+    },
     step::Step,
-    trigger::{Lane, Trigger},
 };
 use crate::{
     api::{CleanupRun, Phase, Reason, ResponseStorePolicy, Runner},

@@ -12,18 +12,14 @@ use kube::{Resource, ResourceExt, runtime::controller::Action};
 use tracing::warn;
 
 use super::{
-    active_runs::Execution,
-    cache::{Policy, PolicyRef},
     events::EventReason,
-    findings::Findings,
-    history,
     hosted_guard::HostedGuard,
     plan::{Observed, Plan, plan},
-    records::Records,
+    runs::{active_runs::Execution, findings::Findings, history, records::Records, start::Start},
+    schedule::trigger::{Lane, Trigger},
     scope::{PolicyState, Scope},
-    start::Start,
     step::Step,
-    trigger::{Lane, Trigger},
+    watch::cache::{Policy, PolicyRef},
 };
 use crate::{
     api::{

@@ -7,11 +7,11 @@ use kube::{Resource, ResourceExt, runtime::reflector::Store};
 use parking_lot::Mutex;
 
 use super::{
-    cache::{Policy, PolicyRef, RunCache},
     hosted_guard::HostedGuard,
     operator::Operator,
     pauses::Pauses,
     plan::Memory,
+    watch::cache::{Policy, PolicyRef, RunCache},
 };
 use crate::{
     api::{ResponseStorePolicy, Runner},

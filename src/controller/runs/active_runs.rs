@@ -8,12 +8,12 @@ use kube::{Resource, ResourceExt, core::DeserializeGuard};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{
-    cache::{Policy, PolicyRef, policy_of},
-    trigger::Trigger,
-};
 use crate::{
     api::{CleanupRun, Reason, ResponseStorePolicy},
+    controller::{
+        schedule::trigger::Trigger,
+        watch::cache::{Policy, PolicyRef, policy_of},
+    },
     run::Stop,
 };
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{
-    naming::{is_owned_by, sequence_of},
-    trigger::Lane,
+use super::naming::{is_owned_by, sequence_of};
+use crate::{
+    api::{CleanupRun, Phase, ResponseStorePolicy},
+    controller::schedule::trigger::Lane,
 };
-use crate::api::{CleanupRun, Phase, ResponseStorePolicy};
 
 /// Each is kept apart, so that idle runs never push out one that someone will ask about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

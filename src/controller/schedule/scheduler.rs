@@ -5,16 +5,20 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    active_runs::Execution,
-    findings::Findings,
-    naming::{MAX_BROKERS, scheduled_run},
     start_slots::StartSlots,
     trigger::{Lane, Trigger},
 };
-use crate::api::{
-    CleanupRun, Condition, GUARDED, Invalid, LastRun, Phase, PolicyStatus, READY, Reason,
-    ResponseStorePolicy, Retention, RunStatus, Scheduling, Timing, Truth, WITHIN_BUDGET,
-    add_counts, clip, set_condition, show_bytes, whole_second,
+use crate::{
+    api::{
+        CleanupRun, Condition, GUARDED, Invalid, LastRun, Phase, PolicyStatus, READY, Reason,
+        ResponseStorePolicy, Retention, RunStatus, Scheduling, Timing, Truth, WITHIN_BUDGET,
+        add_counts, clip, set_condition, show_bytes, whole_second,
+    },
+    controller::runs::{
+        active_runs::Execution,
+        findings::Findings,
+        naming::{MAX_BROKERS, scheduled_run},
+    },
 };
 
 /// Ends the message of a run that its operator stopped on the way out, which is nobody's fault.

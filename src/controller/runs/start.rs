@@ -6,17 +6,15 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tracing::{Instrument, error_span};
 
-use super::{
-    execute::Executor,
-    hosted_guard::HostedGuard,
-    naming::lacks_mark,
-    records::Records,
-    scope::{PolicyState, Scope},
-    trigger::Trigger,
-};
+use super::{execute::Executor, naming::lacks_mark, records::Records};
 use crate::{
     api::{CleanupRun, Phase, PolicyStatus, Reason, ResponseStorePolicy, RunStatus, whole_second},
     apiserver::Error,
+    controller::{
+        hosted_guard::HostedGuard,
+        schedule::trigger::Trigger,
+        scope::{PolicyState, Scope},
+    },
     run::{Overrides, ResolvedSpec, Stop},
     telemetry::Counted,
 };

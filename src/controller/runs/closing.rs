@@ -4,10 +4,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tracing::warn;
 
-use super::{findings::Findings, operator::Operator, records::Records, trigger::Lane};
+use super::{findings::Findings, records::Records};
 use crate::{
     api::{CleanupRun, Phase, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
+    controller::{operator::Operator, schedule::trigger::Lane},
 };
 
 /// An orphan's final status, as `me` writes it. It keeps the counts that its runner last wrote.
@@ -28,7 +29,7 @@ pub fn reaped(mut status: RunStatus, me: &Runner, now: Timestamp) -> RunStatus {
 }
 
 impl Operator {
-    pub(super) async fn reap(
+    pub async fn reap(
         &self,
         records: &Records,
         run: &CleanupRun,
@@ -43,7 +44,7 @@ impl Operator {
     }
 
     /// One compare-and-swap frees the lane, which `run` must hold, and adds to the totals.
-    pub(super) async fn settle(
+    pub async fn settle(
         &self,
         records: &Records,
         policy: &ResponseStorePolicy,

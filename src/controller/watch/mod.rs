@@ -1,5 +1,7 @@
 //! Watches policies and runs: fills the caches, wakes reconciles, and stops runs that are outdated.
 
+pub mod cache;
+
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{
@@ -19,16 +21,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
-use super::{
-    cache::{Policy, PolicyRef, policy_of},
-    operator::Operator,
-    scope::Scope,
-};
+use super::{operator::Operator, scope::Scope};
 use crate::{
     api::CleanupRun,
     apiserver::{WatchBackoff, watch_config},
     leader::Term,
 };
+use cache::{Policy, PolicyRef, policy_of};
 
 /// Small pages keep the first list from being the process's peak of memory.
 const PAGE: u32 = 100;

@@ -12,8 +12,10 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::{naming::lacks_mark, trigger::Trigger};
-use crate::api::{CleanupRun, GROUP, ResponseStorePolicy};
+use crate::{
+    api::{CleanupRun, GROUP, ResponseStorePolicy},
+    controller::{runs::naming::lacks_mark, schedule::trigger::Trigger},
+};
 
 pub type Policy = DeserializeGuard<ResponseStorePolicy>;
 pub type PolicyRef = ObjectRef<Policy>;

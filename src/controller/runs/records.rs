@@ -13,13 +13,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::cache::Policy;
 use crate::{
     api::{
         CleanupRun, Condition, Phase, PolicyStatus, Reason, ResponseStorePolicy, RunStatus,
         STARTED_ANNOTATION,
     },
     apiserver::{Error, call},
+    controller::watch::cache::Policy,
     run::Cause,
 };
 

@@ -4,12 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 
-use super::trigger::Trigger;
 use crate::{
     api::{
         CleanupRun, POLICY_LABEL, Reason, ResponseStorePolicy, RunSpec, STARTED_ANNOTATION,
         TRIGGER_LABEL,
     },
+    controller::schedule::trigger::Trigger,
     run::Cause,
 };
 

@@ -9,15 +9,13 @@ use tracing::{info, warn};
 
 use super::{
     active_runs::{Execution, Registration},
-    events::EventReason,
     findings::Findings,
-    hosted_guard::HostedGuard,
-    operator::Operator,
     records::Records,
 };
 use crate::{
     api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
+    controller::{events::EventReason, hosted_guard::HostedGuard, operator::Operator},
     run::{ResolvedSpec, Run},
     sweep::{Progress, Stores},
     telemetry::Counted,

@@ -1,7 +1,7 @@
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::{api::Counters, controller::findings::Store};
+use crate::{api::Counters, controller::runs::findings::Store};
 
 /// A policy whose runs the test ends as it likes. Times are `hh:mm:ss` after `day`.
 struct Story {
@@ -364,7 +364,7 @@ fn a_guard_run_is_counted_and_changes_neither_ready_nor_the_schedule() {
     let mut story = Story::new(json!({"guard": {"capacity": "1Gi"}}));
     story.run("12:00:00", Reason::Succeeded);
     let before = story.status().clone();
-    let run = crate::controller::naming::guard_run(&story.policy, 0, &[]);
+    let run = crate::controller::runs::naming::guard_run(&story.policy, 0, &[]);
     story.end("12:01:00", Reason::BrokersFailed, json!(run));
 
     let (last_run, totals) = (before.last_run.clone(), before.totals.clone());

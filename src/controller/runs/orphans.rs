@@ -10,18 +10,16 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{from_value, json};
 use tracing::warn;
 
-use super::{
-    cache::{RunRef, policy_of},
-    closing::reaped,
-    naming,
-    pauses::Pauses,
-    plan::protected_until,
-    records::Records,
-    scope::Scope,
-};
+use super::{closing::reaped, naming, records::Records};
 use crate::{
     api::{CleanupRun, Phase, PolicySpec, Reason, RunStatus},
     apiserver::Error,
+    controller::{
+        pauses::Pauses,
+        plan::protected_until,
+        scope::Scope,
+        watch::cache::{RunRef, policy_of},
+    },
     run::{Cause, run_timeout},
 };
 
