@@ -11,6 +11,7 @@ mod pinot;
 mod retention;
 mod run;
 mod sidecar;
+mod store;
 mod sweep;
 mod telemetry;
 

@@ -9,15 +9,17 @@ use tracing::{Instrument, error_span};
 
 use super::{operator::Operator, watch::cache::PolicyRef};
 use crate::{
-    api::{ResponseStorePolicy, Runner},
-    guard::{Guard, Surroundings},
-    run::{Overrides, ResolvedSpec},
-    sweep::Stores,
+    api::{Connection, ResponseStorePolicy, Runner},
+    discovery::{Discovery, explain_empty},
+    guard::{Connect, Guard},
+    pinot::Network,
+    run::{Overrides, ResolvedSpec, clients},
+    store::Stores,
 };
 
 /// It stops looking when it is dropped, so a guard run keeps it until its deletes are counted.
 pub struct HostedGuard {
-    pub guard: Arc<Guard>,
+    pub guard: Guard,
     task: AbortHandle,
 }
 
@@ -32,37 +34,61 @@ impl HostedGuard {
         wake: mpsc::UnboundedSender<PolicyRef>,
     ) -> Option<Self> {
         let is_off = policy.spec.is_suspended() || policy.metadata.deletion_timestamp.is_some();
-        policy.spec.guard.as_ref().filter(|_| !is_off)?;
+        let write_rate = policy.spec.guard.as_ref().filter(|_| !is_off)?.write_rate();
         let environment = &operator.settings.environment;
         let spec = ResolvedSpec::new(&policy.spec, Overrides::default(), environment).ok()?;
         let (namespace, name) = (policy.namespace()?, policy.name_any());
         let span = error_span!("guard", namespace, policy = name);
-        let secrets = operator.secrets(&namespace, &spec);
-        let connection = policy.spec.connection.clone().unwrap_or_default();
-        let guard = Arc::new(Guard::new(spec, stores.clone()));
-
-        let (operator, runner, kept) = (operator.clone(), runner.to_string(), guard.clone());
+        let (guard, task) = Guard::new();
+        let (mut state, stores) = (guard.state(), stores.clone());
+        let host = Host {
+            operator: operator.clone(),
+            runner: runner.to_string(),
+            connection: policy.spec.connection.clone().unwrap_or_default(),
+            namespace,
+            spec,
+        };
         let work = async move {
-            let surroundings = Surroundings {
-                environment: &operator.settings.environment,
-                cluster: Some((&operator.client, &namespace)),
-                runner: &runner,
-                secrets,
-                connection,
-            };
-            let mut state = kept.state();
+            let resources = &host.operator.settings.environment.resources;
             let tell = async {
                 while state.changed().await.is_ok() {
-                    let _ = wake.unbounded_send(PolicyRef::new(&name).within(&namespace));
+                    let _ = wake.unbounded_send(PolicyRef::new(&name).within(&host.namespace));
                 }
             };
+            let (context, connect) = (resources.context(&host.spec.settings, &stores), &host);
             tokio::select! {
                 () = tell => {}
-                never = kept.keep(surroundings) => never,
+                never = task.run(context, write_rate, &connect) => never,
             }
         };
         let task = tokio::spawn(work.instrument(span)).abort_handle();
         Some(Self { guard, task })
+    }
+}
+
+/// All that a guard needs to get at its brokers.
+struct Host {
+    operator: Arc<Operator>,
+    runner: String,
+    connection: Connection,
+    namespace: String,
+    spec: ResolvedSpec,
+}
+
+impl<'a> Connect for &'a Host {
+    type Clients = Discovery<'a>;
+
+    async fn connect(&self) -> Result<(Discovery<'a>, Arc<dyn Network>), String> {
+        let Host { operator, runner, connection, namespace, spec } = *self;
+        let secrets = operator.secrets(namespace, spec);
+        let credentials = secrets.credentials(connection, spec.sidecar_token()).await;
+        let credentials = credentials.map_err(|cause| cause.message)?;
+        let (environment, cluster) = (&operator.settings.environment, (&operator.client, &**namespace));
+        Ok(clients(spec, environment, Some(cluster), runner, credentials))
+    }
+
+    fn explain_empty(&self) -> String {
+        explain_empty(&self.spec.source)
     }
 }
 

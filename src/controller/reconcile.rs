@@ -123,7 +123,7 @@ impl Reconcile<'_> {
             .guard
             .as_ref()
             .map(|hosted| hosted.guard.state().borrow().clone());
-        let GuardState { condition, wanted } = guard.unwrap_or_default();
+        let GuardState { condition, wanted, .. } = guard.unwrap_or_default();
         let mut scheduler = operator.scheduler(&self.policy);
         if let Some(guarded) = condition {
             scheduler.set_guarded(guarded.status, guarded.reason, &guarded.message);
@@ -246,14 +246,9 @@ impl Reconcile<'_> {
             }
         }
         let urgent = step.lane() == Some(Lane::Guard);
-        if let Some(hosted) = self.guard.as_ref().filter(|_| urgent) {
-            match (step, &error) {
-                (_, Some(error)) if !error.is_conflict() => {
-                    hosted.guard.refused(Some(error.to_string()))
-                }
-                (Step::Start(_), None) => hosted.guard.refused(None),
-                _ => {}
-            }
+        let refusal = error.as_ref().filter(|error| urgent && !error.is_conflict());
+        if let Some((hosted, error)) = self.guard.as_ref().zip(refusal) {
+            hosted.guard.refused(error.to_string());
         }
         let mut pauses = self.state.pauses.lock();
         pauses.record(step.to_string(), error.as_ref(), urgent, Instant::now());

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ResponseStorePolicy, Runner},
     leader::Term,
-    sweep::Stores,
+    store::Stores,
 };
 
 /// One watched namespace, or all of them, for one term.

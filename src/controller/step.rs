@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use kube::ResourceExt;
 
-use super::trigger::{Lane, Trigger};
+use super::schedule::trigger::{Lane, Trigger};
 use crate::{api::CleanupRun, run::Cause};
 
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use url::Url;
 use crate::{
     api::{Capacity, ControllersSource, GuardSpec, Scheme, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
-    sweep::{Broker, Discover},
+    store::{Broker, Discover},
 };
 pub use claims::Claims;
 pub use pods::Namespace;
@@ -28,7 +28,7 @@ pub struct Discovery<'a> {
     /// Absent when there is no cluster.
     pub namespace: Option<Namespace<'a>>,
     pub controllers: &'a Controllers,
-    pub controller_access: &'a Access,
+    pub controller_access: Access,
 }
 
 impl Discover for Discovery<'_> {
@@ -74,7 +74,7 @@ impl Discover for Discovery<'_> {
             return Vec::new();
         };
         let urls = controller_urls(source);
-        let asking = self.controllers.untagged(&urls, self.controller_access);
+        let asking = self.controllers.untagged(&urls, &self.controller_access);
         let untagged = timeout(NOTE_PATIENCE, asking).await.ok().flatten();
         Vec::from_iter(note_untagged(&untagged.unwrap_or_default()))
     }
@@ -90,7 +90,7 @@ impl Discovery<'_> {
             .brokers(
                 &controller_urls(source),
                 source.tenant.as_deref(),
-                self.controller_access,
+                &self.controller_access,
             )
             .await?;
         Ok(named(source, instances))
@@ -154,16 +154,7 @@ pub fn explain_empty(source: &Source) -> String {
 }
 
 fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
-    Broker {
-        name,
-        endpoint: url.map(|url| Endpoint { url, address: None }),
-        own_hosts: Vec::new(),
-        confirmed: true,
-        capacity: None,
-        capacity_doubt: None,
-        on_claim: false,
-        pod_limit: None,
-    }
+    Broker::new(name, url.map(|url| Endpoint { url, address: None }))
 }
 
 /// `None` unless `host` is only a host: it comes from outside, and must not bring a path with it.

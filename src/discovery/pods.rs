@@ -13,7 +13,7 @@ use crate::{
     api::{Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
     pinot::{Class, Endpoint, Failure},
-    sweep::Broker,
+    store::Broker,
 };
 
 /// The namespace in which a policy looks for pods.
@@ -181,14 +181,9 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         .flatten()
         .any(|condition| condition.type_ == "Ready" && condition.status == "True");
     Some(Broker {
-        name: pod.name_any(),
-        endpoint,
         own_hosts,
         confirmed: ready && pod.metadata.deletion_timestamp.is_none(),
-        capacity: None,
-        capacity_doubt: None,
-        on_claim: false,
-        pod_limit: None,
+        ..Broker::new(pod.name_any(), endpoint)
     })
 }
 
@@ -232,13 +227,20 @@ mod tests {
             "cluster.local",
         )
         .unwrap();
-        assert!(broker.owns(Some("broker-0.headless.a.svc.cluster.local")));
+        let owns = |host: Option<&str>| {
+            let entry = crate::pinot::Entry {
+                broker_host: host.map(Into::into),
+                ..Default::default()
+            };
+            broker.owner_by_address(&entry) == crate::retention::Owner::Own
+        };
+        assert!(owns(Some("broker-0.headless.a.svc.cluster.local")));
         for host in [
             Some("broker-0.headless.b.svc.cluster.local"),
             Some("10.0.0.7"),
             None,
         ] {
-            assert!(!broker.owns(host), "{host:?}");
+            assert!(!owns(host), "{host:?}");
         }
     }
 }

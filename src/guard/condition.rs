@@ -4,19 +4,29 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::api::{Reason, Truth};
+use super::{broker::BrokerGuard, pace::Pace, store::StoreGuard};
+use crate::{
+    api::{Reason, Truth, show_bytes},
+    pinot::Failure,
+    retention::{Room, SidecarTrouble, Summary, Verdict},
+    store::Settings,
+};
 
-/// The least time without a look, or without discovery, that is worth telling.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+/// The least time without a look, discovery or a guard run that is worth telling.
+const PATIENCE: Duration = Duration::from_secs(4);
 /// How long a fault must stay away before the condition says that it has gone.
 const CALM: Duration = Duration::from_secs(10);
+
+const OVERRUN: &str = "is at its capacity: lower guard.highPercent, raise guard.maxWriteRate, or give the store more room";
+const TOO_SLOW: &str = "takes so long to list that its store could fill between two looks: add the sidecar, which needs no list, or give the store more room, or lower guard.highPercent or guard.maxWriteRate";
+const NEEDS_SIDECAR: &str = "no broker lists what a departed broker has left in the shared store, so it can fill unseen: add the sidecar, or check that it answers";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Guarded {
     pub status: Truth,
     pub reason: Reason,
     pub message: String,
-    /// The message quotes errors, which vary. It is news only when this changes.
+    /// The message quotes errors and sizes, which vary. It is news only when this changes.
     subject: String,
 }
 
@@ -26,16 +36,16 @@ impl Guarded {
     }
 }
 
-/// A fault that is told after `LOOKS` looks in a row, and goes after as many without it.
+/// A fault that is told after `LOOKS` looks in a row, and ends after as many without it.
 #[derive(Debug, Default)]
-pub struct Latch<const LOOKS: u8> {
+struct Debounce<const LOOKS: u8> {
     bad: u8,
     good: u8,
     raised: Option<(Instant, String)>,
 }
 
-impl<const LOOKS: u8> Latch<LOOKS> {
-    pub fn observe(&mut self, now: Instant, fault: Option<String>) {
+impl<const LOOKS: u8> Debounce<LOOKS> {
+    fn observe(&mut self, now: Instant, fault: Option<String>) {
         let Some(fault) = fault else {
             (self.bad, self.good) = (0, self.good.saturating_add(1));
             return;
@@ -53,229 +63,207 @@ impl<const LOOKS: u8> Latch<LOOKS> {
 
 /// What the looks at one broker have found.
 #[derive(Debug)]
-pub struct Health {
-    pub no_capacity: Option<String>,
-    /// When a look last succeeded or, if `gap` is `None`, when the first began.
-    pub seen: Instant,
-    /// As planned after that look.
-    pub gap: Option<Duration>,
+pub struct BrokerHealth {
+    /// When the next look is overdue.
+    overdue: Instant,
+    /// When the room that the last look found could have been written. `None` before the first.
+    could_be_full: Option<Instant>,
     /// Why the last look failed.
     pub error: Option<String>,
-    pub overrun: Latch<1>,
-    pub cannot_evict: Latch<2>,
-    pub too_slow: Latch<2>,
+    pub summary: Summary,
 }
 
-impl Health {
+impl BrokerHealth {
     pub fn new(now: Instant) -> Self {
         Self {
-            no_capacity: None,
-            seen: now,
-            gap: None,
+            overdue: now + PATIENCE,
+            could_be_full: None,
             error: None,
-            overrun: Latch::default(),
-            cannot_evict: Latch::default(),
-            too_slow: Latch::default(),
+            summary: Summary::default(),
         }
     }
 
-    fn unseen(&self, now: Instant) -> Option<String> {
-        let patience = PATIENCE.max(2 * self.gap.unwrap_or_default());
+    pub fn seen(&mut self, now: Instant, gap: Duration, could_be_full: Instant, summary: &Summary) {
+        *self = Self {
+            overdue: now + (2 * gap).max(PATIENCE + Duration::from_secs(1)),
+            could_be_full: Some(could_be_full),
+            error: None,
+            summary: summary.clone(),
+        };
+    }
+
+    fn unseen(&self) -> String {
         let error = self.error.as_deref().unwrap_or("it has not answered yet");
-        (now - self.seen > patience)
-            .then(|| format!("cannot be listed ({error}): check the broker"))
+        format!("cannot be listed: {error}")
+    }
+}
+
+/// What the looks at one store have found.
+#[derive(Debug, Default)]
+pub struct StoreHealth {
+    overrun: Debounce<1>,
+    cannot_evict: Debounce<2>,
+    too_slow: Debounce<2>,
+}
+
+impl StoreHealth {
+    /// `error` is why deletes fail, and whether responses count as stuck for it. `behind` is set if
+    /// the last look's picks were not all deleted, and says whether the store has grown since.
+    pub fn observe(
+        &mut self,
+        now: Instant,
+        room: Option<Room>,
+        pace: Pace,
+        (error, behind): (Option<(&Failure, bool)>, Option<bool>),
+        settings: &Settings,
+    ) {
+        let overrun = room.is_some_and(|room| room.free() == 0);
+        let fault = room.and_then(|room| {
+            let is_near_full = room.size >= room.capacity - room.capacity.saturating_sub(room.high) / 4;
+            let limit = match (settings.deletes_per_second, settings.max_concurrency) {
+                (Some(_), _) => "raise limits.deletesPerSecond",
+                (_, Some(_)) => "raise limits.concurrency",
+                _ => "lower guard.highPercent, or give the store more room",
+            };
+            Some(match (error, behind) {
+                (Some((error, is_stuck)), _) if room.pressed || is_stuck => {
+                    format!("cannot be kept from filling, because its deletes fail: {error}")
+                }
+                (_, Some(true)) if is_near_full || room.pressed && settings.deletes_per_second.is_some() => {
+                    format!("grows above the high mark, because deletes are too slow: {limit}")
+                }
+                _ => return None,
+            })
+        });
+        self.overrun.observe(now, overrun.then(|| OVERRUN.into()));
+        self.cannot_evict.observe(now, fault);
+        (self.too_slow).observe(now, pace.is_too_slow().then(|| TOO_SLOW.into()));
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Findings {
-    pub dry_run: bool,
-    /// Since when, and why, no broker can be found.
+pub struct PolicyHealth {
+    /// Since when, and why, the brokers cannot be found.
     pub undiscovered: Option<(Instant, String)>,
     /// Why a guard run cannot start.
     pub refused: Option<String>,
-    pub brokers: BTreeMap<String, Health>,
+    waiting_since: Option<Instant>,
 }
 
-impl Findings {
-    /// `None` while nothing is known to be wrong, but a first look or a slow one's successor is awaited.
-    pub fn condition(&self, now: Instant) -> Option<Guarded> {
-        let of_policy = |reason, message: Option<String>| {
-            message.map(|message| Guarded {
-                status: Truth::False,
-                reason,
-                message,
-                subject: String::new(),
-            })
-        };
-        let of_broker = |reason, fault: &dyn Fn(&Health) -> Option<String>| {
-            let mut faults =
-                (self.brokers.iter()).filter_map(|(name, health)| Some((name, fault(health)?)));
-            let (name, fault) = faults.next()?;
-            let message = match faults.count() {
-                0 => format!("{name} {fault}"),
-                more => format!("{name} {fault}; and {more} more"),
-            };
-            let subject = if reason == Reason::CapacityUnknown {
-                &message
-            } else {
-                name
-            }
-            .clone();
-            Some(Guarded {
-                status: Truth::False,
-                reason,
-                message,
-                subject,
-            })
-        };
-        let undiscovered = (self
-            .undiscovered
-            .as_ref()
-            .filter(|(since, _)| now - *since >= PATIENCE))
-        .map(|(_, why)| why.clone());
-        let dry = self
-            .dry_run
-            .then(|| "a dry policy evicts nothing: remove dryRun".into());
-        let refused = self
-            .refused
-            .as_ref()
-            .map(|why| format!("a guard run cannot start: {why}"));
-        let no_capacity = |health: &Health| {
-            Some(format!(
-                "has no known capacity: {}",
-                health.no_capacity.as_ref()?
-            ))
-        };
+type Fault<'a> = &'a dyn Fn(&StoreGuard, &BrokerGuard) -> Option<String>;
 
-        let is_vouched_for = |health: &Health| health.gap.is_some() && health.too_slow.bad == 0;
-        let all_seen = !self.brokers.is_empty() && self.brokers.values().all(is_vouched_for);
-        of_policy(Reason::DryRun, dry)
-            .or_else(|| of_broker(Reason::CapacityUnknown, &no_capacity))
-            .or_else(|| of_broker(Reason::Overrun, &|health| health.overrun.fault(now)))
-            .or_else(|| of_policy(Reason::CannotEvict, refused))
-            .or_else(|| {
-                of_broker(Reason::CannotEvict, &|health| {
-                    health.cannot_evict.fault(now)
-                })
-            })
-            .or_else(|| of_policy(Reason::BrokerUnseen, undiscovered))
-            .or_else(|| of_broker(Reason::BrokerUnseen, &|health| health.unseen(now)))
-            .or_else(|| of_broker(Reason::ListingTooSlow, &|health| health.too_slow.fault(now)))
-            .or_else(|| {
-                all_seen.then(|| Guarded {
-                    status: Truth::True,
-                    reason: Reason::Guarded,
-                    message: "every broker's store is watched, and can be kept from filling".into(),
-                    subject: String::new(),
-                })
-            })
+impl PolicyHealth {
+    pub fn waiting(&mut self, now: Instant, wants_run: bool) {
+        self.waiting_since = wants_run.then(|| self.waiting_since.unwrap_or(now));
+        self.refused.take_if(|_| !wants_run);
     }
+
+    /// `None` while nothing is known to be wrong, but a first look or a slow one's successor is awaited.
+    pub fn condition(&self, now: Instant, stores: &BTreeMap<String, StoreGuard>, settings: &Settings) -> Option<Guarded> {
+        let brokers = || (stores.values()).flat_map(|store| store.brokers.values().map(move |it| (store, it)));
+        // The first broker that has the fault, and what to say of it.
+        let find = |fault: Fault| {
+            let mut faults = brokers().filter_map(|(store, it)| Some((&it.broker.name, fault(store, it)?)));
+            let (name, fault) = faults.next()?;
+            Some(match faults.count() {
+                0 => (name.clone(), format!("{name} {fault}")),
+                more => (name.clone(), format!("{name} {fault}; and {more} more")),
+            })
+        };
+        let whole = |message: Option<String>| message.map(|message| (String::new(), message));
+        let verbatim = |found: Option<(String, String)>| found.map(|(_, it)| (it.clone(), it));
+        let trouble = |it: &BrokerGuard| it.health.summary.origin.sidecar_trouble.clone();
+        let has_waited = self.waiting_since.is_some_and(|since| now - since >= PATIENCE);
+        let no_run = (self.refused.as_ref().map(|why| format!("a guard run cannot start: {why}")))
+            .or_else(|| has_waited.then(|| "no guard run has started: see the operator's log".into()));
+        let undiscovered = self.undiscovered.clone().filter(|(since, _)| now - *since >= PATIENCE);
+        let is_vouched_for = |(store, it): (&StoreGuard, &BrokerGuard)| {
+            it.health.could_be_full.is_some() && store.health.too_slow.bad == 0
+        };
+        let all_seen = !stores.is_empty() && brokers().all(is_vouched_for);
+        let has_no_sidecar = brokers().all(|(_, it)| it.health.summary.origin.overview.is_none());
+
+        use Reason::{BrokerUnseen, CannotEvict, CapacityUncertain, CapacityUnknown, DryRun, ListingTooSlow, Overrun, SidecarMismatch, SidecarRequired};
+        let faults = [
+            (DryRun, whole(settings.dry_run.then(|| "a dry policy evicts nothing: remove dryRun".into()))),
+            (CapacityUnknown, verbatim(find(&|_, it| Some(format!("has no known capacity: {}", it.broker.capacity.clone()?.err()?))))),
+            (Overrun, find(&|store, _| Some(store.health.overrun.fault(now)? + &store.health.cannot_evict.fault(now).map(|why| format!("; it {why}")).unwrap_or_default()))),
+            (CannotEvict, whole(no_run)),
+            (CannotEvict, find(&|store, _| store.health.cannot_evict.fault(now))),
+            (CannotEvict, find(&|_, it| beyond_help(&it.health.summary))),
+            (BrokerUnseen, whole(undiscovered.map(|(_, why)| why))),
+            (BrokerUnseen, find(&|_, it| (now > it.health.overdue).then(|| it.health.unseen()))),
+            (BrokerUnseen, find(&|_, it| trouble(it).filter(|it| matches!(it, SidecarTrouble::Unconfirmed(_))).map(|it| it.explain()))),
+            (SidecarMismatch, find(&|_, it| trouble(it).filter(|it| *it == SidecarTrouble::Mismatch).map(|it| it.explain()))),
+            (CapacityUncertain, verbatim(find(&|_, it| Some(format!("may have less room than the guard assumes: {}", it.broker.capacity_doubt.as_ref()?))))),
+            (ListingTooSlow, find(&|store, _| store.health.too_slow.fault(now))),
+            (BrokerUnseen, find(&|_, it| (now > it.health.could_be_full? + PATIENCE).then(|| it.health.unseen()))),
+            (SidecarRequired, whole((settings.shared_store && all_seen && has_no_sidecar).then(|| NEEDS_SIDECAR.into()))),
+        ];
+        let fault = (faults.into_iter()).find_map(|(reason, found)| Some((reason, found?)));
+        let (status, reason, (mut subject, mut message)) = match fault {
+            Some((reason, found)) => (Truth::False, reason, found),
+            None if !all_seen => return None,
+            None => {
+                let message = "every broker's store is watched, and can be kept from filling";
+                (Truth::True, Reason::Guarded, (String::new(), message.into()))
+            }
+        };
+        let remarks: [Fault; 3] = [
+            &|_, it| trouble(it).filter(|it| matches!(it, SidecarTrouble::Absent(_))).map(|it| it.explain()),
+            &|_, it| pinned(&it.health.summary).filter(|_| reason != CannotEvict),
+            &|_, it| it.health.summary.room?.crowded.then(|| "is on a disk that other files have nearly filled".into()),
+        ];
+        for (index, remark) in remarks.into_iter().enumerate() {
+            if let Some((name, remark)) = find(remark) {
+                (subject, message) = (format!("{subject} {index} {name}"), format!("{message}; {remark}"));
+            }
+        }
+        Some(Guarded {
+            status,
+            reason,
+            message,
+            subject,
+        })
+    }
+}
+
+/// Why no delete can keep the store from filling, if none can.
+fn beyond_help(summary: &Summary) -> Option<String> {
+    if summary.is_partial() {
+        return Some("has more responses than the memory limit or the sidecar's --max-responses allows, and the guard cannot count the others".into());
+    }
+    pinned(summary).filter(|_| summary.room.is_some_and(|room| room.is_exhausted()))
+}
+
+/// What cannot be deleted, once that is over a tenth of the capacity.
+fn pinned(summary: &Summary) -> Option<String> {
+    let room = summary.room.filter(|room| room.pinned > room.capacity / 10)?;
+    let other_files = summary.origin.overview.map_or(0, |seen| seen.other_bytes);
+    let senseless = summary.of(Verdict::Skipped) + summary.of(Verdict::Unreadable);
+    let causes = [
+        (summary.of(Verdict::Unowned).disk, "responses that do not bear its name, while its pod is not known to be ready"),
+        (summary.of(Verdict::Stuck).disk, "responses whose deletes keep failing"),
+        (senseless.disk, "entries that make no sense: remove them by hand"),
+        (other_files.into(), "files that are no response: remove them by hand"),
+    ];
+    let (_, cause) = causes.into_iter().filter(|(size, _)| *size > 0).max()?;
+    let size = show_bytes(room.pinned.try_into().unwrap_or(u64::MAX));
+    Some(format!("holds {size} that cannot be deleted, mostly {cause}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const SECOND: Duration = Duration::from_secs(1);
-
-    fn seen(now: Instant, gap: Duration) -> Findings {
-        let health = Health {
-            gap: Some(gap),
-            ..Health::new(now)
-        };
-        Findings {
-            brokers: [("b".into(), health)].into(),
-            ..Findings::default()
-        }
-    }
-
-    fn broker(findings: &mut Findings) -> &mut Health {
-        findings.brokers.get_mut("b").unwrap()
-    }
-
-    fn reason(findings: &Findings, now: Instant) -> Option<Reason> {
-        findings.condition(now).map(|condition| condition.reason)
-    }
-
-    #[test]
-    fn the_first_reason_that_holds_is_told() {
-        let now = Instant::now();
-        let mut findings = seen(now, SECOND);
-        type Fault = fn(&mut Findings, Instant);
-        let faults: [(Reason, Fault); 6] = [
-            (Reason::ListingTooSlow, |it, now| {
-                broker(it).too_slow.observe(now, Some("".into()))
-            }),
-            (Reason::BrokerUnseen, |it, now| {
-                broker(it).seen = now - 6 * SECOND
-            }),
-            (Reason::CannotEvict, |it, now| {
-                broker(it).cannot_evict.observe(now, Some("".into()))
-            }),
-            (Reason::Overrun, |it, now| {
-                broker(it).overrun.observe(now, Some("".into()))
-            }),
-            (Reason::CapacityUnknown, |it, _| {
-                broker(it).no_capacity = Some("".into())
-            }),
-            (Reason::DryRun, |it, _| it.dry_run = true),
-        ];
-        assert_eq!(reason(&findings, now), Some(Reason::Guarded));
-        for (expected, fault) in faults {
-            (0..2).for_each(|_| fault(&mut findings, now));
-            assert_eq!(reason(&findings, now), Some(expected));
-        }
-    }
-
-    #[test]
-    fn a_broker_is_unseen_after_twice_the_gap_and_at_least_five_seconds() {
-        let now = Instant::now();
-        for (gap, patience) in [(1, 5), (30, 60)] {
-            let findings = seen(now, gap * SECOND);
-            assert_eq!(
-                reason(&findings, now + patience * SECOND),
-                Some(Reason::Guarded)
-            );
-            assert_eq!(
-                reason(&findings, now + (patience + 1) * SECOND),
-                Some(Reason::BrokerUnseen)
-            );
-        }
-    }
-
-    #[test]
-    fn nothing_is_said_before_the_first_look() {
-        let now = Instant::now();
-        let mut findings = seen(now, SECOND);
-        broker(&mut findings).gap = None;
-        assert_eq!(
-            (reason(&Findings::default(), now), reason(&findings, now)),
-            (None, None)
-        );
-    }
-
-    #[test]
-    fn one_slow_list_is_neither_guarded_nor_too_slow() {
-        let now = Instant::now();
-        let mut findings = seen(now, SECOND);
-        let told = [true, false, true, true].map(|slow| {
-            let fault = slow.then(String::new);
-            broker(&mut findings).too_slow.observe(now, fault);
-            reason(&findings, now)
-        });
-        let (guarded, slow) = (Some(Reason::Guarded), Some(Reason::ListingTooSlow));
-        assert_eq!(told, [None, guarded, None, slow]);
-    }
-
     #[test]
     fn a_fault_that_comes_and_goes_from_look_to_look_changes_nothing() {
-        let (mut latch, mut now) = (Latch::<2>::default(), Instant::now());
+        let (mut debounce, mut now) = (Debounce::<2>::default(), Instant::now());
         let told: String = ("x.x.xx.x.x..x".chars())
             .map(|look| {
-                now += 60 * SECOND;
-                latch.observe(now, (look == 'x').then(String::new));
-                if latch.fault(now).is_some() { 'x' } else { '.' }
+                now += Duration::from_secs(60);
+                debounce.observe(now, (look == 'x').then(String::new));
+                if debounce.fault(now).is_some() { 'x' } else { '.' }
             })
             .collect();
         assert_eq!(told, ".....xxxxxx..");

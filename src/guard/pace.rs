@@ -6,41 +6,33 @@ const SHORTEST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(60);
 /// After a look or a delete that failed.
 const RETRY: Duration = Duration::from_secs(2);
-/// After a list that ran the broker out of heap.
-pub const HEAP_PAUSE: Duration = Duration::from_secs(600);
 
 /// Sizes are disk sizes, and rates are bytes a second.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Look {
+pub struct Pace {
     pub size: f64,
     pub low_mark: f64,
     pub capacity: f64,
     pub rate_seen: f64,
     pub max_rate: f64,
-    /// How long the listing took.
+    /// How long a listing takes.
     pub took: Duration,
-    /// How long the one before it took, if that is known.
-    pub took_before: Option<Duration>,
 }
 
 /// Each runs from the start of one listing to the start of the next.
-impl Look {
+impl Pace {
     fn room(self) -> f64 {
         (self.capacity - self.size).max(0.0)
     }
 
     /// Listing hurts a broker: it may take a tenth of the time below the low mark, and half above.
-    /// A store that is growing is above it from when it will have got there.
+    /// If the store will reach the low mark before the next look, the shorter rest is used now.
     fn least_gap(self) -> Duration {
         let to_low_mark = match self.low_mark - self.size {
             ..=0.0 => Duration::ZERO,
             below => seconds(below / self.rate_seen),
         };
-        // One slow list may be a pause or a cold JVM, and ten times that is long to be blind.
-        let usual = self
-            .took
-            .min(self.took_before.map_or(self.took, |took| 2 * took));
-        to_low_mark.min(10 * usual).max(2 * self.took)
+        to_low_mark.min(10 * self.took).max(2 * self.took)
     }
 
     /// Before half of the room can be written, if listing allows.
@@ -54,6 +46,11 @@ impl Look {
     /// When something is left undone.
     pub fn retry_gap(self) -> Duration {
         self.gap().min(RETRY).max(self.least_gap())
+    }
+
+    /// How long the room would last in the fastest burst.
+    pub fn time_to_fill(self) -> Duration {
+        seconds(self.room() / self.max_rate).min(100 * LONGEST)
     }
 
     /// Whether the gap that listing allows would let the room fill.
@@ -71,32 +68,21 @@ mod tests {
     use super::*;
 
     /// A store of 1,000 that can be written at 100 a second.
-    fn look(size: f64, rate_seen: f64, took_ms: u64) -> Look {
+    fn look(size: f64, rate_seen: f64, took_ms: u64) -> Pace {
         let took = Duration::from_millis(took_ms);
-        Look {
+        Pace {
             size,
             low_mark: 600.0,
             capacity: 1000.0,
             rate_seen,
             max_rate: 100.0,
             took,
-            took_before: None,
         }
     }
 
     #[test]
-    fn a_list_that_is_slow_once_does_not_blind_the_guard() {
-        let after = |before_ms| Look {
-            took_before: Some(Duration::from_millis(before_ms)),
-            ..look(500.0, 0.0, 2000)
-        };
-        let gaps = [10, 500, 1000, 9000].map(|before| after(before).gap().as_secs());
-        assert_eq!(gaps, [4, 10, 20, 20]);
-    }
-
-    #[test]
     fn the_next_look_comes_before_half_of_the_room_can_be_written() {
-        let roomy = Look {
+        let roomy = Pace {
             capacity: f64::INFINITY,
             ..look(0.0, 0.0, 1)
         };
@@ -145,6 +131,6 @@ mod tests {
             look(800.0, 200.0, 600),
             look(0.0, 0.0, 1001),
         ];
-        assert_eq!(looks.map(Look::is_too_slow), [false, true, true, true]);
+        assert_eq!(looks.map(Pace::is_too_slow), [false, true, true, true]);
     }
 }

@@ -50,7 +50,7 @@ pub struct Access {
 /// Credentials. It has no `Debug`, so nothing that holds one can be logged.
 #[derive(Clone)]
 pub struct Authorization {
-    pub(super) header: HeaderValue,
+    pub header: HeaderValue,
     secrets: Vec<String>,
 }
 

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Access, Class, Endpoint, Entry, Failure, ResponseId,
-    classify::{Meaning, Request},
+    Access, Class, Endpoint, Failure, ResponseId, Sink,
+    classify::{Meaning, Reply, Request},
     connection::{Connection, timed_out},
     list::ListParser,
 };
@@ -22,6 +22,11 @@ const MAX_PROBE: Duration = Duration::from_secs(5);
 /// "May I still delete?" There is no way to delete without one.
 pub trait Fence: Sync {
     fn is_open(&self) -> bool;
+
+    /// The last check, made in the poll that writes the request.
+    fn pass(&self) -> bool {
+        self.is_open()
+    }
 }
 
 /// The answer to `GET /start-time`.
@@ -53,8 +58,8 @@ pub enum Deletion {
 
 /// Keeps connections alive, at most as many as there are requests at once.
 pub struct BrokerClient {
-    pub endpoint: Endpoint,
-    pub access: Arc<Access>,
+    endpoint: Endpoint,
+    access: Arc<Access>,
     pool: Mutex<Pool>,
 }
 
@@ -76,24 +81,10 @@ impl BrokerClient {
     }
 
     pub async fn start_time(&self) -> Probe {
-        let mut connection = match self.connect().await {
-            Ok(connection) => connection,
-            Err(failure) => return Probe::Unreachable(failure),
+        let reply = match self.ask_time("start-time").await {
+            Ok(reply) => reply,
+            Err(probe) => return probe,
         };
-        let asking = async {
-            let url = self.endpoint.join(&["start-time"]);
-            let response = connection.send(Method::GET, &url, &self.access).await?;
-            connection.reply(response, &self.access).await
-        };
-        let reply = match timeout(self.access.request_timeout.min(MAX_PROBE), asking).await {
-            Ok(Ok(reply)) => reply,
-            Ok(Err(failure)) => {
-                self.note(Some(&failure));
-                return Probe::Failed;
-            }
-            Err(_) => return Probe::Silent,
-        };
-        self.keep(connection);
         // A proxy's own page would be the same after any restart, so only a time will do.
         match reply.body.trim().trim_matches('"').parse() {
             Ok(time) if reply.status == StatusCode::OK => Probe::Started(time),
@@ -102,58 +93,49 @@ impl BrokerClient {
         }
     }
 
-    /// Streams the broker's responses to `each`. They are all of them only if this succeeds.
-    pub async fn list(&self, limit: Duration, mut each: impl FnMut(Entry)) -> Result<(), Failure> {
-        let mut connection = self.connect().await?;
-        let late = |_| {
-            let advice = "raise limits.listTimeout if the broker is only slow";
-            Failure::new(
-                Class::TimedOut,
-                format!("{}: {advice}", timed_out("the list", limit)),
-            )
+    /// In whole seconds, rounded down.
+    pub async fn uptime(&self) -> Option<Duration> {
+        let reply = self.ask_time("uptime").await.ok()?;
+        let seconds: u32 = reply.body.trim().parse().ok()?;
+        (reply.status == StatusCode::OK).then(|| Duration::from_secs(seconds.into()))
+    }
+
+    async fn ask_time(&self, path: &str) -> Result<Reply, Probe> {
+        let mut connection = self.connect().await.map_err(Probe::Unreachable)?;
+        let asking = async {
+            let url = self.endpoint.join(&[path]);
+            let response = connection.send(Method::GET, &url, &self.access).await?;
+            connection.reply(response, &self.access).await
         };
-        let listing = self.get(&mut connection, Request::List, &mut each);
-        let listed = timeout(limit, listing).await.map_err(late)?;
+        let reply = timeout(self.access.request_timeout.min(MAX_PROBE), asking).await;
+        let reply = reply.map_err(|_| Probe::Silent)?;
+        self.note(reply.as_ref().err());
+        self.keep(connection);
+        reply.map_err(|_| Probe::Failed)
+    }
+
+    /// Streams the broker's responses to `sink`. They are all of them only if this succeeds.
+    pub async fn list(&self, sink: &mut dyn Sink) -> Result<(), Failure> {
+        let mut connection = self.connect().await?;
+        let listed = self.read_list(&mut connection, sink).await;
         self.note(listed.as_ref().err());
         self.keep(connection);
         listed
     }
 
-    /// What is stored under an id, by any broker that shares this one's storage.
-    pub async fn describe(&self, id: &ResponseId) -> Result<Option<Entry>, Failure> {
-        let (mut connection, mut found) = (self.connect().await?, None);
-        let limit = self.access.request_timeout;
-        let mut keep = |entry| found = Some(entry);
-        let getting = self.get(&mut connection, Request::Get(id), &mut keep);
-        timeout(limit, getting)
-            .await
-            .map_err(|_| timed_out("the request", limit))??;
-        self.keep(connection);
-        Ok(found)
-    }
-
-    /// Reads the list, or one entry as a list of one.
-    async fn get(
+    async fn read_list(
         &self,
         connection: &mut Connection,
-        request: Request<'_>,
-        each: &mut impl FnMut(Entry),
+        sink: &mut dyn Sink,
     ) -> Result<(), Failure> {
-        let (url, open, close) = match request {
-            Request::Get(id) => (self.url_of(id), "[", "]"),
-            _ => (self.endpoint.join(&["responseStore"]), "", ""),
-        };
+        let url = self.endpoint.join(&["responseStore"]);
         let response = connection.send(Method::GET, &url, &self.access).await?;
         if response.status() != StatusCode::OK {
             let reply = connection.reply(response, &self.access).await?;
-            return match reply.meaning(request, &self.access.login_advice) {
-                Meaning::Failed(failure) => Err(failure),
-                Meaning::Gone => Ok(()),
-                other => Err(Failure::new(
-                    Class::Unknown,
-                    format!("it answered with {other:?}"),
-                )),
-            };
+            return Err(match reply.meaning(Request::List, &self.access.login_advice) {
+                Meaning::Failed(failure) => failure,
+                other => Failure::new(Class::Unknown, format!("it answered with {other:?}")),
+            });
         }
         let (mut body, mut parser) = (response.into_body(), ListParser::default());
         let cut_off = |cause| {
@@ -162,11 +144,10 @@ impl BrokerClient {
                 format!("the list was cut off ({cause})"),
             )
         };
-        parser.feed(open.as_bytes(), each)?;
         while let Some(chunk) = connection.chunk(&mut body).await.map_err(cut_off)? {
-            parser.feed(&chunk, each)?;
+            sink.make_room().await;
+            parser.feed(&chunk, &mut |entry| sink.entry(entry))?;
         }
-        parser.feed(close.as_bytes(), each)?;
         Ok(parser.finish()?)
     }
 
@@ -181,7 +162,7 @@ impl BrokerClient {
         };
         let deleting = async {
             // Connecting may have taken seconds. Nothing is awaited between this check and the write.
-            if !fence.is_open() {
+            if !fence.pass() {
                 return Ok(Deletion::Fenced);
             }
             let response = connection

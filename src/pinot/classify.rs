@@ -60,7 +60,6 @@ pub struct Failure {
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request<'a> {
     List,
-    Get(&'a ResponseId),
     Delete(&'a ResponseId),
     Brokers { tenant: Option<&'a str> },
 }
@@ -224,12 +223,8 @@ impl Reply {
         match (code, request) {
             (200, Request::Delete(id)) if says(id, "deleted") => Meaning::Deleted,
             (200..=299, Request::Delete(_)) => Meaning::Doubtful(said),
-            (404, Request::Get(id) | Request::Delete(id)) if says(id, "not found") => Meaning::Gone,
-            (403, Request::Get(_)) => fail(
-                Class::Unknown,
-                "it denied access (403): reclaiming needs a user who may query the response's tables".into(),
-            ),
-            (404, Request::Get(_) | Request::Delete(_)) => fail(
+            (404, Request::Delete(id)) if says(id, "not found") => Meaning::Gone,
+            (404, Request::Delete(_)) => fail(
                 Class::Unknown,
                 format!("{said} (not Pinot's answer: is a proxy in the way?)"),
             ),
@@ -252,7 +247,7 @@ impl Reply {
             ),
             (403, _) => {
                 let action = match request {
-                    Request::List | Request::Get(_) => "GetResponseStore",
+                    Request::List => "GetResponseStore",
                     Request::Delete(_) => "DeleteResponseStore",
                     Request::Brokers { .. } => "GetBroker",
                 };

@@ -34,6 +34,12 @@ impl ResponseId {
         }))
     }
 
+    /// A hash that identifies one response. A restarted broker may reuse an id, but not with the
+    /// same time.
+    pub fn key(&self, submitted_ms: i64) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((self, submitted_ms))
+    }
+
     /// The bytes that it holds on the heap.
     pub fn heap_size(&self) -> usize {
         match &self.0 {
@@ -53,7 +59,7 @@ impl fmt::Display for ResponseId {
 }
 
 /// A hash of a `brokerId`, which is only ever compared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct BrokerId(u64);
 
 impl BrokerId {

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, mem};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{BrokerId, ResponseId};
 
@@ -23,23 +23,25 @@ pub struct Entry {
     pub bytes: Option<u64>,
     pub broker: Option<BrokerId>,
     pub broker_host: Option<String>,
+    pub broker_port: Option<u16>,
     /// Empty if the entry names none.
     pub tables: Option<Vec<String>>,
     /// What the response really takes on disk. Only a sidecar knows.
     pub disk: Option<u64>,
     /// When a client last fetched a page of it. Only a sidecar knows.
     pub read_ms: Option<i64>,
-    /// Set if the entry has no id, and stands for several responses that a sidecar left out.
+    /// Set if the entry stands for several responses, which a sidecar has summed up.
     pub batch: Option<Batch>,
 }
 
-/// Responses of one broker, one set of tables and one size class, which are next to each other in
-/// the order of their last use. Their entry has their summed sizes, and their earliest times.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// Responses of one broker, one set of tables and one size class, written at about the same time.
+/// Their entry has their summed sizes, and the id and the times of the first of them.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Batch {
     pub responses: u64,
-    /// The latest time at which one of them was submitted or read.
-    pub last_used_ms: i64,
+    /// The latest time at which one of them was submitted.
+    pub last_submitted_ms: i64,
 }
 
 impl Default for Entry {
@@ -51,11 +53,19 @@ impl Default for Entry {
             bytes: None,
             broker: None,
             broker_host: None,
+            broker_port: None,
             tables: Some(Vec::new()),
             disk: None,
             read_ms: None,
             batch: None,
         }
+    }
+}
+
+impl Entry {
+    /// See [`ResponseId::key`].
+    pub fn key(&self) -> Option<u64> {
+        Some(self.id.as_ref()?.key(self.submitted_ms?))
     }
 }
 
@@ -228,6 +238,8 @@ impl ListParser {
             entry.tables = decode::<Option<_>>(json).map(Option::unwrap_or_default);
         } else if let Some(json) = value(64, b"\"brokerId\"") {
             entry.broker = decode::<Text>(json).map(|text| BrokerId::of(&text.0));
+        } else if let Some(json) = value(128, b"\"brokerPort\"") {
+            entry.broker_port = decode(json);
         }
     }
 }

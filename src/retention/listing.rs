@@ -1,40 +1,74 @@
 //! One listing of one broker, held within the memory that it is allowed.
 //!
-//! Past that it keeps the most urgent responses, and only totals of the rest. What it selects is
-//! then the oldest part of what it would have selected, and the next listing goes on from there.
+//! Past that limit the rules act on what is held alone. They then select less, never more.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    iter,
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
 use super::{
-    Marks, MemoryPermit, Response, Rules, TableNames, TableSet, Usage, Verdict,
-    pressure::{Unheld, relieve},
+    MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict, response::disk_kib,
 };
-use crate::pinot::{BrokerId, Entry};
+use crate::{
+    api::TableName,
+    pinot::{Entry, ResponseId},
+};
 
-/// What is not held of further sets of tables is left out of rule 4, which then takes less.
-const MAX_UNHELD_SETS: usize = 1 << 16;
+const MAX_TABLES: usize = 100;
 
-pub struct Listing<'a> {
-    rules: &'a Rules,
+/// Whose response an entry is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Owner {
+    Own,
+    /// Perhaps that of another pod, to which the broker's address has passed.
+    Unconfirmed,
+    /// That of a broker which has left the shared store.
+    Departed,
+    /// That of another broker, in a directory that is not declared to be shared.
+    Stranger,
+}
+
+/// What a sidecar says of some responses. It has no room in a [`Response`].
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Extra {
+    /// More than one for a batch.
+    pub responses: u64,
+    pub used_ms: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Extras(HashMap<ResponseId, Extra>);
+
+impl Extras {
+    pub fn of(&self, response: &Response) -> Extra {
+        self.0.get(&response.id).copied().unwrap_or(Extra {
+            responses: 1,
+            used_ms: response.submitted_ms,
+        })
+    }
+
+    pub fn usage(&self, response: &Response) -> Usage {
+        Usage {
+            responses: self.of(response).responses,
+            ..response.usage()
+        }
+    }
+}
+
+pub struct Listing {
+    pub(super) rules: Arc<Rules>,
+    pub(super) held: Vec<Response>,
+    pub(super) extras: Extras,
+    pub(super) sets: TableSets,
+    /// Counts only what is not held, until the selection is made.
+    pub(super) summary: Summary,
     permit: MemoryPermit,
-    held: Vec<Response>,
     /// Of `held`.
     weight: usize,
-    /// The most urgent response that is not held. Nothing less urgent may be held either, or a
-    /// budget would take it out of turn.
-    horizon: Option<Response>,
-    unheld_sets: HashMap<TableSet, Unheld>,
-    /// Totals cannot tell repeats apart. From a broker that repeats ids, only what is held is sure.
-    any_repeat: bool,
-    /// Of the sets whose names are known.
-    by_set: HashMap<TableSet, Usage>,
-    names: TableNames,
-    /// Counts only what is not held, until the selection is made.
-    summary: Summary,
+    /// No kept response is held before this index, once memory is full.
+    displaced: usize,
 }
 
 /// What a whole listing came to.
@@ -43,78 +77,24 @@ pub struct Selection {
     /// The responses to delete, most urgent first.
     pub selected: Vec<Response>,
     pub permit: MemoryPermit,
-    pub names: TableNames,
+    pub sets: TableSets,
     pub summary: Summary,
 }
 
-impl Selection {
-    /// A guard deletes only until its next look, which many small responses could use up.
-    /// Those of about one size stay in order of urgency.
-    pub fn put_largest_first(&mut self) {
-        let size = |response: &Response| response.usage().disk.ilog2();
-        (self.selected)
-            .sort_unstable_by(|a, b| (size(b), a.urgency()).cmp(&(size(a), b.urgency())));
-    }
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Summary {
-    /// The time at which the responses were judged.
-    pub now_ms: i64,
-    /// Whose they are, by the first entry's word.
-    pub broker: Option<BrokerId>,
-    verdicts: [Usage; Verdict::COUNT],
-    /// Whether the rules select more than there was room for.
-    pub partial: bool,
-    /// Whether the store is at or above the high mark.
-    pub pressed: bool,
-    /// The responses of other brokers in the same store, and those of them that are selected.
-    pub others: (Usage, Usage),
-    pub tables: Arc<BTreeMap<String, Usage>>,
-    /// The indexes of the table rules that some response fell under.
-    pub matched_rules: BTreeSet<usize>,
-}
-
-impl Summary {
-    pub fn of(&self, verdict: Verdict) -> Usage {
-        self.verdicts[verdict as usize]
-    }
-
-    pub fn selected(&self) -> Usage {
-        Verdict::RULES.map(|rule| self.of(rule)).into_iter().sum()
-    }
-
-    pub fn kept(&self) -> Usage {
-        Verdict::KEPT.map(|kept| self.of(kept)).into_iter().sum()
-    }
-
-    /// All but the skipped.
-    pub fn total(&self) -> Usage {
-        self.selected() + self.kept()
-    }
-
-    /// All that is known to take room in the store.
-    pub fn store(&self) -> Usage {
-        self.total() + self.of(Verdict::Skipped) + self.others.0
-    }
-}
-
-impl<'a> Listing<'a> {
-    pub fn new(rules: &'a Rules, now_ms: i64, permit: MemoryPermit) -> Self {
+impl Listing {
+    pub fn new(rules: Arc<Rules>, now_ms: i64, permit: MemoryPermit) -> Self {
         Self {
             rules,
-            permit,
             held: Vec::new(),
-            weight: 0,
-            horizon: None,
-            unheld_sets: HashMap::new(),
-            any_repeat: false,
-            by_set: HashMap::new(),
-            names: TableNames::default(),
+            extras: Extras::default(),
+            sets: TableSets::default(),
             summary: Summary {
                 now_ms,
                 ..Summary::default()
             },
+            permit,
+            weight: 0,
+            displaced: 0,
         }
     }
 
@@ -122,170 +102,178 @@ impl<'a> Listing<'a> {
         self.summary.now_ms
     }
 
-    /// Those that are held, with the names of their tables.
-    pub fn responses(&self) -> impl Iterator<Item = (&Response, Arc<[String]>)> {
-        (self.held.iter()).map(|response| (response, self.names.shown(response.tables)))
+    pub fn origin(&self) -> &Origin {
+        &self.summary.origin
     }
 
-    /// `own` is whether the entry is known to be the listed broker's.
-    pub fn add(&mut self, entry: Entry, own: bool) {
-        let verdict = self.rules.verdict(&entry, own, self.now_ms());
-        let bytes = entry.bytes.unwrap_or(0);
-        self.summary.broker = self.summary.broker.or(entry.broker);
-        let Some(id) = entry.id else {
-            return self.summary.verdicts[Verdict::Skipped as usize] += Usage::of(bytes);
+    pub fn responses(&self) -> &[Response] {
+        &self.held
+    }
+
+    pub fn sets(&self) -> &TableSets {
+        &self.sets
+    }
+
+    /// When a client last fetched a page of it, if a sidecar saw that.
+    pub fn read_ms(&self, response: &Response) -> Option<i64> {
+        let extra = self.extras.of(response);
+        (extra.responses == 1 && extra.used_ms > response.submitted_ms).then_some(extra.used_ms)
+    }
+
+    /// Waits for the memory that the next part of the list needs.
+    pub async fn make_room(&mut self) {
+        self.permit.grow_beyond(self.weight).await;
+    }
+
+    /// A response that is `stuck` is kept, whatever the rules say.
+    pub fn add(&mut self, entry: &Entry, owner: Owner, stuck: bool) {
+        let own = owner != Owner::Unconfirmed;
+        let verdict = match (self.rules.verdict(entry, own, self.now_ms()), owner) {
+            (verdict, _) if stuck && verdict != Verdict::Skipped => Verdict::Stuck,
+            (Verdict::TooOld, Owner::Departed) => Verdict::Eligible,
+            (verdict, _) => verdict,
         };
-        let names = entry.tables.unwrap_or_default();
-        let (tables, new) = self.names.learn(&names);
-        if new {
-            let matched = names.iter().filter_map(|table| self.rules.rule_for(table));
-            self.summary.matched_rules.extend(matched);
-            (self.by_set).extend(
-                self.names
-                    .listed(tables)
-                    .map(|_| (tables, Usage::default())),
-            );
+        let usage = Usage {
+            responses: entry.batch.map_or(1, |batch| batch.responses),
+            ..Usage::of_entry(entry)
+        };
+        let foreign = matches!(owner, Owner::Departed | Owner::Stranger);
+        if owner == Owner::Stranger && verdict != Verdict::Expired {
+            return self.summary.uncounted += usage;
+        }
+        let Some(id) = entry.id.clone() else {
+            return self.summary.verdicts[Verdict::Skipped as usize] += usage;
+        };
+        if !foreign {
+            self.summary.broker = self.summary.broker.or(entry.broker);
+        }
+        if let (Some(submitted @ 1..), Some(expires @ 1..)) = (entry.submitted_ms, entry.expires_ms) {
+            self.summary.lifetime_ms = self.summary.lifetime_ms.max(expires - submitted);
         }
         let response = Response {
             id,
             submitted_ms: entry.submitted_ms.unwrap_or(0),
-            bytes,
-            tables,
+            bytes: entry.bytes.unwrap_or(0),
+            disk_kib: disk_kib(entry),
+            tables: (self.sets).intern(entry.tables.as_deref().unwrap_or_default()),
             verdict,
+            foreign,
         };
-        if (self.horizon.as_ref()).is_some_and(|horizon| response.urgency() >= horizon.urgency()) {
-            return self.let_go(&response);
-        }
-        self.weight += response.weight();
-        self.held.push(response);
-        if !self.permit.covers(self.weight) {
-            self.shed();
-        }
-    }
-
-    fn count(&mut self, response: &Response) {
-        self.summary.verdicts[response.verdict as usize] += response.usage();
-        if response.verdict != Verdict::Skipped
-            && let Some(usage) = self.by_set.get_mut(&response.tables)
-        {
-            *usage += response.usage();
-        }
-    }
-
-    fn let_go(&mut self, response: &Response) {
-        self.count(response);
-        let sets = &mut self.unheld_sets;
-        if response.verdict.is_kept()
-            && (sets.len() < MAX_UNHELD_SETS || sets.contains_key(&response.tables))
-        {
-            let unheld = sets.entry(response.tables).or_default();
-            *match response.verdict {
-                Verdict::Eligible => &mut unheld.eligible,
-                Verdict::Young => &mut unheld.young,
-                _ => &mut unheld.protected,
-            } += response.usage().disk;
-        }
-    }
-
-    /// Leaves each id once. An id whose entries disagree is skipped.
-    fn merge_repeats(&mut self) {
-        self.held.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        self.held.dedup_by(|repeat, first| {
-            let same_id = repeat.id == first.id;
-            if same_id && repeat != first {
-                first.verdict = Verdict::Skipped;
-            }
-            self.any_repeat |= same_id;
-            same_id
+        let used_ms = (entry.batch.map(|batch| batch.last_submitted_ms)).or(entry.read_ms);
+        let extra = used_ms.map(|used_ms| Extra {
+            responses: usage.responses,
+            used_ms: used_ms.max(response.submitted_ms),
         });
+        let weight = self.weight + response.weight() + extra.map_or(0, |_| 2);
+        if weight <= self.permit.limit() {
+            (self.extras.0).extend(extra.map(|extra| (response.id.clone(), extra)));
+            self.weight = weight;
+            self.held.push(response);
+        } else if verdict.is_selected() && extra.is_none() {
+            self.displace(response);
+        } else {
+            self.summary.unheld += usage;
+        }
     }
 
-    /// Lets go of the least urgent quarter.
-    fn shed(&mut self) {
-        let keep = self.held.len() * 3 / 4;
-        self.merge_repeats();
-        let mut held = std::mem::take(&mut self.held);
-        if held.len() > keep {
-            let (_, horizon, _) =
-                held.select_nth_unstable_by(keep, |a, b| a.urgency().cmp(&b.urgency()));
-            // A response that a repeat has made skipped may lie beyond the old horizon.
-            self.horizon = iter::once(horizon.clone())
-                .chain(self.horizon.take())
-                .min_by(|a, b| a.urgency().cmp(&b.urgency()));
-            held.drain(keep..)
-                .for_each(|response| self.let_go(&response));
+    /// Holds a selected response in place of a kept one, so that a full memory still frees disk.
+    fn displace(&mut self, mut response: Response) {
+        let is_better = |held: &Response| held.verdict.is_kept() && held.weight() >= response.weight();
+        let rest = &mut self.held[self.displaced..];
+        let found = rest.iter().position(is_better);
+        self.displaced += found.unwrap_or(rest.len());
+        if let Some(index) = found {
+            std::mem::swap(&mut rest[index], &mut response);
         }
-        self.weight = held.iter().map(Response::weight).sum();
-        self.held = held;
+        self.summary.unheld += self.extras.usage(&response);
     }
 
     /// Applies the budgets. Call it once, and only when the listing is complete.
-    pub fn complete(&mut self) {
-        self.merge_repeats();
-        if self.any_repeat {
-            self.unheld_sets.clear();
-        }
-        let unheld = &self.summary;
-        let others = Some(unheld.kept()).filter(|_| !self.any_repeat);
-        let still_over = self.rules.trim(&mut self.held, others.unwrap_or_default());
-        self.summary.partial = unheld.selected().responses > 0
-            || still_over && unheld.of(Verdict::Eligible).responses > 0;
-    }
-
-    /// What is sure to be there, of the responses that `wanted` accepts.
-    fn usage(&self, wanted: fn(Verdict) -> bool) -> Usage {
-        let held = self.held.iter().filter(|response| wanted(response.verdict));
-        let unheld = (Verdict::RULES.into_iter().chain(Verdict::KEPT))
-            .filter(|&verdict| wanted(verdict) && !self.any_repeat)
-            .map(|verdict| self.summary.of(verdict));
-        held.map(Response::usage).chain(unheld).sum()
-    }
-
-    /// Applies rule 4 to this complete listing, together with those of `others` in the same store.
-    /// `below_high` applies it there too, for a guard that is finishing what it began at the mark.
-    pub fn press(&mut self, others: &mut [Listing<'a>], marks: Marks, below_high: bool) {
-        let of_others = |others: &[Listing], wanted| -> Usage {
-            others.iter().map(|other| other.usage(wanted)).sum()
-        };
-        let counts = |verdict| verdict != Verdict::Skipped;
-        let elsewhere = of_others(others, counts);
-        let store = (self.usage(counts) + elsewhere).disk;
-        self.summary.pressed = store >= marks.high;
-        // Until the other rules have had all that they select, what they leave is not known.
-        let ready = !self.summary.partial && others.iter().all(|other| !other.summary.partial);
-        if ready && (self.summary.pressed || below_high && store > marks.low) {
-            let (mut kept, mut unheld) = (Vec::new(), Vec::new());
-            for listing in others.iter_mut().chain([&mut *self]) {
-                let held = listing.held.iter_mut();
-                kept.extend(held.filter(|response| response.verdict.is_kept()));
-                unheld.extend(listing.unheld_sets.drain());
+    pub fn complete(&mut self, origin: Origin) {
+        self.summary.origin = origin;
+        self.sets.seal();
+        // Each id counts once. An id whose entries disagree is skipped.
+        self.held.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        self.held.dedup_by(|repeat, first| {
+            if repeat.id == first.id && repeat != first {
+                first.verdict = Verdict::Skipped;
             }
-            self.summary.partial = !relieve(kept, unheld, marks);
-        }
-        self.summary.others = (elsewhere, of_others(others, Verdict::is_selected));
+            repeat.id == first.id
+        });
+        self.rules.trim(&mut self.held);
+    }
+
+    /// For a shared store, in which another listing counts the departed brokers' responses.
+    pub fn drop_foreign(&mut self) {
+        self.held.retain(|response| !response.foreign);
+    }
+
+    /// The sum of the held responses whose verdict is `wanted`.
+    pub(super) fn usage(&self, wanted: impl Fn(Verdict) -> bool) -> Usage {
+        let held = self.held.iter().filter(|response| wanted(response.verdict));
+        held.map(|response| self.extras.usage(response)).sum()
     }
 
     pub fn into_selection(mut self) -> Selection {
-        let mut selected = std::mem::take(&mut self.held);
-        selected.iter().for_each(|response| self.count(response));
-        let mut tables = BTreeMap::<_, Usage>::new();
-        for (set, usage) in self.by_set {
-            for name in self.names.shown(set).iter() {
-                *tables.entry(name.clone()).or_default() += usage;
-            }
-        }
-        self.summary.tables = tables.into();
-
-        selected.retain(|response| response.verdict.is_selected());
+        self.count();
+        let mut selected = self.held;
+        // A batch's responses are deleted once a later listing names them.
+        selected.retain(|it| it.verdict.is_selected() && self.extras.of(it).responses == 1);
+        selected.sort_unstable_by(|a, b| a.urgency().cmp(&b.urgency()));
         selected.shrink_to_fit();
-        self.permit
-            .shrink_to(selected.iter().map(Response::weight).sum());
+        (self.permit).shrink_to(selected.iter().map(Response::weight).sum());
         Selection {
+            sets: match selected.is_empty() {
+                true => TableSets::default(),
+                false => self.sets,
+            },
             selected,
             permit: self.permit,
-            names: self.names,
             summary: self.summary,
         }
+    }
+
+    fn count(&mut self) {
+        let read_since = self.now_ms() - self.rules.min_age.as_millis() as i64;
+        let being_read = |response: &&Response| self.read_ms(response) > Some(read_since);
+        self.summary.being_read = self.held.iter().filter(being_read).count() as u64;
+
+        // For each set and then each table: what it holds, and the disk size that rule 4 picked.
+        let summary = &mut self.summary;
+        let mut by_set: Vec<_> = self.sets.all().map(|_| (Usage::default(), 0)).collect();
+        for response in &self.held {
+            let (usage, verdict) = (self.extras.usage(response), response.verdict);
+            summary.verdicts[verdict as usize] += usage;
+            if verdict == Verdict::Skipped {
+                continue;
+            }
+            let (held, picked) = &mut by_set[response.tables.index()];
+            *held += usage;
+            *picked += usage.disk * u128::from(verdict == Verdict::Pressure);
+            match (response.foreign, verdict.is_selected()) {
+                (true, true) => summary.foreign_selected += usage,
+                (true, false) => summary.foreign_kept += usage,
+                (false, _) => {}
+            }
+        }
+        let mut by_table = BTreeMap::<_, (Usage, u128)>::new();
+        for (set, (held, picked)) in self.sets.all().zip(by_set) {
+            for name in self.sets.names(set).filter(|_| held.responses > 0) {
+                let sum = by_table.entry(name).or_default();
+                *sum = (sum.0 + held, sum.1 + picked);
+            }
+        }
+
+        let is_held = |name: &&TableName| by_table.contains_key(&TableName::parsed(name.as_str()));
+        summary.matched = self.rules.named_tables().filter(is_held).cloned().collect();
+        let most_picked = by_table.iter().max_by_key(|(_, (_, picked))| *picked);
+        summary.picked_table = (most_picked.filter(|(_, (_, picked))| *picked > 0))
+            .map(|(name, _)| name.owned());
+        let mut tables = Vec::from_iter(by_table);
+        tables.sort_by_key(|(_, (held, _))| Reverse(held.disk));
+        summary.tables = (tables.into_iter().take(MAX_TABLES))
+            .map(|(name, (held, _))| (name.owned(), held))
+            .collect();
     }
 }
 

@@ -1,133 +1,333 @@
-//! Rule 4: bring a store down to its marks, at the cost of the tables that fill it.
+//! Rule 4: which responses to take from a store that is too full.
 //!
-//! Responses are grouped by their set of tables. The *share* is the largest size such that, if no
-//! group kept more, the store would be at the low mark. A group within its share loses nothing.
+//! **Pick**, until enough is picked to reach the low mark: find the table that holds the most for
+//! its weight, then its median size class, then the set of tables that holds the most there for
+//! its weight, and take that set's oldest response.
+//!
+//! **Spare**, the last picked first: keep each young response that need not go to reach the high
+//! mark, and then each older one that need not go to reach the low mark.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-    slice,
+    cmp::{Ordering, Reverse},
+    collections::{BTreeMap, BinaryHeap, binary_heap::PeekMut},
+    ops::Range,
 };
 
-use super::{Response, TableSet, Verdict};
+use super::{Listing, Response, Verdict, listing::Extras, room::INODES_PER_RESPONSE};
+use crate::api::{DEFAULT_WEIGHT, TableName};
 
-/// Disk sizes.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Marks {
-    pub low: u128,
-    pub high: u128,
+/// The largest disk size in each class but the last.
+const CLASS_ENDS: [u128; 4] = [64 << 10, 1 << 20, 16 << 20, 256 << 20];
+const CLASSES: usize = CLASS_ENDS.len() + 1;
+/// The first class of the responses that free much with one delete.
+const LARGE: usize = 2;
+/// A response that is dated further ahead than this has a wrong date, and counts as the oldest.
+const FUTURE_MS: i64 = 60_000;
+
+pub fn size_class(disk: u128) -> usize {
+    CLASS_ENDS.iter().filter(|&&end| disk > end).count()
 }
 
-/// The disk size of a group's responses that memory had no room for. They are its youngest.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Unheld {
-    pub eligible: u128,
-    pub young: u128,
-    pub protected: u128,
+/// How much has to be freed to reach each mark.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Need {
+    pub to_low: u128,
+    pub to_high: u128,
+}
+
+/// What the responses are measured by.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Measure {
+    Disk,
+    /// Disk size, among the responses over 1Mi alone.
+    LargeOnly,
+    /// Every response counts the same.
+    Inodes,
+}
+
+impl Measure {
+    /// The disk size of the large responses that are selected already.
+    pub fn large_selected(listing: &Listing) -> u128 {
+        let judge = Judge::new(listing, Self::Disk);
+        let facts = (listing.held.iter().filter(|it| it.verdict.is_selected()))
+            .map(|response| judge.facts(&listing.extras, response));
+        facts.filter(|it| it.class >= LARGE).map(|it| it.size).sum()
+    }
+}
+
+/// What rule 4 needs to know of a response, or of a sidecar's batch of them.
+struct Facts {
+    size: u128,
+    responses: u128,
+    class: usize,
+    used_ms: i64,
+    young: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Judge {
+    measure: Measure,
+    young_after_ms: i64,
+    future_after_ms: i64,
+}
+
+impl Judge {
+    fn new(listing: &Listing, measure: Measure) -> Self {
+        let [min_age, took] = [listing.rules.min_age, listing.origin().took];
+        Self {
+            measure,
+            young_after_ms: listing.now_ms() - min_age.as_millis() as i64,
+            future_after_ms: listing.now_ms() + took.as_millis() as i64 + FUTURE_MS,
+        }
+    }
+
+    fn facts(&self, extras: &Extras, response: &Response) -> Facts {
+        let (extra, disk) = (extras.of(response), response.usage().disk);
+        let responses = u128::from(extra.responses);
+        let (size, class) = match (self.measure, responses) {
+            (Measure::Inodes, _) => (responses * INODES_PER_RESPONSE, 0),
+            (_, 1) => (disk, size_class(disk)),
+            _ => (disk, size_class(disk / responses)),
+        };
+        let used_ms = match response.submitted_ms > self.future_after_ms {
+            true => i64::MIN,
+            false => extra.used_ms,
+        };
+        Facts {
+            size,
+            responses,
+            class,
+            used_ms,
+            young: used_ms > self.young_after_ms,
+        }
+    }
+}
+
+/// A size for its weight. Among equals, the lower index is the greater, and so comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Load {
+    size: u128,
+    weight: u64,
+    index: usize,
+}
+
+impl Ord for Load {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |a: &Self, b: &Self| (a.size * u128::from(b.weight), Reverse(a.index));
+        key(self, other).cmp(&key(other, self))
+    }
+}
+
+impl PartialOrd for Load {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The index of the greatest load. Sizes only fall, so an entry is corrected when it is on top.
+fn greatest(heap: &mut BinaryHeap<Load>, size_now: impl Fn(usize) -> u128) -> Option<usize> {
+    loop {
+        let mut top = heap.peek_mut()?;
+        match size_now(top.index) {
+            0 => drop(PeekMut::pop(top)),
+            size if size == top.size => return Some(top.index),
+            size => top.size = size,
+        }
+    }
+}
+
+/// One listing's candidates of one set of tables and one size class, oldest first.
+struct Run {
+    listing: usize,
+    /// Those that have not been picked.
+    left: Range<usize>,
+}
+
+/// All candidates of one set of tables and one size class.
+struct Group {
+    size: u128,
+    class: usize,
+    tables: Vec<usize>,
+    runs: Vec<usize>,
 }
 
 #[derive(Default)]
-struct Group<'a, 'r> {
-    size: u128,
-    /// Those that may be taken, oldest first.
-    held: slice::IterMut<'a, &'r mut Response>,
-    unheld: Unheld,
+struct Table {
+    by_class: [u128; CLASSES],
+    groups: [BinaryHeap<Load>; CLASSES],
 }
 
-impl Group<'_, '_> {
-    /// Takes the oldest, unless `minAge` is to spare it. Returns its disk size.
-    fn take(&mut self, spare_young: bool) -> Option<u128> {
-        if spare_young && self.held.as_slice().first()?.verdict == Verdict::Young {
-            return None;
-        }
-        let response = self.held.next()?;
-        response.verdict = Verdict::Pressure;
-        let disk = response.usage().disk;
-        self.size -= disk;
-        Some(disk)
+impl Table {
+    fn size(&self) -> u128 {
+        self.by_class.iter().sum()
+    }
+
+    fn median_class(&self) -> Option<usize> {
+        let (size, mut sum) = (self.size(), 0);
+        (0..CLASSES).rev().find(|&class| {
+            sum += self.by_class[class];
+            2 * sum >= size
+        })
     }
 }
 
-/// Selects among `kept`, which is what the other rules leave. Returns false if it would have to go
-/// on into what is not held; it has then selected a part of what it would with more memory.
-pub(super) fn relieve(
-    mut kept: Vec<&mut Response>,
-    unheld: impl IntoIterator<Item = (TableSet, Unheld)>,
-    marks: Marks,
-) -> bool {
-    kept.sort_unstable_by(|a, b| (a.tables, a.urgency()).cmp(&(b.tables, b.urgency())));
-    let mut groups = group(&mut kept, unheld);
-    let mut store: u128 = groups.iter().map(|group| group.size).sum();
-    let share = share(&groups, marks.low);
+/// The candidates of one store. Tables and groups are indexed in the order of their names.
+#[derive(Default)]
+struct Candidates {
+    runs: Vec<Run>,
+    groups: Vec<Group>,
+    tables: Vec<Table>,
+    loads: BinaryHeap<Load>,
+}
 
-    let mut whole = true;
-    for group in &mut groups {
-        while group.size > share && store > marks.low {
-            let Some(freed) = group.take(true) else {
-                // Assume the most, so that no later group pays for what this one will.
-                store -= group.unheld.eligible;
-                whole &= group.unheld.eligible == 0;
-                break;
-            };
-            store -= freed;
-        }
-    }
-
-    let mut largest: BinaryHeap<_> = (groups.iter().enumerate())
-        .map(|(index, group)| (group.size, Reverse(index)))
-        .collect();
-    while whole
-        && store > marks.high
-        && let Some((_, Reverse(index))) = largest.pop().filter(|(size, _)| *size > share)
-    {
-        let group = &mut groups[index];
-        match group.take(false) {
-            Some(freed) => {
-                store -= freed;
-                largest.push((group.size, Reverse(index)));
+impl Candidates {
+    fn new(listings: &[&mut Listing], judges: &[Judge]) -> Self {
+        let (mut this, mut groups) = (Self::default(), BTreeMap::<_, (u128, Vec<_>)>::new());
+        for (index, (listing, judge)) in listings.iter().zip(judges).enumerate() {
+            let facts = |response: &Response| judge.facts(&listing.extras, response);
+            let kind = |it: &Response| (it.verdict.is_candidate(), it.tables, facts(it).class);
+            let mut start = 0;
+            for run in listing.held.chunk_by(|a, b| kind(a) == kind(b)) {
+                let (is_candidate, set, class) = kind(&run[0]);
+                let left = start..start + run.len();
+                start = left.end;
+                if is_candidate && (judge.measure != Measure::LargeOnly || class >= LARGE) {
+                    let names: Vec<_> = listing.sets.names(set).collect();
+                    let (size, runs) = groups.entry((names, class)).or_default();
+                    *size += run.iter().map(|response| facts(response).size).sum::<u128>();
+                    runs.push(this.runs.len());
+                    this.runs.push(Run {
+                        listing: index,
+                        left,
+                    });
+                }
             }
-            None => whole = group.unheld.young == 0,
         }
+
+        let mut names: Vec<_> = groups.keys().flat_map(|(names, _)| names.clone()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let mut weights = vec![DEFAULT_WEIGHT; names.len()];
+        for (name, weight) in listings.iter().take(1).flat_map(|it| &it.rules.weights) {
+            if let Ok(index) = names.binary_search(&TableName::parsed(name.as_str())) {
+                weights[index] = *weight;
+            }
+        }
+        this.tables.resize_with(names.len(), Table::default);
+        for (index, ((set, class), (size, runs))) in groups.into_iter().enumerate() {
+            let tables: Vec<_> = set.iter().flat_map(|it| names.binary_search(it)).collect();
+            let weight = tables.iter().map(|&table| weights[table]).max();
+            for &table in &tables {
+                this.tables[table].by_class[class] += size;
+                this.tables[table].groups[class].push(Load {
+                    size,
+                    weight: weight.unwrap_or(DEFAULT_WEIGHT),
+                    index,
+                });
+            }
+            this.groups.push(Group {
+                size,
+                class,
+                tables,
+                runs,
+            });
+        }
+        this.loads = (this.tables.iter().zip(weights).enumerate())
+            .map(|(index, (table, weight))| Load {
+                size: table.size(),
+                weight,
+                index,
+            })
+            .collect();
+        this
     }
-    whole
+
+    /// Picks one response. Returns the index of its run, and its size.
+    fn pick(&mut self, listings: &[&mut Listing], judges: &[Judge]) -> Option<(usize, u128)> {
+        let table = greatest(&mut self.loads, |table| self.tables[table].size())?;
+        let table = &mut self.tables[table];
+        let class = table.median_class()?;
+        let group = greatest(&mut table.groups[class], |group| self.groups[group].size)?;
+        let group = &mut self.groups[group];
+
+        let oldest_of = |&index: &usize| {
+            let Run { listing, left } = &self.runs[index];
+            let response = &listings[*listing].held[left.clone().next()?];
+            let facts = judges[*listing].facts(&listings[*listing].extras, response);
+            Some((facts.used_ms, &response.id, index, facts.size))
+        };
+        let (_, _, run, size) = group.runs.iter().filter_map(oldest_of).min()?;
+        self.runs[run].left.start += 1;
+        group.size -= size;
+        for &table in &group.tables {
+            self.tables[table].by_class[group.class] -= size;
+        }
+        Some((run, size))
+    }
 }
 
-/// Largest first. Ties go by the tables' hash, and so not by the order of the list.
-fn group<'a, 'r>(
-    sorted: &'a mut [&'r mut Response],
-    unheld: impl IntoIterator<Item = (TableSet, Unheld)>,
-) -> Vec<Group<'a, 'r>> {
-    let mut groups = BTreeMap::<_, Group>::new();
-    for responses in sorted.chunk_by_mut(|a, b| a.tables == b.tables) {
-        let group = groups.entry(responses[0].tables).or_default();
-        group.size = responses.iter().map(|response| response.usage().disk).sum();
-        let unprotected = responses.partition_point(|response| {
-            matches!(response.verdict, Verdict::Eligible | Verdict::Young)
+/// Gives the verdict [`Verdict::Pressure`] to the responses that have to be deleted to meet `need`.
+pub(super) fn select(listings: &mut [&mut Listing], measure: Measure, need: Need) {
+    if need.to_low == 0 {
+        return;
+    }
+    let judges: Vec<_> = listings.iter().map(|it| Judge::new(it, measure)).collect();
+    for (listing, judge) in listings.iter_mut().zip(&judges) {
+        let Listing { held, extras, .. } = &mut **listing;
+        let kind = |response: &Response| (response.verdict.is_candidate(), response.tables);
+        let order = |response: &Response| {
+            let facts = judge.facts(extras, response);
+            (facts.class, facts.used_ms)
+        };
+        held.sort_unstable_by(|a, b| {
+            let by_age = || order(a).cmp(&order(b)).then_with(|| a.id.cmp(&b.id));
+            kind(a).cmp(&kind(b)).then_with(by_age)
         });
-        group.held = responses[..unprotected].iter_mut();
     }
-    for (tables, more) in unheld {
-        let group = groups.entry(tables).or_default();
-        group.size += more.eligible + more.young + more.protected;
-        group.unheld.eligible += more.eligible;
-        group.unheld.young += more.young;
+
+    let mut candidates = Candidates::new(listings, &judges);
+    let (mut picks, mut freed) = (Vec::new(), 0);
+    while freed < need.to_low
+        && let Some((run, size)) = candidates.pick(listings, &judges)
+    {
+        picks.push(run as u32);
+        freed += size;
     }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|group| Reverse(group.size));
-    groups
+
+    for (young, needed) in [(true, need.to_high), (false, need.to_low)] {
+        let mut ends: Vec<_> = candidates.runs.iter().map(|run| run.left.start).collect();
+        for run in picks.iter().rev().map(|&run| run as usize) {
+            ends[run] -= 1;
+            let listing = candidates.runs[run].listing;
+            let Listing { held, extras, .. } = &mut *listings[listing];
+            let response = &mut held[ends[run]];
+            let facts = judges[listing].facts(extras, response);
+            if facts.young == young {
+                // Of a batch, as many responses are spared as there is room for.
+                let slack = freed.saturating_sub(needed);
+                let spared = (slack * facts.responses / facts.size).min(facts.responses);
+                freed -= facts.size * spared / facts.responses;
+                if spared < facts.responses {
+                    response.verdict = Verdict::Pressure;
+                }
+            }
+        }
+    }
 }
 
-/// The smallest groups keep all they have, and the others divide the rest equally.
-fn share(largest_first: &[Group], low: u128) -> u128 {
-    let mut room = low;
-    for (index, group) in largest_first.iter().enumerate().rev() {
-        let equal = room / (index as u128 + 1);
-        if group.size > equal {
-            return equal;
+/// Takes back all that [`select`] has selected.
+pub(super) fn unselect(listings: &mut [&mut Listing]) {
+    for listing in listings {
+        let (now_ms, min_age) = (listing.now_ms(), listing.rules.min_age);
+        for response in &mut listing.held {
+            if response.verdict == Verdict::Pressure {
+                response.verdict = match response.age(now_ms) < min_age {
+                    true => Verdict::Young,
+                    false => Verdict::Eligible,
+                };
+            }
         }
-        room -= group.size;
     }
-    u128::MAX
 }
 
 #[cfg(test)]

@@ -3,10 +3,14 @@
 use std::{
     iter::Sum,
     ops::{Add, AddAssign, Sub},
+    time::Duration,
 };
 
 use super::TableSet;
-use crate::{api::Amount, pinot::ResponseId};
+use crate::{
+    api::Amount,
+    pinot::{Entry, ResponseId},
+};
 
 const BLOCK: u128 = 4 << 10;
 
@@ -16,8 +20,12 @@ pub struct Response {
     pub id: ResponseId,
     pub submitted_ms: i64,
     pub bytes: u64,
+    /// Its size on disk in KiB, if a sidecar has measured that. Otherwise 0.
+    pub disk_kib: u32,
     pub tables: TableSet,
     pub verdict: Verdict,
+    /// Whether a broker wrote it that is not among the policy's brokers.
+    pub foreign: bool,
 }
 
 /// Where a response stands under the rules.
@@ -35,6 +43,8 @@ pub enum Verdict {
     Unowned,
     /// Kept, because its tables cannot be read.
     Unreadable,
+    /// Kept, because the guard's deletes of it keep failing.
+    Stuck,
     /// Kept and left out of budgets, because its entry makes no sense.
     Skipped,
 }
@@ -49,7 +59,13 @@ impl Verdict {
         Self::Pressure,
     ];
     /// The verdicts of what stays, and counts against a budget or a mark.
-    pub const KEPT: [Self; 4] = [Self::Eligible, Self::Young, Self::Unowned, Self::Unreadable];
+    pub const KEPT: [Self; 5] = [
+        Self::Eligible,
+        Self::Young,
+        Self::Unowned,
+        Self::Unreadable,
+        Self::Stuck,
+    ];
 
     /// The rule that selects it, as status names it.
     pub fn rule(self) -> Option<&'static str> {
@@ -65,6 +81,11 @@ impl Verdict {
     pub fn is_kept(self) -> bool {
         Self::KEPT.contains(&self)
     }
+
+    /// Whether rule 4 may pick it.
+    pub fn is_candidate(self) -> bool {
+        matches!(self, Self::Eligible | Self::Young)
+    }
 }
 
 impl Response {
@@ -74,13 +95,22 @@ impl Response {
             Verdict::Expired | Verdict::TooOld => 0,
             Verdict::OverBudget | Verdict::Pressure | Verdict::Eligible => 1,
             Verdict::Young => 2,
-            Verdict::Unowned | Verdict::Unreadable | Verdict::Skipped => 3,
+            _ => 3,
         };
         (rank, self.submitted_ms, &self.id)
     }
 
     pub fn usage(&self) -> Usage {
-        Usage::of(self.bytes)
+        Usage::measured(self.bytes, self.disk_kib)
+    }
+
+    pub fn age(&self, now_ms: i64) -> Duration {
+        let age = now_ms.saturating_sub(self.submitted_ms);
+        Duration::from_millis(age.try_into().unwrap_or(0))
+    }
+
+    pub fn key(&self) -> u64 {
+        self.id.key(self.submitted_ms)
     }
 
     /// How much of the memory limit it takes, in responses.
@@ -113,11 +143,31 @@ impl Usage {
         }
     }
 
+    pub fn of_entry(entry: &Entry) -> Self {
+        Self::measured(entry.bytes.unwrap_or(0), disk_kib(entry))
+    }
+
+    fn measured(bytes: u64, disk_kib: u32) -> Self {
+        match disk_kib {
+            0 => Self::of(bytes),
+            _ => Self {
+                responses: 1,
+                bytes: bytes.into(),
+                disk: u128::from(disk_kib) << 10,
+            },
+        }
+    }
+
+    /// The responses and their size on disk.
     pub fn amount(self) -> Amount {
         Amount {
             responses: self.responses,
-            bytes: storable(self.bytes),
+            bytes: self.disk_bytes(),
         }
+    }
+
+    pub fn written_bytes(self) -> u64 {
+        storable(self.bytes)
     }
 
     pub fn disk_bytes(self) -> u64 {
@@ -125,7 +175,12 @@ impl Usage {
     }
 }
 
-fn storable(sum: u128) -> u64 {
+pub(super) fn disk_kib(entry: &Entry) -> u32 {
+    let kib = entry.disk.unwrap_or(0).div_ceil(1024);
+    kib.try_into().unwrap_or(u32::MAX)
+}
+
+pub(super) fn storable(sum: u128) -> u64 {
     sum.min(i64::MAX as u128) as u64
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Marks, Response, Usage, Verdict};
+use super::{Response, Usage, Verdict};
 use crate::{
-    api::{Retention, raw_table_name},
+    api::{Retention, TableName},
     pinot::Entry,
 };
 
@@ -14,12 +14,13 @@ const DEFAULT_MIN_AGE: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
     max_age: Option<Duration>,
-    pub tables: Vec<(String, Duration)>,
+    pub tables: Vec<(TableName, Duration)>,
     pub max_bytes: Option<u64>,
     pub max_responses: Option<u64>,
     pub min_age: Duration,
     /// A guard's low and high mark, as percentages of a broker's capacity.
     pub percents: Option<(u64, u64)>,
+    pub weights: Vec<(TableName, u64)>,
     pub free_to: Option<u64>,
 }
 
@@ -31,7 +32,7 @@ impl From<&Retention> for Rules {
                 .tables
                 .iter()
                 .flatten()
-                .map(|rule| (raw_table_name(&rule.name).into(), rule.max_age.0))
+                .map(|rule| (TableName::parse(&rule.name).owned(), rule.max_age.0))
                 .collect(),
             max_bytes: retention.max_size_per_broker.map(|size| size.0),
             max_responses: retention.max_responses_per_broker,
@@ -47,30 +48,21 @@ impl Rules {
     }
 
     pub fn is_over_budget(&self, held: Usage) -> bool {
-        self.max_bytes.is_some_and(|max| held.bytes > max.into())
+        self.max_bytes.is_some_and(|max| held.disk > max.into())
             || self.max_responses.is_some_and(|max| held.responses > max)
     }
 
-    /// Rule 4's marks on a store of this capacity, if it applies there.
-    pub fn marks(&self, capacity: Option<u64>) -> Option<Marks> {
-        if let Some(size) = self.free_to.map(u128::from) {
-            return Some(Marks {
-                low: size,
-                high: size,
-            });
-        }
-        let ((low, high), capacity) = self.percents.zip(capacity)?;
-        let [low, high] =
-            [low, high].map(|percent| u128::from(capacity) * u128::from(percent) / 100);
-        Some(Marks { low, high })
+    /// Whether rule 4 can apply.
+    pub fn has_pressure(&self) -> bool {
+        self.percents.is_some() || self.free_to.is_some()
     }
 
-    /// A guard's run has only the rules of expiry and pressure.
+    /// A guard leaves the budgets to regular runs.
     pub fn for_guard(&self) -> Self {
         Self {
-            min_age: self.min_age,
-            percents: self.percents,
-            ..Self::default()
+            max_bytes: None,
+            max_responses: None,
+            ..self.clone()
         }
     }
 
@@ -82,11 +74,17 @@ impl Rules {
             .any(|limit| limit < self.min_age)
     }
 
-    /// The index of the rule for this table.
-    pub fn rule_for(&self, table: &str) -> Option<usize> {
-        self.tables
-            .iter()
-            .position(|(name, _)| name == raw_table_name(table))
+    /// The tables that have an age limit or a weight.
+    pub fn named_tables(&self) -> impl Iterator<Item = &TableName> {
+        let aged = self.tables.iter().map(|(name, _)| name);
+        aged.chain(self.weights.iter().map(|(name, _)| name))
+    }
+
+    /// An earlier release took two spellings of one table. In that doubt, the longer limit holds.
+    fn age_limit(&self, table: &str) -> Option<Duration> {
+        let table = TableName::parse(table);
+        let rules = self.tables.iter().filter(|(name, _)| *name == table);
+        rules.map(|(_, limit)| *limit).max().or(self.max_age)
     }
 
     /// Judges one entry by expiry and age. `own` is whether it is known to be the listed broker's.
@@ -106,14 +104,7 @@ impl Rules {
         };
         let limit = match tables.is_empty() {
             true => self.max_age,
-            false => tables
-                .iter()
-                .filter_map(|table| {
-                    self.rule_for(table)
-                        .map(|rule| self.tables[rule].1)
-                        .or(self.max_age)
-                })
-                .min(),
+            false => tables.iter().filter_map(|table| self.age_limit(table)).min(),
         };
         match u64::try_from(now_ms - submitted).map(Duration::from_millis) {
             Ok(age) if age >= self.min_age && limit.is_some_and(|limit| age >= limit) => {
@@ -124,20 +115,20 @@ impl Rules {
         }
     }
 
-    /// Applies the budgets to responses with distinct ids, and sorts them by urgency. `others` is
-    /// what else counts against them. Returns whether the broker is still over.
-    pub(super) fn trim(&self, responses: &mut [Response], others: Usage) -> bool {
+    /// Applies the budgets to responses with distinct ids.
+    pub(super) fn trim(&self, responses: &mut [Response]) {
+        let counts = |response: &Response| response.verdict.is_kept() && !response.foreign;
+        let counted = responses.iter().filter(|response| counts(response));
+        let mut held: Usage = counted.map(Response::usage).sum();
+        if !self.is_over_budget(held) {
+            return;
+        }
         responses.sort_unstable_by(|a, b| a.urgency().cmp(&b.urgency()));
-        let kept = responses
-            .iter()
-            .filter(|response| response.verdict.is_kept());
-        let mut held = others + kept.map(Response::usage).sum();
-        for response in responses {
+        for response in responses.iter_mut().filter(|response| counts(response)) {
             if response.verdict == Verdict::Eligible && self.is_over_budget(held) {
                 response.verdict = Verdict::OverBudget;
                 held = held - response.usage();
             }
         }
-        self.is_over_budget(held)
     }
 }

@@ -3,7 +3,8 @@
 use super::words::{count, few};
 use crate::{
     api::{ApiDuration, BudgetStatus, Reason, Truth, show_bytes},
-    sweep::{BrokerReport, OverBudgetCause, Report, Settings},
+    store::Settings,
+    sweep::{BrokerReport, OverBudgetCause, Report},
 };
 
 /// `None` without a budget.

@@ -17,6 +17,7 @@ use crate::{
 pub struct Credentials {
     pub broker: Login,
     pub controller: Login,
+    pub sidecar: Login,
     pub tls: Tls,
     pub server_name: Option<String>,
 }
@@ -43,7 +44,7 @@ fn unusable(name: &Name, problem: impl std::fmt::Display) -> Cause {
 
 impl Secrets {
     /// Reads them anew, so that a run uses what was last rotated in.
-    pub async fn credentials(&self, connection: &Connection) -> Result<Credentials, Cause> {
+    pub async fn credentials(&self, connection: &Connection, sidecar_token: Option<&Name>) -> Result<Credentials, Cause> {
         let broker = self.login(connection.credentials_secret.as_ref()).await?;
         let controller = match &connection.controller_credentials_secret {
             Some(name) => self.login(Some(name)).await?,
@@ -58,9 +59,22 @@ impl Secrets {
         Ok(Credentials {
             broker,
             controller,
+            sidecar: self.sidecar_login(sidecar_token).await,
             tls,
             server_name: connection.server_name.as_ref().map(Name::to_string),
         })
+    }
+
+    /// Pinot's list serves without a sidecar, so a token that cannot be read fails nothing.
+    async fn sidecar_login(&self, name: Option<&Name>) -> Login {
+        let without = |advice| Login {
+            authorization: None,
+            advice,
+        };
+        match name {
+            None => without("none was sent, so set spec.sidecar.tokenSecret".into()),
+            Some(_) => (self.login(name).await).unwrap_or_else(|cause| without(cause.message)),
+        }
     }
 
     async fn login(&self, name: Option<&Name>) -> Result<Login, Cause> {

@@ -1,7 +1,7 @@
 //! The way from a policy's spec to a run's status, which the controller and the commands share.
 
 mod budget;
-mod contact;
+mod clients;
 mod credentials;
 mod notes;
 mod outcome;
@@ -18,13 +18,16 @@ use tokio::time::{sleep, timeout};
 use crate::{
     api::{ApiDuration, Reason, RunStatus},
     discovery::explain_empty,
-    pinot::Class,
-    sweep::{ListingObserver, Progress, Stores, Sweep},
+    pinot::{Class, Network},
+    store::{Discover, Settings, Stores},
+    sweep::{ListingObserver, Progress, Sweep},
 };
-pub use contact::{Cluster, Contact};
+pub use clients::{Cluster, clients};
 pub use credentials::{Credentials, Login, Secrets};
 pub use spec::{Environment, Overrides, ResolvedSpec, run_timeout};
+pub use outcome::evicting;
 pub use stop::{Cause, Stop};
+pub use words::count;
 
 /// How long deletes that are in flight may take to be counted, once a run is cut short.
 pub const GRACE: Duration = Duration::from_millis(300);
@@ -50,6 +53,17 @@ impl Run<'_> {
         credentials: impl Future<Output = Result<Credentials, Cause>>,
         status: RunStatus,
     ) -> RunStatus {
+        let Self { spec, environment, cluster, runner, .. } = *self;
+        let connecting = async { Ok(clients(spec, environment, cluster, runner, credentials.await?)) };
+        self.run_with(connecting, status).await
+    }
+
+    /// The same, with the brokers that `clients` gives.
+    pub async fn run_with(
+        &self,
+        clients: impl Future<Output = Result<(impl Discover, Arc<dyn Network>), Cause>>,
+        status: RunStatus,
+    ) -> RunStatus {
         let cut_short = async {
             let limit = self.spec.run_timeout;
             if timeout(limit, self.stop.stopped()).await.is_err() {
@@ -60,10 +74,11 @@ impl Run<'_> {
             sleep(GRACE).await;
         };
         let failed = tokio::select! {
-            result = async { self.sweep(credentials.await?).await } => result.err(),
+            biased;
+            result = async { self.sweep(clients.await?).await } => result.err(),
             () = cut_short => None,
         };
-        self.conclude(status, failed)
+        self.conclude(status, &self.spec.settings, failed)
     }
 
     /// `status` with the counts so far.
@@ -74,25 +89,30 @@ impl Run<'_> {
     }
 
     /// Makes `status` final. `failed` is why the run failed as a whole, unless it was stopped first.
-    pub fn conclude(&self, mut status: RunStatus, failed: Option<Cause>) -> RunStatus {
+    fn conclude(&self, mut status: RunStatus, settings: &Settings, failed: Option<Cause>) -> RunStatus {
         let (cause, now) = (self.stop.cause().or(failed), Timestamp::now());
-        (self.progress)
-            .read(|report| status::conclude(&mut status, report, &self.spec.settings, cause, now));
+        (self.progress).read(|report| status::conclude(&mut status, report, settings, cause, now));
         status
     }
 
-    async fn sweep(&self, credentials: Credentials) -> Result<(), Cause> {
-        let contact = Contact::new(self.spec, self.environment, self.runner, credentials);
-        self.stores.use_source(format!("{:?}", self.spec.source));
+    /// A guard run says nothing of budgets, nor of the tables that its few brokers do not have.
+    pub fn conclude_for_guard(&self, status: RunStatus) -> RunStatus {
+        let settings = Settings {
+            rules: Arc::default(),
+            ..(*self.spec.settings).clone()
+        };
+        self.conclude(status, &settings, None)
+    }
+
+    async fn sweep(&self, (discovery, network): (impl Discover, Arc<dyn Network>)) -> Result<(), Cause> {
         let sweep = Sweep {
             settings: &self.spec.settings,
-            access: &contact.brokers,
+            network: &network,
             fence: &**self.stop,
             resources: &self.environment.resources,
             stores: self.stores,
             observer: self.observer,
         };
-        let discovery = contact.discovery(self.cluster);
         (sweep
             .run(&discovery, self.progress, &self.stop.awaited)
             .await)

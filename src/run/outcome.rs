@@ -4,7 +4,9 @@ use super::words::{count, few};
 use crate::{
     api::{Phase, Reason, RunStatus, show_bytes},
     pinot::Class,
-    sweep::{BrokerReport, Ending, Report, Settings},
+    retention::{Summary, Usage},
+    store::Settings,
+    sweep::{BrokerReport, Ending, Report},
 };
 
 /// `status` has the final counts.
@@ -81,31 +83,25 @@ pub fn outcome(
 
 fn missed_target(report: &Report, settings: &Settings) -> Option<String> {
     let target = settings.rules.free_to?;
-    let left = |name: &str, disk: u128, cause: &str| {
-        let size = show_bytes(disk.try_into().unwrap_or(u64::MAX));
-        (disk > target.into())
-            .then(|| format!("{name} keeps {size}, above {}: {cause}", show_bytes(target)))
+    let size = |disk: u128| show_bytes(disk.try_into().unwrap_or(u64::MAX));
+    let missed = |name: &str, brokers: &[&BrokerReport]| {
+        let listings = || brokers.iter().flat_map(|broker| &broker.first);
+        let overview = listings().find_map(|listing| listing.origin.overview);
+        let left = brokers.iter().map(|broker| broker.disk_left).sum::<u128>()
+            + overview.map_or(0, |seen| seen.other_bytes.into());
+        let cause = brokers.iter().find_map(|broker| why_kept(broker));
+        let pinned = listings().find_map(|listing| Some(listing.room?.pinned));
+        let least = (pinned.filter(|&pinned| pinned > target.into()))
+            .map(|pinned| format!(", so the smallest size that can be reached is {}", size(pinned)));
+        (left > target.into()).then(|| {
+            let (cause, least) = (cause.unwrap_or(WRITTEN), least.unwrap_or_default());
+            format!("{name} keeps {}, above {}: {cause}{least}", size(left), show_bytes(target))
+        })
     };
     if settings.shared_store {
-        let listings = || report.brokers.values().flat_map(|broker| &broker.first);
-        let known = listings()
-            .map(|listing| (listing.total() + listing.others.0).disk)
-            .max()?;
-        let unswept = known.saturating_sub(listings().map(|listing| listing.total().disk).sum());
-        let cause = match unswept {
-            0 => report
-                .brokers
-                .values()
-                .find_map(why_kept)
-                .unwrap_or(WRITTEN),
-            _ => "some of it is on brokers that this run did not sweep",
-        };
-        let swept: u128 = report.brokers.values().map(|broker| broker.disk_left).sum();
-        return left("the shared store", swept + unswept, cause);
+        return missed("the shared store", &Vec::from_iter(report.brokers.values()));
     }
-    let each = (report.brokers.iter()).filter_map(|(name, broker)| {
-        left(name, broker.disk_left, why_kept(broker).unwrap_or(WRITTEN))
-    });
+    let each = (report.brokers.iter()).filter_map(|(name, broker)| missed(name, &[broker]));
     Some(few(each, "; ")).filter(|missed| !missed.is_empty())
 }
 
@@ -116,8 +112,8 @@ fn why_kept(broker: &BrokerReport) -> Option<&'static str> {
         (broker.has_left(), "it left during the run"),
         (broker.counters.failed > 0, "deletes failed"),
         (
-            broker.partial,
-            "more is selected than the memory limit holds at once",
+            broker.first.as_ref().is_some_and(Summary::is_partial),
+            "it has more responses than the memory limit holds at once",
         ),
         (
             broker.protected.responses > 0,
@@ -126,6 +122,10 @@ fn why_kept(broker: &BrokerReport) -> Option<&'static str> {
         (
             broker.counters.skipped > 0,
             "entries with a senseless id or time are kept",
+        ),
+        (
+            (broker.first.iter()).any(|it| it.origin.overview.is_some_and(|it| it.other_bytes > 0)),
+            "files that are no response cannot be deleted",
         ),
     ]
     .into_iter()
@@ -147,18 +147,15 @@ fn summary(status: &RunStatus, report: &Report) -> String {
     } else {
         String::new()
     };
-    let (departed, brokers): (Vec<_>, Vec<_>) = (report.brokers.values())
-        .filter(|broker| broker.remaining.is_some())
-        .partition(|broker| broker.reclaiming);
+    let brokers = report.brokers.values().filter(|it| it.remaining.is_some());
     let mut summary = format!(
         "{verb} {taken} of {}{size} on {}",
         count(counters.listed, "response"),
-        count(brokers.len() as u64, "broker")
+        count(brokers.count() as u64, "broker")
     );
-    let would_reclaim = departed
-        .iter()
-        .map(|broker| broker.counters.would_delete)
-        .sum();
+    let listings = report.brokers.values().flat_map(|broker| &broker.first);
+    let foreign = listings.map(|listing| listing.foreign_selected).sum::<Usage>();
+    let would_reclaim = foreign.responses * u64::from(status.dry_run);
     for (number, what) in [
         (
             counters.reclaimed,
@@ -176,4 +173,19 @@ fn summary(status: &RunStatus, report: &Report) -> String {
         }
     }
     summary
+}
+
+/// What a guard run has done so far, if anything.
+pub fn evicting(report: &Report) -> Option<String> {
+    let counters = Some(report.counters()).filter(|counters| counters.deleted > 0)?;
+    let brokers = report.brokers.iter().filter(|(_, it)| it.counters.deleted > 0);
+    let evicted = report.evicted();
+    let table = evicted.worst().map(|table| format!(", most from table {table}"));
+    Some(format!(
+        "the guard is evicting on {}: it has deleted {} ({}){}",
+        few(brokers.map(|(name, _)| name.clone()), ", "),
+        count(counters.deleted, "response"),
+        show_bytes(counters.bytes_freed),
+        table.unwrap_or_default()
+    ))
 }

@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
-    api::{ApiDuration, GuardSpec, Invalid, PolicySpec, Retention, Size, Source, SourceKind},
+    api::{ApiDuration, GuardSpec, Invalid, Name, PolicySpec, Retention, SidecarSpec, Size, Source, SourceKind},
     discovery::Claims,
     pinot::{AllowedHosts, Controllers, Tunnel},
     retention::Rules,
-    sweep::{Resources, Settings},
+    store::Settings,
+    sweep::Resources,
 };
 
 /// What all runs of a process share, and what its administrator allows them.
@@ -51,6 +52,8 @@ pub struct Overrides {
     pub retry: bool,
     pub retention: Option<Retention>,
     pub free_to: Option<Size>,
+    /// Whether the policy's guard is at work beside this run.
+    pub guarded: bool,
 }
 
 /// A valid spec, with its overrides and defaults.
@@ -58,8 +61,8 @@ pub struct Overrides {
 pub struct ResolvedSpec {
     pub source: Source,
     pub guard: Option<GuardSpec>,
+    pub sidecar: Option<SidecarSpec>,
     pub settings: Arc<Settings>,
-    pub request_timeout: Duration,
     pub run_timeout: Duration,
 }
 
@@ -71,6 +74,11 @@ pub fn run_timeout(spec: &PolicySpec) -> Duration {
 }
 
 impl ResolvedSpec {
+    /// The Secret with the token of the policy's sidecars.
+    pub fn sidecar_token(&self) -> Option<&Name> {
+        self.sidecar.as_ref()?.token_secret.as_ref()
+    }
+
     pub fn new(
         spec: &PolicySpec,
         overrides: Overrides,
@@ -82,6 +90,7 @@ impl ResolvedSpec {
             .over(spec.retention.clone());
         let mut rules = Rules::from(&retention);
         rules.percents = spec.guard.as_ref().map(GuardSpec::percents);
+        rules.weights = spec.guard.iter().flat_map(GuardSpec::weights).collect();
         rules.free_to = overrides.free_to.map(|size| size.0);
         PolicySpec {
             retention: Some(retention),
@@ -103,8 +112,11 @@ impl ResolvedSpec {
         Ok(Self {
             source,
             guard: spec.guard.clone(),
+            sidecar: spec.sidecar.clone(),
             settings: Arc::new(Settings {
-                rules,
+                rules: rules.into(),
+                guarded: overrides.guarded,
+                sidecar: spec.sidecar.is_some(),
                 dry_run: overrides.dry_run || spec.is_dry(),
                 only: overrides.brokers.map(|names| {
                     names
@@ -115,13 +127,13 @@ impl ResolvedSpec {
                 retry: overrides.retry,
                 shared_store: spec.shares_store(),
                 log_expired: environment.log_expired,
-                concurrency: limits.concurrency.unwrap_or(4) as usize,
+                max_concurrency: limits.concurrency.map(|limit| limit as usize),
                 brokers_at_once: limits.brokers_at_once.unwrap_or(32) as usize,
                 deletes_per_second: limits.deletes_per_second,
+                request_timeout: or_seconds(limits.request_timeout, 10),
                 list_timeout: or_seconds(limits.list_timeout, 300),
                 retry_for: or_seconds(limits.retry_for, 120),
             }),
-            request_timeout: or_seconds(limits.request_timeout, 10),
             run_timeout: run_timeout(spec),
         })
     }

@@ -8,7 +8,8 @@ use super::{Cause, budget, notes::notes, outcome::outcome};
 use crate::{
     api::{ApiDuration, BrokerStatus, EvictedStatus, Phase, Reason, RunStatus, TableStatus, clip},
     retention::{NO_TABLE, Usage},
-    sweep::{BrokerReport, Report, Settings},
+    store::Settings,
+    sweep::{BrokerReport, Report},
 };
 
 const MAX_BROKERS: usize = 50;
@@ -20,8 +21,7 @@ pub fn update(status: &mut RunStatus, report: &Report, settings: &Settings) {
     status.dry_run = settings.dry_run;
     status.counters = report.counters();
     status.rules = Some(report.rules());
-    let swept = report.brokers.values().filter(|broker| !broker.reclaiming);
-    status.broker_count = report.found.map(|_| swept.count() as u64);
+    status.broker_count = report.found.map(|_| report.brokers.len() as u64);
     status.message = trouble(report)
         .map(|trouble| format!("retrying: {trouble}"))
         .unwrap_or_default();
@@ -41,16 +41,17 @@ pub fn update(status: &mut RunStatus, report: &Report, settings: &Settings) {
         .collect();
 
     let mut tables: Vec<_> = report.tables().into_iter().collect();
-    tables.retain(|(name, usage)| usage.responses > 0 && *name != NO_TABLE);
-    tables.sort_by_key(|(_, usage)| Reverse(usage.bytes));
+    tables.retain(|(name, usage)| usage.responses > 0 && name.as_str() != NO_TABLE);
+    tables.sort_by_key(|(_, usage)| Reverse(usage.disk));
     status.largest_tables = (tables.into_iter().take(MAX_TABLES))
         .map(|(name, usage)| TableStatus {
-            name: name.into(),
+            name: name.to_string(),
             amount: usage.amount(),
         })
         .collect();
 
-    let mut evicted: Vec<_> = report.evicted().into_iter().collect();
+    let evicted = report.evicted();
+    let mut evicted: Vec<_> = evicted.iter().collect();
     evicted.sort_by_key(|(_, evicted)| Reverse(evicted.usage.responses));
     status.evicted = (evicted.into_iter().take(MAX_TABLES))
         .map(|(name, evicted)| EvictedStatus {
@@ -62,13 +63,13 @@ pub fn update(status: &mut RunStatus, report: &Report, settings: &Settings) {
 }
 
 fn broker_status(name: &str, broker: &BrokerReport) -> BrokerStatus {
-    let remaining = broker.remaining.map(Usage::amount);
+    let remaining = broker.remaining;
     BrokerStatus {
         name: name.into(),
         counters: broker.counters,
         rules: remaining.map(|_| broker.rules),
         remaining_responses: remaining.map(|remaining| remaining.responses),
-        remaining_bytes: remaining.map(|remaining| remaining.bytes),
+        remaining_bytes: remaining.map(Usage::written_bytes),
         disk_bytes: broker
             .first
             .as_ref()

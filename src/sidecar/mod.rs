@@ -1,5 +1,18 @@
 //! The sidecar: it reads one broker's store from the disk, and tells the operator what is there.
+//!
+//! It only looks. One thread (`watcher`) reads the disk (`disk`) into an `index` in memory, and
+//! the `server` answers from that index alone, so a file system that hangs holds up no request.
 
+mod credentials;
+mod disk;
+mod index;
+mod notifications;
 mod protocol;
+mod sample;
+mod server;
+mod watcher;
 
-pub use protocol::{FileSystem, Overview};
+pub use credentials::Credentials;
+pub use protocol::{FileSystem, Line, Overview, PATH};
+pub use server::serve;
+pub use watcher::Watcher;

@@ -6,8 +6,11 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::Mutex, time::Instant};
 use tracing::warn;
 
-use super::{Broker, Discover, Progress, RetryWindow, Sweep, drive::Locate};
-use crate::pinot::Failure;
+use super::{Progress, RetryWindow, Sweep, drive::Locate};
+use crate::{
+    pinot::Failure,
+    store::{Broker, Discover},
+};
 
 /// No longer than the shortest back-off, so that every retry gets a new answer.
 const FRESH_FOR: Duration = Duration::from_millis(250);

@@ -4,25 +4,29 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::Semaphore,
     time::{Instant, interval_at},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    Broker, BrokerReport, Discover, Driver, Ending, Mode, Progress, Subject, Sweep,
+    BrokerReport, Ending, Progress, Sweep,
     cache::BrokerCache,
-    drive::{Company, Locate},
+    drive::{Driver, Locate, Shared},
+    survey::Survey,
 };
-use crate::pinot::{Class, Failure, clean};
+use crate::{
+    pinot::{Class, Failure, clean},
+    store::{Broker, Discover},
+};
 
 /// How often a run looks for brokers that have joined, and at whether it should make way.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Frees what the drivers hold, wherever the sweep is dropped.
 struct Fleet<'a> {
-    drivers: BTreeMap<Subject, Arc<Driver>>,
+    drivers: BTreeMap<String, Arc<Driver>>,
     progress: &'a Progress,
 }
 
@@ -42,9 +46,11 @@ impl Sweep<'_> {
         awaited: &CancellationToken,
     ) -> Result<(), Failure> {
         let cache = BrokerCache::fill(discovery, self, progress).await?;
-        let company = Company {
+        let shared = Shared {
+            sweep: self,
+            brokers: &cache,
             places: Semaphore::new(self.settings.brokers_at_once).into(),
-            unlisted: watch::Sender::new(()),
+            survey: Survey::default(),
         };
         let mut fleet = Fleet {
             drivers: BTreeMap::new(),
@@ -53,32 +59,19 @@ impl Sweep<'_> {
         let (mut sweeps, mut found) = (FuturesUnordered::new(), cache.known());
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         loop {
-            let brokers = found
-                .iter()
-                .map(|broker| Subject::Broker(broker.name.clone()));
-            let mut joining = self.joining(brokers, &fleet);
-            // What the departed left is judged last, when those that remain have been heard from.
-            if joining.is_empty()
-                && sweeps.is_empty()
-                && found
-                    .iter()
-                    .any(|broker| self.stores.is_sound(&broker.name))
-            {
-                let departed = self.stores.departed(self.settings).into_iter();
-                joining = self.joining(departed.map(Subject::Departed), &fleet);
-            }
-            for subject in joining.into_iter().filter(|_| self.fence.is_open()) {
-                let driver = Driver::new(subject.clone(), self.settings, Mode::Run);
-                *driver.unlisted.lock() = Some(company.unlisted.subscribe());
+            let joining = self.joining(&found, &fleet);
+            for name in joining.into_iter().filter(|_| self.fence.is_open()) {
+                let (driver, shared) = (Driver::new(name.clone(), self.settings), &shared);
+                shared.survey.expect(self, &name);
                 progress.follow(&driver);
-                fleet.drivers.insert(subject, driver.clone());
-                let (cache, company) = (&cache, &company);
-                sweeps.push(async move { driver.run(self, cache, company).await });
+                fleet.drivers.insert(name, driver.clone());
+                sweeps.push(async move { driver.run(shared).await });
             }
             if sweeps.is_empty() {
                 break;
             }
             tokio::select! {
+                biased;
                 _ = sweeps.next() => {}
                 _ = ticks.tick() => if awaited.is_cancelled() { fleet.make_way() },
             }
@@ -97,14 +90,15 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// Those of `candidates` that the run wants and does not have, least recently served first.
-    fn joining(&self, candidates: impl Iterator<Item = Subject>, fleet: &Fleet) -> Vec<Subject> {
+    /// The brokers that the run wants and does not have, least recently served first.
+    fn joining(&self, found: &[Broker], fleet: &Fleet) -> Vec<String> {
         let only = self.settings.only.as_ref();
-        let mut joining: Vec<_> = candidates
-            .filter(|subject| !fleet.drivers.contains_key(subject))
-            .filter(|subject| only.is_none_or(|only| only.contains(&subject.label())))
+        let mut joining: Vec<_> = (found.iter().map(|broker| &broker.name))
+            .filter(|name| !fleet.drivers.contains_key(*name))
+            .filter(|name| only.is_none_or(|only| only.contains(name)))
+            .cloned()
             .collect();
-        joining.sort_by_cached_key(|subject| self.stores.served(subject.name()));
+        joining.sort_by_cached_key(|name| self.stores.served(name));
         joining
     }
 
@@ -113,19 +107,8 @@ impl Sweep<'_> {
         if self.settings.retry || found.is_empty() {
             return;
         }
-        let is_swept = |name: &&String| {
-            fleet
-                .drivers
-                .keys()
-                .any(|subject| subject.label() == **name)
-        };
-        for name in self
-            .settings
-            .only
-            .iter()
-            .flatten()
-            .filter(|name| !is_swept(name))
-        {
+        let named = self.settings.only.iter().flatten();
+        for name in named.filter(|name| !fleet.drivers.contains_key(*name)) {
             let (name, known) = (
                 clean(name),
                 found.iter().take(5).map(|broker| broker.name.as_str()),

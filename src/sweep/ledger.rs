@@ -1,14 +1,11 @@
 //! What became of each selected response. All of a broker's counts are sums of this one table.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::time::Duration;
 
-use super::queue::ATTEMPTS;
 use crate::{
+    api::TableName,
     pinot::{Entry, ResponseId},
-    retention::{Response, TableSet, Usage, Verdict},
+    retention::{Evicted, EvictedByTable, NO_TABLE, Response, Usage, Verdict},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,14 +41,13 @@ impl Fate {
 /// Eight bytes a response: a hash, and in its low bits the rule, the fate, the attempts and whether
 /// the latest listing had it. A collision can miscount a response or keep it; it cannot delete one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Line(u64);
+struct Row(u64);
 
-impl Line {
+impl Row {
     const LISTED: u64 = 1 << 7;
 
-    /// A restarted broker may reuse an id, but not with the same time.
     fn key(id: &ResponseId, submitted_ms: i64) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((id, submitted_ms)) >> 8
+        id.key(submitted_ms) >> 8
     }
 
     fn new(key: u64, rule: usize, fate: Fate, spent: Option<u8>) -> Self {
@@ -83,12 +79,12 @@ type Table = [[Usage; FATES.len()]; Verdict::RULES.len()];
 pub struct Ledger {
     table: Table,
     /// Every response in `table` that a listing could still change, but for those in the queue.
-    lines: Vec<Line>,
+    rows: Vec<Row>,
     doubted: Vec<Response>,
     /// The part of `table` that the listing under way has shown to be there.
     listed: Table,
     /// The unexpired among them that were counted as deleted.
-    undeleted: HashMap<TableSet, Usage>,
+    undeleted: EvictedByTable,
 }
 
 /// What a complete listing showed.
@@ -101,7 +97,7 @@ pub struct Reconciled {
     /// Those in doubt that did go.
     pub confirmed: Vec<Response>,
     /// The unexpired ones that were counted as deleted, and are still there.
-    pub undeleted: HashMap<TableSet, Usage>,
+    pub undeleted: EvictedByTable,
     returned: [u64; FATES.len()],
 }
 
@@ -126,16 +122,9 @@ impl Ledger {
         self.total(Fate::Deleted) + self.total(Fate::Gone)
     }
 
-    /// Counts from zero, but for what is waiting.
-    pub fn start_again(&mut self) {
-        self.lines.retain(|line| line.fate() == Fate::Waiting);
-        self.doubted.clear();
-        (self.table.iter_mut()).for_each(|rule| rule[1..].fill(Usage::default()));
-    }
-
     /// Keeps only the counts.
     pub fn close(&mut self) {
-        (self.lines, self.doubted) = Default::default();
+        (self.rows, self.doubted) = Default::default();
     }
 
     fn transfer(&mut self, rule: usize, from: Option<Fate>, to: Option<Fate>, usage: Usage) {
@@ -151,75 +140,61 @@ impl Ledger {
     /// Gives a response from the queue its fate. One that is still waiting keeps its attempts.
     pub fn record(&mut self, response: &Response, fate: Fate, spent: Option<u8>) {
         let (key, rule) = (
-            Line::key(&response.id, response.submitted_ms),
+            Row::key(&response.id, response.submitted_ms),
             response.verdict as usize,
         );
         self.transfer(rule, Some(Fate::Waiting), Some(fate), response.usage());
-        self.lines.push(Line::new(key, rule, fate, spent));
+        self.rows.push(Row::new(key, rule, fate, spent));
         if fate == Fate::Doubted {
             self.doubted.push(response.clone());
         }
     }
 
-    /// Gives each failed response one more attempt, should the listing under way select it.
-    pub fn reopen_failed(&mut self) {
-        for line in self
-            .lines
-            .iter_mut()
-            .filter(|line| line.fate() == Fate::Failed)
-        {
-            let reopened = Line::new(line.0 >> 8, line.rule(), Fate::Waiting, Some(ATTEMPTS - 1));
-            line.0 = reopened.0 | line.0 & Line::LISTED;
-        }
-        for rule in self.table.iter_mut().chain(&mut self.listed) {
-            let failed = std::mem::take(&mut rule[Fate::Failed as usize]);
-            rule[Fate::Waiting as usize] += failed;
-        }
-    }
-
     /// The queue must have been recorded first.
     pub fn begin_listing(&mut self) {
-        self.lines
+        self.rows
             .iter_mut()
-            .for_each(|line| line.0 &= !Line::LISTED);
-        self.lines.sort_unstable();
+            .for_each(|row| row.0 &= !Row::LISTED);
+        self.rows.sort_unstable();
         (self.listed, self.undeleted) = Default::default();
     }
 
     fn find(&self, id: &ResponseId, submitted_ms: i64) -> Option<usize> {
-        if self.lines.is_empty() {
+        if self.rows.is_empty() {
             return None;
         }
         (self
-            .lines
-            .binary_search_by_key(&Line::key(id, submitted_ms), |line| line.0 >> 8))
+            .rows
+            .binary_search_by_key(&Row::key(id, submitted_ms), |row| row.0 >> 8))
         .ok()
     }
 
-    fn line_of(&self, response: &Response) -> Option<Line> {
+    fn row_of(&self, response: &Response) -> Option<Row> {
         self.find(&response.id, response.submitted_ms)
-            .map(|index| self.lines[index])
+            .map(|index| self.rows[index])
     }
 
     pub fn note_listed(&mut self, entry: &Entry) {
         let found = (entry.id.as_ref().zip(entry.submitted_ms))
             .and_then(|(id, submitted_ms)| self.find(id, submitted_ms));
-        let Some(line) = found
-            .map(|index| &mut self.lines[index])
-            .filter(|line| !line.is_listed())
+        let Some(row) = found
+            .map(|index| &mut self.rows[index])
+            .filter(|row| !row.is_listed())
         else {
             return;
         };
-        line.0 |= Line::LISTED;
-        let usage = Usage::of(entry.bytes.unwrap_or(0));
-        self.listed[line.rule()][line.fate() as usize] += usage;
-        if line.fate() == Fate::Deleted && line.rule() != Verdict::Expired as usize {
-            let tables = TableSet::of(entry.tables.as_deref().unwrap_or_default());
-            *self.undeleted.entry(tables).or_default() += usage;
+        row.0 |= Row::LISTED;
+        let usage = Usage::of_entry(entry);
+        self.listed[row.rule()][row.fate() as usize] += usage;
+        if row.fate() == Fate::Deleted && row.rule() != Verdict::Expired as usize {
+            let tables = entry.tables.iter().flatten().map(String::as_str);
+            let none = (tables.clone().count() == 0).then_some(NO_TABLE);
+            let youngest = Duration::MAX;
+            (self.undeleted).add(tables.chain(none).map(TableName::parse), Evicted { usage, youngest });
         }
     }
 
-    /// Brings every count into line with a complete listing, and takes on what it selected: all of
+    /// Brings every count into row with a complete listing, and takes on what it selected: all of
     /// it, or unless `anew` only what was waiting and has not been tried.
     pub fn reconcile(&mut self, mut selected: Vec<Response>, anew: bool) -> Reconciled {
         let mut outcome = Reconciled::default();
@@ -231,8 +206,8 @@ impl Ledger {
             }
         }
         selected.retain(|response| {
-            let (wanted, spent) = match self.line_of(response) {
-                Some(line) => (line.fate() == Fate::Waiting, line.spent()),
+            let (wanted, spent) = match self.row_of(response) {
+                Some(row) => (row.fate() == Fate::Waiting, row.spent()),
                 None => (anew, None),
             };
             if wanted {
@@ -252,10 +227,10 @@ impl Ledger {
         outcome.undeleted = std::mem::take(&mut self.undeleted);
         outcome.confirmed = std::mem::take(&mut self.doubted);
         (outcome.confirmed)
-            .retain(|response| self.line_of(response).is_some_and(|line| !line.is_listed()));
-        self.lines = (self.lines.iter())
-            .filter(|line| line.fate().after(line.is_listed()) == Some(Fate::Failed))
-            .map(|line| Line::new(line.0 >> 8, line.rule(), Fate::Failed, None))
+            .retain(|response| self.row_of(response).is_some_and(|row| !row.is_listed()));
+        self.rows = (self.rows.iter())
+            .filter(|row| row.fate().after(row.is_listed()) == Some(Fate::Failed))
+            .map(|row| Row::new(row.0 >> 8, row.rule(), Fate::Failed, None))
             .collect();
         for (response, _) in outcome.tried.extract_if(.., |_| !anew) {
             self.record(&response, Fate::Failed, None);
@@ -273,7 +248,9 @@ mod tests {
             id: ResponseId::parse(&(id + 1).to_string()).unwrap(),
             submitted_ms: 1,
             bytes: 1 << id,
-            tables: TableSet::of(&[]),
+            disk_kib: 0,
+            foreign: false,
+            tables: Default::default(),
             verdict: Verdict::TooOld,
         }
     }

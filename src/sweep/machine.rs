@@ -13,18 +13,19 @@ mod listing;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Broker, RetryWindow, Settings,
-    books::{Books, Record},
-    freshness::{Doubt, Freshness},
+    RetryWindow,
     queue::{Attempt, Queue},
     report::{BrokerReport, Ending},
+    stats::{LogLine, SweepStats},
 };
 use crate::{
     pinot::{Class, Deletion, Entry, Failure, Probe},
     retention::Selection,
+    store::{Broker, Doubt, Freshness, Settings},
 };
 
 pub enum Event {
@@ -48,26 +49,15 @@ pub enum Event {
 pub enum Action {
     Locate,
     AskStartTime,
-    /// `large` asks for enough memory to be worth a further listing.
-    List {
-        large: bool,
-    },
+    List,
     /// No permission: see [`BrokerSweep::may_delete`].
     Delete(Attempt),
-    Record(Record),
+    Log(LogLine),
     /// For an answer, or until then.
     Wait(Option<Instant>),
     /// Until then, while others have the broker's place.
     Rest(Instant),
     Finish,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Mode {
-    /// Lists, deletes and retries until it is done.
-    Run,
-    /// A guard's: stops after each step, and leaves all retrying to the next look.
-    Look,
 }
 
 #[derive(Debug)]
@@ -87,15 +77,12 @@ enum State {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Purpose {
     Select,
-    /// To go on where memory ran out.
-    SelectMore,
     /// To see whether what was said of the deletes is true.
     Close,
 }
 
 pub struct BrokerSweep {
     settings: Arc<Settings>,
-    mode: Mode,
     state: State,
     /// How it was when it was last done.
     ending: Option<Ending>,
@@ -103,12 +90,10 @@ pub struct BrokerSweep {
     /// Whether the last lookup failed to find it.
     missing: bool,
     listing: Option<Purpose>,
-    /// Whether the queue's listing had all the memory that it could ask for.
-    had_room: bool,
     listing_took: Duration,
     /// Listings that failed in a row, and the class of the last.
     broken_listings: Option<(u8, Class)>,
-    books: Books,
+    stats: SweepStats,
     queue: Queue,
     freshness: Freshness,
     window: RetryWindow,
@@ -118,52 +103,33 @@ pub struct BrokerSweep {
     trouble: Option<Failure>,
     /// Whether that is deletes being refused, by a broker that can be reached.
     refused: bool,
-    /// When a guard's next look is due.
-    deadline: Option<Instant>,
 }
 
 impl BrokerSweep {
-    pub fn new(settings: Arc<Settings>, mode: Mode, now: Instant, seed: u64) -> Self {
+    pub fn new(settings: Arc<Settings>, now: Instant, seed: u64) -> Self {
         Self {
-            mode,
             state: State::Locating,
             ending: None,
             broker: None,
             missing: false,
             listing: Some(Purpose::Select),
-            had_room: false,
             listing_took: Duration::ZERO,
             broken_listings: None,
-            books: Books::default(),
-            queue: Queue::new(settings.deletes_per_second, now, seed),
+            stats: SweepStats::new(settings.log_expired),
+            queue: Queue::new(now, seed),
             freshness: Freshness::default(),
             window: RetryWindow::seeded(settings.retry_for, seed),
             in_flight: 0,
             probing: false,
             trouble: None,
             refused: false,
-            deadline: None,
             settings,
         }
     }
 
-    /// Has a guard's machine list the broker, and finish.
-    pub fn look(&mut self) {
-        (self.state, self.listing) = (State::Locating, Some(Purpose::Select));
-        (self.probing, self.listing_took) = (false, Duration::ZERO);
-    }
-
-    /// Has it delete what that look selected, until the next is due.
-    pub fn evict(&mut self, deadline: Instant) {
-        (self.state, self.deadline) = (State::Deleting, Some(deadline));
-    }
-
-    pub fn books(&mut self) -> &mut Books {
-        &mut self.books
-    }
-
-    pub fn broker(&self) -> Option<&Broker> {
-        self.broker.as_ref()
+    /// The broker as it was last found, and when it said that it started.
+    pub fn located(&self) -> (Option<Broker>, Option<Timestamp>) {
+        (self.broker.clone(), self.freshness.started())
     }
 
     pub fn trouble(&self) -> Option<&Failure> {
@@ -174,32 +140,14 @@ impl BrokerSweep {
         matches!(self.state, State::Done)
     }
 
-    /// Why it ended early, if it did.
-    pub fn failure(&self) -> Option<&Failure> {
-        match &self.ending {
-            Some(Ending::Failed(failure)) => Some(failure),
-            _ => None,
-        }
-    }
-
-    /// Whether it has a listing, and needs no other.
-    pub fn is_listed(&self) -> bool {
-        self.listing.is_none()
-    }
-
-    /// How long the broker took over the last list, whole or not.
-    pub fn listing_took(&self) -> Duration {
-        self.listing_took
-    }
-
     /// To be asked after connecting, in the poll that writes a delete.
     pub fn may_delete(&self, now: Instant) -> bool {
-        self.is_listed() && self.freshness.allows_deletes(now)
+        self.listing.is_none() && self.freshness.allows_deletes(now)
     }
 
     /// Entries stream by, and are no events.
     pub fn note_listed(&mut self, entry: &Entry) {
-        self.books.ledger.note_listed(entry);
+        self.stats.ledger.note_listed(entry);
     }
 
     pub fn report(&self) -> BrokerReport {
@@ -210,14 +158,14 @@ impl BrokerSweep {
                 .as_ref()
                 .and_then(|broker| broker.capacity.clone()),
             trouble: (self.trouble.as_ref().map(Failure::to_string)).filter(|_| ending.is_none()),
-            ..self.books.report(&self.settings, ending)
+            ..self.stats.report(&self.settings, ending)
         }
     }
 
     pub fn poll(&mut self, now: Instant) -> Action {
         loop {
-            if let Some(record) = self.books.records.pop_front() {
-                return Action::Record(record);
+            if let Some(line) = self.stats.log.pop_front() {
+                return Action::Log(line);
             }
             match &mut self.state {
                 State::Deleting => match self.poll_deletes(now) {
@@ -226,10 +174,8 @@ impl BrokerSweep {
                 },
                 State::Ending(ending) if self.in_flight == 0 => {
                     (self.ending, self.state) = (ending.take(), State::Done);
-                    if self.mode == Mode::Run {
-                        self.park_queue();
-                        self.books.close();
-                    }
+                    self.park_queue();
+                    self.stats.close();
                 }
                 State::Done => return Action::Finish,
                 _ if self.in_flight > 0 || self.probing => return Action::Wait(None),
@@ -280,7 +226,7 @@ impl BrokerSweep {
     }
 
     /// Tries again after a pause, if that can help.
-    fn stumble(&mut self, failure: Failure) {
+    fn retry_or_fail(&mut self, failure: Failure) {
         if failure.class.is_refusal() {
             self.retry(failure)
         } else {
@@ -301,10 +247,9 @@ impl BrokerSweep {
         match self
             .window
             .next_try(now, at_least)
-            .filter(|_| self.mode == Mode::Run)
         {
             Some(until) => {
-                self.books.retries += 1;
+                self.stats.retries += 1;
                 self.state = State::Resting(until);
             }
             None => self.give_up(),
@@ -318,8 +263,8 @@ impl BrokerSweep {
         let ending = if self.missing {
             Ending::Left
         } else if self.refused && self.queue.is_stuck() {
-            self.books.blame(|| failure.to_string());
-            if self.mode == Mode::Run && self.books.has_doubts() {
+            self.stats.blame(|| failure.to_string());
+            if self.stats.has_doubts() {
                 (self.listing, self.trouble) = (Some(Purpose::Close), None);
                 return self.go(State::Locating);
             }
@@ -383,7 +328,7 @@ impl BrokerSweep {
         self.freshness.doubt(Doubt::Grave);
         match self.only_checks() {
             true => self.end(Some(Ending::Swept)),
-            false => self.stumble(failure),
+            false => self.retry_or_fail(failure),
         }
     }
 }

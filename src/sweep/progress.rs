@@ -24,7 +24,7 @@ impl Progress {
         let State { report, following } = &mut *self.0.lock();
         let reports = following
             .iter()
-            .map(|(name, driver)| (name.clone(), driver.report()));
+            .map(|(name, driver)| (name.clone(), driver.machine().report()));
         report.brokers.extend(reports);
         read(report)
     }
@@ -42,22 +42,12 @@ impl Progress {
         change(&mut self.0.lock().report);
     }
 
-    pub fn follow(&self, driver: &Arc<Driver>) {
-        self.0
-            .lock()
-            .following
-            .insert(driver.subject.label(), driver.clone());
-    }
-
-    pub fn follows(&self, driver: &Driver) -> bool {
-        self.0
-            .lock()
-            .following
-            .contains_key(&driver.subject.label())
+    pub(super) fn follow(&self, driver: &Arc<Driver>) {
+        (self.0.lock().following).insert(driver.name.clone(), driver.clone());
     }
 
     /// Keeps the brokers' reports as they are now.
-    pub fn freeze(&self) {
+    pub(super) fn freeze(&self) {
         self.read(|_| ());
         self.0.lock().following.clear();
     }

@@ -17,8 +17,6 @@ const REPEAT_PAUSE: Duration = Duration::from_millis(200);
 const REFUSING_AFTER: usize = 16;
 /// When this many responses in a row time out, it is the broker that hangs, not they.
 pub const HUNG_AFTER: usize = 32;
-/// Timers tick in milliseconds, so a rate may catch up by this much.
-const PACE_SLACK: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Clone)]
 pub struct Attempt {
@@ -40,7 +38,6 @@ pub struct Queue {
     untried: VecDeque<Response>,
     tried: VecDeque<Attempt>,
     _permit: MemoryPermit,
-    period: Option<Duration>,
     not_before: Instant,
     round: u8,
     last_failed: Option<ResponseId>,
@@ -52,12 +49,11 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(deletes_per_second: Option<u64>, now: Instant, seed: u64) -> Self {
+    pub fn new(now: Instant, seed: u64) -> Self {
         Self {
             untried: VecDeque::new(),
             tried: VecDeque::new(),
             _permit: MemoryPermit::default(),
-            period: deletes_per_second.map(|rate| Duration::from_secs(1).div_f64(rate as f64)),
             not_before: now,
             round: 0,
             last_failed: None,
@@ -102,10 +98,6 @@ impl Queue {
         self.untried.is_empty() && self.tried.is_empty()
     }
 
-    pub fn all_tried(&self) -> bool {
-        self.untried.is_empty()
-    }
-
     /// Whether each response that is left has failed while others went.
     pub fn is_stuck(&self) -> bool {
         !self.is_empty()
@@ -135,9 +127,6 @@ impl Queue {
         }
         if now < self.not_before {
             return Some(Next::At(self.not_before));
-        }
-        if let Some(period) = self.period {
-            self.not_before = self.not_before.max(now - PACE_SLACK) + period;
         }
         // Stuck responses are often neighbours. Look elsewhere before blaming the broker.
         if (self.refusals.is_some() || self.timeouts > 0) && !self.untried.is_empty() {

@@ -1,15 +1,12 @@
 //! What a sweep has found and done.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap};
 
-use super::{
-    Settings,
-    evictions::{Evicted, Evictions},
-};
 use crate::{
-    api::{ByRule, Counters},
+    api::{ByRule, Counters, TableName},
     pinot::Failure,
-    retention::{Summary, Usage},
+    retention::{EvictedByTable, Summary, Usage},
+    store::Settings,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -42,16 +39,10 @@ pub struct BrokerReport {
     pub unfinished: u64,
     pub capacity: Option<Result<u64, String>>,
     pub over_budget: Option<OverBudgetCause>,
-    /// Whether more is selected than memory held.
-    pub partial: bool,
-    /// The indexes of the table rules that some response fell under.
-    pub matched_rules: BTreeSet<usize>,
-    pub evictions: Evictions,
+    pub evicted: EvictedByTable,
     pub retries: u64,
     /// Whether a list lost a race with a delete.
     pub raced: bool,
-    /// Whether these are the remembered responses of a broker that has left a shared store.
-    pub reclaiming: bool,
     /// Why it is being retried.
     pub trouble: Option<String>,
     /// Why the first response that failed did.
@@ -85,10 +76,13 @@ pub enum OverBudgetCause {
 
 /// What to say of lists that lose races.
 pub fn race(settings: &Settings) -> &'static str {
-    match settings.shared_store {
-        true => "its list lost a race with another's deletes",
-        false => {
-            "its list lost a race with another's deletes (if the brokers share a directory, set sharedStore: true)"
+    match (settings.shared_store, settings.sidecar) {
+        (_, true) => "its list lost a race with deletes",
+        (true, false) => {
+            "its list lost a race with deletes, as happens when clients delete their cursors (add the sidecar, which needs no list)"
+        }
+        (false, false) => {
+            "its list lost a race with deletes (if clients delete their cursors, add the sidecar, which needs no list; if the brokers share a directory, set sharedStore: true)"
         }
     }
 }
@@ -112,23 +106,25 @@ impl Report {
     }
 
     /// From each broker's first listing.
-    pub fn tables(&self) -> BTreeMap<&str, Usage> {
+    pub fn tables(&self) -> BTreeMap<&TableName, Usage> {
         let mut tables = BTreeMap::<_, Usage>::new();
         let listings = self.brokers.values().flat_map(|broker| &broker.first);
         for (name, usage) in listings.flat_map(|listing| listing.tables.iter()) {
-            *tables.entry(name.as_str()).or_default() += *usage;
+            *tables.entry(name).or_default() += *usage;
         }
         tables
     }
 
     /// The unexpired responses that went, by table.
-    pub fn evicted(&self) -> BTreeMap<&str, Evicted> {
-        Evictions::by_table(self.brokers.values().map(|broker| &broker.evictions))
+    pub fn evicted(&self) -> EvictedByTable {
+        let mut all = EvictedByTable::default();
+        (self.brokers.values()).for_each(|broker| all.merge(&broker.evicted));
+        all
     }
 
     /// The brokers that the policy has, or had when they were last looked for.
     pub fn present(&self) -> impl Iterator<Item = (&String, &BrokerReport)> {
-        (self.brokers.iter()).filter(|(_, broker)| !broker.has_left() && !broker.reclaiming)
+        (self.brokers.iter()).filter(|(_, broker)| !broker.has_left())
     }
 }
 

@@ -8,10 +8,12 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
-use url::Position;
 
-use super::traffic::Traffic;
-use crate::{pinot::Endpoint, retention::Memory};
+use crate::{
+    pinot::Endpoint,
+    retention::Memory,
+    store::{Context, Key, Settings, StoreLocks, Stores, keys},
+};
 
 /// Brokers being swept, across all policies. A guard needs no slot.
 const BROKERS: usize = 256;
@@ -24,11 +26,11 @@ type Turn = tokio::sync::Mutex<()>;
 
 #[derive(Debug)]
 pub struct Resources {
-    pub(super) memory: Memory,
-    pub(super) traffic: Traffic,
+    memory: Memory,
+    locks: StoreLocks,
     slots: Arc<Semaphore>,
     stalled_slots: Arc<Semaphore>,
-    turns: Mutex<HashMap<Arc<str>, Weak<Turn>>>,
+    turns: Mutex<HashMap<Key, Weak<Turn>>>,
 }
 
 /// The right to sweep one broker.
@@ -42,7 +44,7 @@ impl Default for Resources {
     fn default() -> Self {
         Self {
             memory: Memory::default(),
-            traffic: Traffic::default(),
+            locks: StoreLocks::default(),
             slots: Arc::new(Semaphore::new(BROKERS)),
             stalled_slots: Arc::new(Semaphore::new(STALLED_BROKERS)),
             turns: Mutex::default(),
@@ -50,24 +52,16 @@ impl Default for Resources {
     }
 }
 
-/// A broker is the same as another if its name or its address is. The name comes first.
-pub(super) fn keys(endpoint: &Endpoint) -> Vec<Arc<str>> {
-    let url = &endpoint.url;
-    let rest = format!(
-        "{}{}",
-        url.port_or_known_default().unwrap_or_default(),
-        url.path().trim_end_matches('/')
-    );
-    let mut keys = vec![format!(
-        "{}:{rest}",
-        &url[Position::BeforeHost..Position::AfterHost]
-    )];
-    keys.extend(endpoint.address.map(|address| format!("{address}:{rest}")));
-    keys.dedup();
-    keys.into_iter().map(Arc::from).collect()
-}
-
 impl Resources {
+    pub fn context<'a>(&'a self, settings: &'a Arc<Settings>, stores: &'a Stores) -> Context<'a> {
+        Context {
+            settings,
+            stores,
+            memory: &self.memory,
+            locks: &self.locks,
+        }
+    }
+
     /// Waits for one of a run's `places`, for this broker's turn, then for a slot. Always in that
     /// order, so nobody deadlocks; and each goes to whoever has waited longest.
     pub(super) async fn admit(&self, places: &Arc<Semaphore>, endpoint: &Endpoint) -> BrokerPermit {
@@ -89,7 +83,7 @@ impl Resources {
         }
     }
 
-    fn turn(&self, key: Arc<str>) -> Arc<Turn> {
+    fn turn(&self, key: Key) -> Arc<Turn> {
         let mut turns = self.turns.lock();
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();

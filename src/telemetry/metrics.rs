@@ -21,7 +21,8 @@ use prometheus_client::{
 use crate::{
     api::{CleanupRun, ResponseStorePolicy},
     leader::Leadership,
-    sweep::{Report, Stores},
+    store::Stores,
+    sweep::Report,
 };
 pub use series::Counted;
 use series::{Facts, Series};

@@ -301,6 +301,47 @@ async fn the_start_time_changes_only_with_a_restart_which_keeps_the_directory() 
     }
 }
 
+/// Asserts that the start time plus the uptime is the clock by which a new cursor is dated.
+/// Returns that date, in milliseconds.
+async fn clock_of(broker: Subject<'_>) -> i64 {
+    let mut client = broker.client();
+    let started: jiff::Timestamp = client.get("/start-time").await.body.parse().unwrap();
+    let clock = async || {
+        let uptime = broker.client().get("/uptime").await;
+        assert_eq!(uptime.header("content-type"), "text/plain");
+        started.as_millisecond() + uptime.body.parse::<i64>().unwrap() * 1000
+    };
+
+    let before = clock().await;
+    let (query, sql) = ("/query/sql?getCursor=true", r#"{"sql": "select 1"}"#);
+    client.ask("POST", query, sql).await.json();
+    let after = clock().await;
+
+    let submitted = broker.listed().await[0]["submissionTimeMs"].as_i64();
+    let submitted = submitted.unwrap();
+    // The uptime is rounded down to whole seconds.
+    assert!((before..=after + 1000).contains(&submitted), "{submitted}");
+    submitted
+}
+
+#[tokio::test]
+async fn the_start_time_plus_the_uptime_is_the_clock_that_dates_responses() {
+    of_both(async |broker| {
+        clock_of(broker).await;
+    })
+    .await;
+
+    let (ahead, behind) = (Broker::start(), Broker::start());
+    ahead.set_clock_ahead(Duration::from_secs(7200));
+    behind.set_clock_behind(Duration::from_secs(7200));
+    for (broker, hours) in [(ahead, 2.0), (behind, -2.0)] {
+        let clock = clock_of(Subject::Simulated(&broker)).await;
+        let skew = clock - jiff::Timestamp::now().as_millisecond();
+        assert_eq!((skew as f64 / 3.6e6).round(), hours);
+        assert_eq!(broker.live(), 1);
+    }
+}
+
 #[tokio::test]
 async fn a_connection_is_closed_with_notice_at_its_257th_request() {
     of_both(async |broker| {

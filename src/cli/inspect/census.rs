@@ -1,16 +1,15 @@
 //! Counts each listing by table and by age, and works out how fast its broker is written to.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::sizing::Timeline;
 use crate::{
-    api::add_counts,
-    retention::{Listing, Response, Verdict},
+    api::{TableName, add_counts},
+    retention::{Listing, Verdict},
+    store::Broker,
     sweep::ListingObserver,
 };
 
@@ -29,9 +28,11 @@ pub struct Census {
 #[derive(Default)]
 pub struct Count {
     pub responses: u64,
-    pub tables: BTreeMap<String, Table>,
+    pub tables: BTreeMap<TableName, Table>,
     /// Disk bytes a second.
     pub write_rate: u64,
+    pub timeline: Timeline,
+    pub pod_limit: Option<u64>,
     pub would_free: u64,
     pub rows: Vec<Row>,
 }
@@ -40,6 +41,9 @@ pub struct Count {
 #[serde(rename_all = "camelCase")]
 pub struct Table {
     pub name: String,
+    /// Only if the policy gives it one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u64>,
     pub responses: u64,
     pub disk_bytes: u64,
     /// Under a minute old, under ten, under an hour, and older.
@@ -60,6 +64,9 @@ pub struct Row {
     pub tables: Vec<String>,
     pub disk_bytes: u64,
     pub age_seconds: u64,
+    /// How long ago a client fetched a page of it, if a sidecar saw that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_seconds_ago: Option<i64>,
     pub would_delete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<&'static str>,
@@ -83,13 +90,17 @@ impl Census {
 }
 
 impl ListingObserver for Census {
-    fn listed(&self, broker: &str, listing: &Listing) {
-        let mut count = Count::default();
-        let mut writes = HashMap::<_, Writes>::new();
-        let mut responses: Vec<(&Response, Arc<[String]>)> = listing.responses().collect();
-        responses.retain(|(response, _)| response.verdict != Verdict::Skipped);
-        responses.sort_by_key(|(response, _)| (response.submitted_ms, &response.id));
-        for (response, tables) in responses {
+    fn listed(&self, broker: &Broker, listing: &Listing) {
+        let mut count = Count {
+            pod_limit: broker.pod_limit,
+            ..Count::default()
+        };
+        let (mut writes, broker) = (BTreeMap::<_, Writes>::new(), &broker.name);
+        let mut responses: Vec<_> = listing.responses().iter().collect();
+        responses.retain(|response| response.verdict != Verdict::Skipped);
+        responses.sort_by_key(|response| (response.submitted_ms, &response.id));
+        for response in responses {
+            let tables = || listing.sets().names(response.tables);
             let age_ms = listing
                 .now_ms()
                 .saturating_sub(response.submitted_ms)
@@ -99,16 +110,18 @@ impl ListingObserver for Census {
             count.responses += 1;
             count.would_free = add_counts(count.would_free, rule.map_or(0, |_| disk));
             writes.entry(response.tables).or_default().add(age_ms, disk);
-            for name in tables.iter() {
-                let table = count.tables.entry(name.clone()).or_default();
+            count.timeline.add(age, disk);
+            for name in tables() {
+                let table = count.tables.entry(name.owned()).or_default();
                 table.add(age, disk, rule);
             }
             count.rows.extend(self.with_rows.then(|| Row {
                 broker: broker.into(),
                 id: response.id.to_string(),
-                tables: tables.to_vec(),
+                tables: tables().map(|name| name.to_string()).collect(),
                 disk_bytes: disk,
                 age_seconds: age,
+                read_seconds_ago: (listing.read_ms(response)).map(|at| listing.now_ms().saturating_sub(at).max(0) / 1000),
                 would_delete: rule.is_some(),
                 rule,
             }));
@@ -124,6 +137,7 @@ impl Table {
         disk_bytes_by_age[AGES.partition_point(|from| *from <= age)] = disk;
         self.merge(Self {
             name: String::new(),
+            weight: None,
             responses: 1,
             disk_bytes: disk,
             disk_bytes_by_age,

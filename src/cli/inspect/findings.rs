@@ -4,10 +4,14 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::census::{Census, Count, Row, Table};
+use super::{
+    census::{Census, Count, Row, Table},
+    sizing::{Timeline, suggest_capacity},
+};
 use crate::{
-    api::{GuardSpec, Reason, RunStatus, add_counts},
+    api::{GuardSpec, Reason, RunStatus, TableName, add_counts},
     run::ResolvedSpec,
+    sidecar::FileSystem,
     sweep::{BrokerReport, Report},
 };
 
@@ -22,7 +26,12 @@ pub struct Findings {
     pub tables: Vec<Table>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub responses: Option<Vec<Row>>,
+    /// A capacity that would serve the store that needs the most.
+    pub suggested_capacity_bytes: u64,
     pub notes: Vec<String>,
+    /// The policy's `maxSizePerBroker`.
+    #[serde(skip)]
+    pub budget: Option<u64>,
     /// The guard's low and high mark.
     #[serde(skip)]
     pub percents: Option<(u64, u64)>,
@@ -36,8 +45,21 @@ pub struct Store {
     pub disk_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
+    /// The room that its pod gives the store, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_limit_bytes: Option<u64>,
     pub write_bytes_per_second: u64,
-    /// How long the writes take to fill the room below the low mark.
+    /// Of the busiest ten seconds among the responses that are stored.
+    pub peak_write_bytes_per_second: u64,
+    pub list_seconds: f64,
+    /// What only a sidecar can tell. Absent if the listing is Pinot's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sidecar: Option<FromSidecar>,
+    #[serde(skip)]
+    timeline: Timeline,
+    #[serde(skip)]
+    lifetime_seconds: u64,
+    /// How long a cursor lasts while the room below the low mark is written as fast as it has been.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeps_seconds: Option<u64>,
     pub would_delete: u64,
@@ -46,6 +68,21 @@ pub struct Store {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FromSidecar {
+    /// The responses that a client has read within `minAge`.
+    pub being_read: u64,
+    pub writing_bytes: u64,
+    pub other_bytes: u64,
+    pub free_bytes: Option<u64>,
+    /// Of the file system. Absent if it has no limit on them.
+    pub inodes_used_percent: Option<u64>,
+}
+
+/// Lists that take this long cost a broker much, and a guard cannot look often.
+const SLOW_LIST_SECONDS: f64 = 1.0;
 
 impl Findings {
     pub fn new(report: &Report, census: Census, spec: &ResolvedSpec, status: &RunStatus) -> Self {
@@ -59,12 +96,15 @@ impl Findings {
             if count.responses < store.responses {
                 let held = count.responses;
                 notes.push(format!(
-                    "tables and the write rate cover only the oldest {held} responses of {name}"
+                    "tables and the write rate cover only {held} responses of {name}"
                 ));
             }
             if broker.counters.skipped > 0 {
                 let skipped = broker.counters.skipped;
                 notes.push(format!("{name} lists {skipped} more with a senseless id or time, which are never deleted"));
+            }
+            if store.sidecar.is_none() && !spec.settings.sidecar && store.list_seconds >= SLOW_LIST_SECONDS {
+                notes.push(format!("Pinot took {:.1}s to list {name}, which a guard pays at each look: the sidecar needs no list", store.list_seconds));
             }
             brokers.push(store);
             responses
@@ -85,13 +125,22 @@ impl Findings {
             .shared_store
             .then(|| Store::shared(&mut brokers));
         let percents = spec.guard.as_ref().map(GuardSpec::percents);
+        let mut suggested_capacity_bytes = 0;
         for store in brokers.iter_mut().chain(&mut shared_store) {
-            store.keeps_seconds =
-                (store.capacity_bytes.zip(percents)).and_then(|(room, (low, _))| {
-                    (room / 100 * low).checked_div(store.write_bytes_per_second)
-                });
+            store.peak_write_bytes_per_second = store.timeline.peak_rate();
+            store.keeps_seconds = (store.capacity_bytes.zip(percents))
+                .and_then(|(room, (low, _))| store.timeline.time_to_write(room / 100 * low))
+                .map(|keeps| keeps.min(store.lifetime_seconds));
+            let marks = percents.unwrap_or(GuardSpec::default().percents());
+            let needed = suggest_capacity(store.disk_bytes, store.peak_write_bytes_per_second, marks);
+            suggested_capacity_bytes = needed.max(suggested_capacity_bytes);
         }
-        let named = |(name, table)| Table { name, ..table };
+        let rules = &spec.settings.rules;
+        let named = |(name, table): (TableName, _)| Table {
+            weight: (rules.weights.iter().find(|(table, _)| *table == name)).map(|(_, weight)| *weight),
+            name: name.to_string(),
+            ..table
+        };
         let mut tables: Vec<_> = tables.into_iter().map(named).collect();
         tables.sort_by_key(|table| Reverse(table.disk_bytes));
         Self {
@@ -99,7 +148,9 @@ impl Findings {
             shared_store,
             tables,
             responses,
+            suggested_capacity_bytes,
             notes,
+            budget: rules.max_bytes,
             percents,
         }
     }
@@ -109,8 +160,26 @@ impl Store {
     fn new(name: &str, broker: &BrokerReport, count: &Count) -> Self {
         let listed = broker.first.as_ref().map(|listing| listing.total());
         let why_not = broker.error().or(broker.trouble.as_deref());
+        let origin = broker.first.as_ref().map(|listing| &listing.origin);
+        let sidecar = broker.first.as_ref().and_then(|listing| {
+            let seen = listing.origin.overview?;
+            let free_percent = |disk: FileSystem| (disk.free_inodes.saturating_mul(100)).checked_div(disk.inodes);
+            Some(FromSidecar {
+                being_read: listing.being_read,
+                writing_bytes: seen.writing_bytes,
+                other_bytes: seen.other_bytes,
+                free_bytes: seen.file_system.map(|disk| disk.free_bytes),
+                inodes_used_percent: (seen.file_system.and_then(free_percent)).map(|free| 100 - free.min(100)),
+            })
+        });
         Self {
             name: name.into(),
+            pod_limit_bytes: count.pod_limit,
+            peak_write_bytes_per_second: 0,
+            list_seconds: origin.map_or(0.0, |origin| origin.took.as_millis() as f64 / 1000.0),
+            sidecar,
+            timeline: count.timeline.clone(),
+            lifetime_seconds: broker.first.as_ref().map_or(0, |it| it.lifetime_ms as u64 / 1000),
             responses: listed.unwrap_or_default().responses,
             disk_bytes: listed.unwrap_or_default().disk_bytes(),
             capacity_bytes: broker.capacity.clone().and_then(Result::ok),
@@ -131,8 +200,13 @@ impl Store {
             .filter_map(|broker| broker.capacity_bytes.take());
         let capacity_bytes = capacities.min();
         let sum = |part: fn(&Self) -> u64| brokers.iter().map(part).fold(0, add_counts);
+        let mut timeline = Timeline::default();
+        brokers.iter().for_each(|broker| timeline.merge(&broker.timeline));
         Self {
             name: "shared store".into(),
+            timeline,
+            lifetime_seconds: brokers.iter().map(|it| it.lifetime_seconds).max().unwrap_or(0),
+            list_seconds: brokers.iter().map(|it| it.list_seconds).fold(0.0, f64::max),
             responses: sum(|broker| broker.responses),
             disk_bytes: sum(|broker| broker.disk_bytes),
             capacity_bytes,

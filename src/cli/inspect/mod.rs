@@ -2,6 +2,7 @@
 
 mod census;
 mod findings;
+mod sizing;
 mod view;
 
 use std::{process::ExitCode, time::Duration};
@@ -27,7 +28,7 @@ Examples:
     response-store-operator inspect --broker http://localhost:8099 --list
 
 Credentials are the policy's Secrets, read with your rights, or PINOT_USERNAME and PINOT_PASSWORD,
-or PINOT_TOKEN.
+or PINOT_TOKEN. A sidecar's token is the policy's Secret, or SIDECAR_TOKEN.
 
 Exit status: 0 every broker was listed, 1 some or all were not, 2 bad usage or file.";
 

@@ -7,6 +7,7 @@ use console::{Style, style};
 use super::{
     census::{EXPIRED, Row, Table},
     findings::{Findings, Store},
+    sizing::HEADROOM_SECONDS,
 };
 use crate::{api::show_bytes, cli::table::columns};
 
@@ -16,12 +17,18 @@ const MAX_NAME: usize = 48;
 
 pub fn overview(findings: &Findings) -> String {
     let mut sections = vec![stores(findings)];
+    sections.extend(sidecars(&findings.brokers));
     if !findings.tables.is_empty() {
         sections.extend([tables(&findings.tables), losses(&findings.tables)]);
-    }
-    if findings.percents.is_none() && !findings.tables.is_empty() {
-        let hint = "No guard is set. To see what one would keep, add --capacity SIZE.";
-        sections.push(format!("{}\n", style(hint).dim()));
+        let capacity = show_bytes(findings.suggested_capacity_bytes);
+        let mut advice = format!(
+            "Suggested capacity: {capacity}. It holds what is stored now below the low mark, and\n\
+             {HEADROOM_SECONDS}s of the peak rate above the high mark. Inspect again at your busiest time.\n"
+        );
+        if findings.percents.is_none() {
+            advice += "No guard is set. To see what one would keep, add --capacity SIZE.\n";
+        }
+        sections.push(style(advice).dim().to_string());
     }
     sections.join("\n")
 }
@@ -31,7 +38,8 @@ pub fn list(responses: &[Row]) -> String {
         let Row { broker, id, .. } = row;
         let (disk, age) = (show_bytes(row.disk_bytes), roughly(row.age_seconds));
         let (rule, tables) = (row.rule.unwrap_or("-"), row.tables.join(","));
-        format!("{broker}\t{id}\t{disk}\t{age}\t{rule}\t{tables}")
+        let read = row.read_seconds_ago.map(|ago| format!(" (read {} ago)", roughly(ago as u64)));
+        format!("{broker}\t{id}\t{disk}\t{age}{}\t{rule}\t{tables}", read.unwrap_or_default())
     };
     let rows: Vec<_> = responses.iter().map(row).collect();
     columns("BROKER\tID\tDISK\tAGE\tWOULD DELETE\tTABLES", &rows)
@@ -41,18 +49,26 @@ fn stores(findings: &Findings) -> String {
     let row = |store: &Store| {
         let name = &store.name;
         if store.error.is_some() {
-            return format!("{name}\t{}\t\t\t\t", style("not listed").red());
+            return format!("{name}\t{}\t\t\t\t\t\t", style("not listed").red());
         }
         let (disk, rate) = (store.disk_bytes, show_bytes(store.write_bytes_per_second));
         let start = format!(
-            "{name}\t{}\t{}\t{rate}/s",
+            "{name}\t{}\t{}\t{rate}/s\t{}/s\t{:.1}s",
             store.responses,
-            show_bytes(disk)
+            show_bytes(disk),
+            show_bytes(store.peak_write_bytes_per_second),
+            store.list_seconds
         );
-        let Some((capacity, (low, high))) = store.capacity_bytes.zip(findings.percents) else {
+        let (limit, what) = match (findings.percents, findings.budget) {
+            (Some(_), _) => (store.capacity_bytes, ""),
+            (None, Some(budget)) => (Some(budget), " (budget)"),
+            (None, None) => (store.pod_limit_bytes, " (pod's limit)"),
+        };
+        let Some(capacity) = limit else {
             let is_wanted = findings.percents.is_some() && findings.shared_store.is_none();
             return format!("{start}\t{}\t", if is_wanted { "unknown" } else { "" });
         };
+        let (low, high) = findings.percents.unwrap_or((80, 100));
         let percent = u128::from(disk) * 100 / u128::from(capacity.max(1));
         let colour = match percent {
             _ if percent >= high.into() => Style::new().red(),
@@ -60,23 +76,43 @@ fn stores(findings: &Findings) -> String {
             _ => Style::new().green(),
         };
         let gauge = format!("{} {percent:>2}%", bar(disk, capacity, "░"));
-        let keeps = store.keeps_seconds.map_or("-".into(), roughly);
+        let keeps = findings.percents.map(|_| store.keeps_seconds.map_or("-".into(), roughly));
         format!(
-            "{start}\t{} of {}\t{keeps}",
+            "{start}\t{} of {}{what}\t{}",
             colour.apply_to(gauge),
-            show_bytes(capacity)
+            show_bytes(capacity),
+            keeps.unwrap_or_default()
         )
     };
     let stores = findings.brokers.iter().chain(&findings.shared_store);
     let guarded = match findings.percents {
         Some(_) => "CAPACITY\tKEEPS",
+        None if findings.budget.is_some() || stores.clone().any(|it| it.pod_limit_bytes.is_some()) => "LIMIT\t",
         None => "\t",
     };
     let rows: Vec<_> = stores.map(row).collect();
     columns(
-        &format!("BROKER\tRESPONSES\tDISK\tWRITES\t{guarded}"),
+        &format!("BROKER\tRESPONSES\tDISK\tWRITES\tPEAK\tLIST\t{guarded}"),
         &rows,
     )
+}
+
+fn sidecars(stores: &[Store]) -> Option<String> {
+    let row = |store: &Store| {
+        let seen = store.sidecar?;
+        Some(format!(
+            "{}\t{}\t{}\t{}\t{}\t{}",
+            store.name,
+            seen.being_read,
+            show_bytes(seen.writing_bytes),
+            show_bytes(seen.other_bytes),
+            seen.free_bytes.map_or("-".into(), show_bytes),
+            (seen.inodes_used_percent).map_or("-".into(), |percent| format!("{percent}%"))
+        ))
+    };
+    let rows: Vec<_> = stores.iter().filter_map(row).collect();
+    let header = "SIDECAR\tBEING READ\tBEING WRITTEN\tOTHER FILES\tDISK FREE\tINODES USED";
+    (!rows.is_empty()).then(|| columns(header, &rows))
 }
 
 fn tables(tables: &[Table]) -> String {
@@ -148,7 +184,11 @@ fn first_few(header: &str, rows: Vec<String>) -> String {
 }
 
 fn name(table: &Table) -> String {
-    console::truncate_str(&table.name, MAX_NAME, "...").into()
+    let name = console::truncate_str(&table.name, MAX_NAME, "...");
+    match table.weight {
+        Some(weight) => format!("{name} (weight {weight})"),
+        None => name.into(),
+    }
 }
 
 /// Only nothing looks empty, and only the whole looks full.

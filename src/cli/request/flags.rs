@@ -31,6 +31,9 @@ pub struct Flags {
     /// Their port [default: the one that the controller gives]
     #[arg(long, value_name = "PORT", conflicts_with_all = ["file", "broker"])]
     pub(super) broker_port: Option<NonZeroU16>,
+    /// Read each store through the sidecar on this port of its broker's host
+    #[arg(long, value_name = "PORT")]
+    pub(super) sidecar_port: Option<NonZeroU16>,
 
     /// Also delete responses of this age or older, such as 30m
     #[arg(long, value_name = "DURATION", help_heading = RULES)]

@@ -18,7 +18,8 @@ use crate::{
     },
     pinot::{Authorization, Tls},
     run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
-    sweep::{ListingObserver, Progress, Stores},
+    store::Stores,
+    sweep::{ListingObserver, Progress},
     telemetry::logs,
 };
 pub use flags::Flags;
@@ -31,6 +32,7 @@ pub struct Request {
     /// Only the Secrets that nothing takes the place of.
     connection: Connection,
     login: Option<Authorization>,
+    sidecar_login: Option<Authorization>,
     tls: Option<Tls>,
 }
 
@@ -53,9 +55,13 @@ impl Flags {
         if self.capacity.is_some() {
             policy.guard.get_or_insert_default().capacity = self.capacity;
         }
+        if self.sidecar_port.is_some() {
+            policy.sidecar.get_or_insert_default().port = self.sidecar_port;
+        }
         let spec = ResolvedSpec::new(&policy, self.overrides(dry_run), &environment)
             .map_err(|invalid| Error::Usage(invalid.into()))?;
         let login = login().map_err(Error::Usage)?;
+        let sidecar_login = sidecar_login().map_err(Error::Usage)?;
         let tls = self.tls().map_err(Error::Usage)?;
 
         let named = policy.connection.unwrap_or_default();
@@ -67,7 +73,11 @@ impl Flags {
             tls_secret: named.tls_secret.filter(|_| tls.is_none()),
             server_name: self.server_name.or(named.server_name),
         };
-        if let (None, Some(need)) = (&cluster, need_of_a_cluster(&spec.source, &connection)) {
+        let need = need_of_a_cluster(&spec.source, &connection).or_else(|| {
+            let secret = spec.sidecar_token().filter(|_| sidecar_login.is_none())?;
+            Some(format!("the policy names Secret {secret} (without a cluster, set SIDECAR_TOKEN)"))
+        });
+        if let (None, Some(need)) = (&cluster, need) {
             cluster = Some(self.cluster.connect().await.context(need)?);
         }
         environment.tunnel = Some(Arc::new(PortForwards::new(self.cluster, cluster.clone())));
@@ -77,6 +87,7 @@ impl Flags {
             cluster,
             connection,
             login,
+            sidecar_login,
             tls,
         })
     }
@@ -156,6 +167,12 @@ fn login() -> anyhow::Result<Option<Authorization>> {
         })
 }
 
+fn sidecar_login() -> anyhow::Result<Option<Authorization>> {
+    let token = env::var("SIDECAR_TOKEN").ok().filter(|token| !token.is_empty());
+    (token.map(|token| Authorization::new(None, None, Some(&token))).transpose())
+        .map_err(|_| anyhow!("write SIDECAR_TOKEN on one line"))
+}
+
 fn need_of_a_cluster(source: &Source, connection: &Connection) -> Option<String> {
     if matches!(source, Source::Service(_) | Source::Pods { .. }) {
         return Some(
@@ -209,7 +226,8 @@ impl Request {
                 .ok_or_else(|| "there is no cluster".to_owned()),
             retry_for: self.spec.settings.retry_for,
         };
-        let credentials = async { Ok(self.complete(secrets.credentials(&self.connection).await?)) };
+        let sidecar_token = (self.spec.sidecar_token()).filter(|_| self.sidecar_login.is_none());
+        let credentials = async { Ok(self.complete(secrets.credentials(&self.connection, sidecar_token).await?)) };
         let started = RunStatus {
             phase: Phase::Running,
             start_time: Some(whole_second(Timestamp::now())),
@@ -250,6 +268,12 @@ impl Request {
             *login = Login {
                 authorization: self.login.clone(),
                 advice: format!("{verb} PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN"),
+            };
+        }
+        if self.sidecar_login.is_some() || self.spec.sidecar_token().is_none() {
+            credentials.sidecar = Login {
+                authorization: self.sidecar_login.clone(),
+                advice: "set SIDECAR_TOKEN to the sidecar's token".into(),
             };
         }
         Credentials {

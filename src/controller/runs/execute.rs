@@ -16,8 +16,9 @@ use crate::{
     api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
     controller::{events::EventReason, hosted_guard::HostedGuard, operator::Operator},
-    run::{ResolvedSpec, Run},
-    sweep::{Progress, Stores},
+    run::{ResolvedSpec, Run, evicting},
+    store::Stores,
+    sweep::Progress,
     telemetry::Counted,
 };
 
@@ -123,7 +124,7 @@ impl Executor {
             match &guard {
                 Some(hosted) => hosted.guard.evict(&run, running.clone()).await,
                 None => {
-                    run.run(secrets.credentials(&connection), running.clone())
+                    run.run(secrets.credentials(&connection, spec.sidecar_token()), running.clone())
                         .await
                 }
             }
@@ -141,7 +142,11 @@ impl Executor {
                         .metrics
                         .count_progress(&self.run, report, &mut self.counted)
                 });
-                if let Err(error) = self.report(run.so_far(running.clone())).await {
+                let mut status = run.so_far(running.clone());
+                if guard.is_some() {
+                    status.message = progress.read(evicting).unwrap_or_default();
+                }
+                if let Err(error) = self.report(status).await {
                     warn!("cannot write the run's progress: {error}");
                 }
             }

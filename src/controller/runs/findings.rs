@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
     retention::{Rules, Usage},
-    sweep::{LastListing, Report, Settings, Stores},
+    store::{LastListing, Settings, Stores},
+    sweep::Report,
 };
 
 #[derive(Debug, Default)]
@@ -32,14 +33,14 @@ impl Findings {
         let all: Usage = last_listings
             .values()
             .flatten()
-            .map(|seen| seen.remaining)
+            .map(|seen| seen.remaining())
             .sum();
         let store = |seen: LastListing| Store {
-            held: seen.remaining,
+            held: seen.remaining() - seen.summary.foreign_kept,
             disk: match settings.shared_store {
                 true => all.disk_bytes(),
                 false => {
-                    (seen.store_bytes).saturating_sub((seen.listed - seen.remaining).disk_bytes())
+                    (seen.summary.store_bytes()).saturating_sub(seen.removed.disk_bytes())
                 }
             },
             capacity: seen.capacity,
@@ -80,7 +81,7 @@ impl Findings {
     pub fn budget(&self, retention: &Retention, brokers: u64, run: &str) -> Option<BudgetStatus> {
         let rules = Rules::from(retention);
         let over = || self.listed().filter(|(_, s)| rules.is_over_budget(s.held));
-        let Some((name, Store { held, .. })) = over().max_by_key(|(_, s)| s.held.bytes) else {
+        let Some((name, Store { held, .. })) = over().max_by_key(|(_, s)| s.held.disk) else {
             let all = (self.stores.len() as u64).max(brokers).max(1);
             return (self.listed().count() as u64 == all).then(|| BudgetStatus {
                 within: Truth::True,
@@ -106,7 +107,7 @@ impl Findings {
     /// The broker that is nearest its capacity or, without one, its size budget.
     pub fn fullest(&self, budget: Option<u64>) -> Option<Fullest> {
         let measure = |store: Store| match (store.capacity, budget) {
-            (None, Some(_)) => (store.held.amount().bytes, budget),
+            (None, Some(_)) => (store.held.disk_bytes(), budget),
             (capacity, _) => (store.disk, capacity),
         };
         let permille = |used, limit: u64| u128::from(used) * 1000 / u128::from(limit.max(1));

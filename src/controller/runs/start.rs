@@ -53,7 +53,11 @@ impl Start<'_> {
             ..RunStatus::default()
         };
         let environment = &operator.settings.environment;
-        let spec = match ResolvedSpec::new(&policy.spec, overrides(run, trigger), environment) {
+        let overrides = Overrides {
+            guarded: guard.is_some(),
+            ..overrides(run, trigger)
+        };
+        let spec = match ResolvedSpec::new(&policy.spec, overrides, environment) {
             Ok(spec) => spec,
             Err(invalid) => {
                 running.finish(
@@ -119,6 +123,7 @@ fn overrides(run: &CleanupRun, trigger: Trigger) -> Overrides {
             retry: trigger == Trigger::Retry,
             retention: run.spec.retention.clone(),
             free_to: run.spec.free_to,
+            guarded: false,
         },
     }
 }

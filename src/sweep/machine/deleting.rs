@@ -5,8 +5,8 @@ use tokio::time::Instant;
 use super::{Action, BrokerSweep, Purpose, State};
 use crate::{
     pinot::{Class, Deletion, Failure},
+    store::Doubt,
     sweep::{
-        freshness::Doubt,
         ledger::Fate,
         queue::{Attempt, HUNG_AFTER, Next},
         report::Ending,
@@ -17,13 +17,11 @@ impl BrokerSweep {
     /// `None` if the state has changed.
     pub(super) fn poll_deletes(&mut self, now: Instant) -> Option<Action> {
         let idle = self.in_flight == 0 && !self.probing;
-        if self.deadline.is_some_and(|deadline| now >= deadline) {
-            self.end(Some(Ending::Swept));
-        } else if self.queue.is_empty() && self.in_flight == 0 {
+        if self.queue.is_empty() && self.in_flight == 0 {
             self.after_deletes();
         } else if self.queue.is_empty()
             || self.probing
-            || self.in_flight >= self.settings.concurrency
+            || self.in_flight >= self.settings.concurrency()
         {
             return Some(Action::Wait(None));
         } else {
@@ -36,13 +34,8 @@ impl BrokerSweep {
                     self.queue.put_back(attempt);
                     return Some(self.probe());
                 }
-                Next::At(time) => {
-                    return Some(Action::Wait(self.deadline.into_iter().chain([time]).min()));
-                }
+                Next::At(time) => return Some(Action::Wait(Some(time))),
                 Next::Pause(_) if !idle => return Some(Action::Wait(None)),
-                Next::Pause(_) if self.queue.all_tried() && self.has_more() => {
-                    self.list_again(Purpose::SelectMore)
-                }
                 Next::Pause(failure) => {
                     self.queue.pause();
                     self.retry(failure);
@@ -53,15 +46,8 @@ impl BrokerSweep {
         None
     }
 
-    /// Whether another listing would reach responses that this one had no room for.
-    fn has_more(&self) -> bool {
-        self.books.summary.partial && (self.books.has_progressed() || !self.had_room)
-    }
-
     fn after_deletes(&mut self) {
-        if self.has_more() {
-            self.list_again(Purpose::SelectMore);
-        } else if self.books.needs_checking() {
+        if self.stats.needs_checking() {
             self.list_again(Purpose::Close);
         } else {
             self.end(Some(Ending::Swept));
@@ -74,7 +60,7 @@ impl BrokerSweep {
             Deletion::Deleted => Fate::Deleted,
             Deletion::Gone => Fate::Gone,
             Deletion::Doubtful(said) => {
-                self.books.doubtful_reply = said;
+                self.stats.doubtful_reply = said;
                 Fate::Doubted
             }
             Deletion::Failed(failure) => return self.on_failed_delete(now, attempt, failure),
@@ -96,7 +82,7 @@ impl BrokerSweep {
         if !matches!(self.state, State::Failing) {
             self.trouble = None;
         }
-        self.books.record(attempt.response, fate);
+        self.stats.record(attempt.response, fate);
     }
 
     fn on_failed_delete(&mut self, now: Instant, attempt: Attempt, failure: Failure) {
@@ -115,8 +101,8 @@ impl BrokerSweep {
             self.window.stop_clock(now);
         }
         match self.queue.failed(attempt, &failure) {
-            Some(response) => self.books.give_up(response, &failure),
-            None => self.books.retries += 1,
+            Some(response) => self.stats.give_up(response, &failure),
+            None => self.stats.retries += 1,
         }
         if self.queue.is_hung() && failure.class == Class::TimedOut {
             let message = format!("it answered none of {HUNG_AFTER} deletes in a row: {failure}");

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{Action, BrokerSweep, Mode, Purpose, State};
+use super::{Action, BrokerSweep, Purpose, State};
 use crate::{
     pinot::{Class, Failure},
     retention::Selection,
@@ -16,17 +16,14 @@ use crate::{
 impl BrokerSweep {
     /// Whether all is done but the check for a load balancer. Pinot's 404s stand without it.
     pub(super) fn only_checks(&self) -> bool {
-        self.listing == Some(Purpose::Close) && !self.books.has_doubts()
+        self.listing == Some(Purpose::Close) && !self.stats.has_doubts()
     }
 
     /// A listing that achieved nothing is repeated only after a pause, out of the retry window.
     pub(super) fn list_again(&mut self, purpose: Purpose) {
         self.listing = Some(purpose);
-        match (self.mode, &self.state) {
-            (Mode::Look, _) => self.end(Some(Ending::Swept)),
-            (Mode::Run, State::Deleting)
-                if purpose == Purpose::Select && !self.books.has_progressed() =>
-            {
+        match self.state {
+            State::Deleting if purpose == Purpose::Select && !self.stats.has_progressed() => {
                 let unexplained = || {
                     let what = "it may have restarted since it was listed, and GET /start-time does not rule that out";
                     Failure::new(Class::Unreachable, what)
@@ -37,69 +34,59 @@ impl BrokerSweep {
                     ..failure
                 });
             }
-            (Mode::Run, State::Deleting) => self.go(State::Locating),
-            (Mode::Run, _) => {}
+            State::Deleting => self.go(State::Locating),
+            _ => {}
         }
     }
 
     pub(super) fn park_queue(&mut self) {
         for (response, spent) in self.queue.drain() {
-            self.books.ledger.record(&response, Fate::Waiting, spent);
+            self.stats.ledger.record(&response, Fate::Waiting, spent);
         }
     }
 
     pub(super) fn list(&mut self) -> Action {
         self.park_queue();
-        self.books.ledger.begin_listing();
-        self.had_room |= self.listing == Some(Purpose::SelectMore);
-        Action::List {
-            large: self.had_room && self.listing != Some(Purpose::Close),
-        }
+        self.stats.ledger.begin_listing();
+        Action::List
     }
 
     pub(super) fn on_listing(&mut self, now: Instant, selection: Selection, heard: Instant) {
         let closing = self.listing.take() == Some(Purpose::Close);
-        let anew = match self.mode {
-            Mode::Run => !closing,
-            Mode::Look => selection.summary.pressed,
-        };
         let lost_a_race = matches!(
             self.broken_listings.take(),
             Some((_, Class::MissingFile(_)))
         );
-        self.books.raced |= lost_a_race;
+        self.stats.raced |= lost_a_race;
         self.trouble = None;
         self.freshness.hear(heard);
         self.window.stop_clock(now);
-        if self.mode == Mode::Look && anew {
-            self.books.ledger.reopen_failed();
-        }
 
         let Selection {
             mut selected,
             permit,
-            names,
+            sets,
             summary,
         } = selection;
-        let brokers = (self.books.summary.broker.zip(summary.broker))
-            .filter(|_| closing && self.books.found_gone());
-        let rehearsed = if self.settings.dry_run {
+        let brokers = (self.stats.summary.broker.zip(summary.broker))
+            .filter(|_| closing && self.stats.found_gone());
+        let dry = if self.settings.dry_run {
             std::mem::take(&mut selected)
         } else {
             Vec::new()
         };
-        let before = self.books.ledger.removed().responses;
-        let found = self.books.reconcile(selected, names, summary, anew);
-        self.books.rehearse(rehearsed);
-        if self.books.ledger.removed().responses > before {
+        let before = self.stats.ledger.removed().responses;
+        let found = self.stats.reconcile(selected, sets, summary, !closing);
+        (dry.iter()).for_each(|response| self.stats.count_eviction(response));
+        if self.stats.ledger.removed().responses > before {
             self.window.renew();
         }
-        let lie = exposed(&found, brokers.is_some_and(|(before, now)| before != now));
+        let lie = contradiction(&found, brokers.is_some_and(|(before, now)| before != now));
         self.queue.fill(found.untried, found.tried, permit);
 
-        match lie.inspect(|lie| self.books.blame(|| lie.clone())) {
-            Some(lie) if self.mode == Mode::Run => self.fail(Failure::new(Class::Fatal, lie)),
-            _ if closing || self.mode == Mode::Look || self.settings.dry_run => {
+        match lie.inspect(|lie| self.stats.blame(|| lie.clone())) {
+            Some(lie) => self.fail(Failure::new(Class::Fatal, lie)),
+            _ if closing || self.settings.dry_run => {
                 self.end(Some(Ending::Swept))
             }
             _ => self.go(State::Deleting),
@@ -112,13 +99,13 @@ impl BrokerSweep {
         }
         if !matches!(failure.class, Class::ServerError | Class::MissingFile(_)) {
             // Listing is what hurts a full broker, so after a timeout it is not asked again.
-            return self.stumble(failure);
+            return self.retry_or_fail(failure);
         }
         let (mut count, before) = self.broken_listings.unwrap_or((0, failure.class));
         if let Class::MissingFile(_) = failure.class {
             failure.retry_after = Some(self.listing_took);
             if matches!(before, Class::MissingFile(_)) && before != failure.class {
-                (count, self.books.raced) = (0, true);
+                (count, self.stats.raced) = (0, true);
                 failure.message = format!("{}: {failure}", race(&self.settings));
             }
         }
@@ -132,7 +119,7 @@ impl BrokerSweep {
 }
 
 /// How a listing proves the address not to be one honest broker's, if it does.
-fn exposed(found: &Reconciled, is_anothers: bool) -> Option<String> {
+fn contradiction(found: &Reconciled, is_anothers: bool) -> Option<String> {
     const BALANCER: &str =
         "so this address looks like a load balancer: address each broker by itself";
     match (found.returned(Fate::Gone), found.returned(Fate::Deleted)) {

@@ -6,7 +6,7 @@ use super::series::Series;
 use crate::{
     api::{Phase, Reason},
     retention::Usage,
-    sweep::LastListing,
+    store::LastListing,
 };
 
 const MAX_TABLES: usize = 10;
@@ -157,7 +157,7 @@ pub(super) const GAUGES: &[Family] = &[
     Family {
         name: "broker_disk_bytes",
         help: "The disk size of the broker's store as listed, before deletes",
-        source: Source::Broker(|_, seen| Some(whole(seen.store_bytes))),
+        source: Source::Broker(|_, seen| Some(whole(seen.summary.store_bytes()))),
     },
     Family {
         name: "broker_capacity_bytes",
@@ -172,17 +172,17 @@ pub(super) const GAUGES: &[Family] = &[
     Family {
         name: "broker_list_duration_seconds",
         help: "How long the broker's last listing took",
-        source: Source::Broker(|_, seen| Some(Value::Seconds(seen.took))),
+        source: Source::Broker(|_, seen| Some(Value::Seconds(seen.summary.origin.took))),
     },
     Family {
         name: "broker_responses",
         help: "Responses left on the broker after deletes",
-        source: Source::Broker(|_, seen| Some(whole(seen.remaining.responses))),
+        source: Source::Broker(|_, seen| Some(whole(seen.remaining().responses))),
     },
     Family {
         name: "broker_bytes",
         help: "Bytes left on the broker after deletes",
-        source: Source::Broker(|_, seen| Some(whole(seen.remaining.bytes))),
+        source: Source::Broker(|_, seen| Some(whole(seen.remaining().bytes))),
     },
     Family {
         name: "broker_over_budget",
@@ -191,7 +191,7 @@ pub(super) const GAUGES: &[Family] = &[
             let rules = &series.policy.rules;
             rules
                 .has_budget()
-                .then(|| whole(rules.is_over_budget(seen.remaining)))
+                .then(|| whole(rules.is_over_budget(seen.remaining() - seen.summary.foreign_kept)))
         }),
     },
 ];
@@ -262,13 +262,13 @@ fn runs(series: &Series, _: &LastListings) -> Vec<Sample> {
 }
 
 fn largest_tables(brokers: &LastListings) -> Vec<(&str, u64)> {
-    let mut sums = BTreeMap::<&str, Usage>::new();
-    for (name, usage) in brokers.values().flatten().flat_map(|seen| &seen.tables) {
+    let mut sums = BTreeMap::<_, Usage>::new();
+    for (name, usage) in brokers.values().flatten().flat_map(|seen| &*seen.summary.tables) {
         *sums.entry(name).or_default() += *usage;
     }
     let mut tables: Vec<_> = sums
         .into_iter()
-        .map(|(name, usage)| (name, usage.disk_bytes()))
+        .map(|(name, usage)| (name.as_str(), usage.disk_bytes()))
         .collect();
     tables.sort_by_key(|&(_, size)| Reverse(size));
     tables.truncate(MAX_TABLES);
@@ -282,14 +282,12 @@ mod tests {
     #[test]
     fn tables_are_summed_over_brokers_and_only_the_ten_largest_are_kept() {
         let broker = |first: u64| {
-            let table = |n: u64| (format!("t{n}"), Usage::of(n << 12));
-            let tables = (first..first + 10).map(table).collect();
+            let table = |n: u64| (crate::api::TableName::parsed(format!("t{n}")), Usage::of(n << 12));
+            let mut listing = LastListing::default();
+            listing.summary.tables = (first..first + 10).map(table).collect();
             (
                 first.to_string(),
-                Some(LastListing {
-                    tables,
-                    ..LastListing::default()
-                }),
+                Some(listing),
             )
         };
         let brokers = [broker(0), broker(9)].into();

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 use crate::{
     api::{GUARDED, READY, ResponseStorePolicy, Truth},
     retention::Rules,
-    sweep::{Report, Stores},
+    store::Stores,
+    sweep::Report,
 };
 
 /// How long an eviction's age is shown: long enough for any scrape and alert to see it.
@@ -151,7 +152,7 @@ impl Series {
             *before = (*now).max(*before);
         }
         if before.evicted() != evicted
-            && let Some(age) = report.evicted().values().map(|table| table.youngest).min()
+            && let Some(age) = report.evicted().iter().map(|(_, it)| it.youngest).min()
         {
             self.evicted_at(age);
         }

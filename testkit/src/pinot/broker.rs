@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::endpoint::{Endpoint, Resources};
 use super::list::Version;
 use super::log::Outcome;
-use super::response::{Damage, Response, now_ms};
+use super::response::{Damage, Response, millis};
 use super::routes::{PORT, Routes};
 use super::server::{self, RUNTIME};
 use super::store::{Owner, Store, Stored};
@@ -80,6 +80,17 @@ impl Broker {
     /// Sets the `brokerHost` of its entries, which is its first IP address until then.
     pub fn set_host(&self, host: &str) {
         self.store().hosts[self.routes.owner] = host.into();
+    }
+
+    /// Sets its clock ahead of this machine's. Its start time moves too, so call this first.
+    /// Responses are dated by that clock, and expire by it.
+    pub fn set_clock_ahead(&self, by: Duration) {
+        self.store().skews.insert(self.routes.owner, millis(by));
+    }
+
+    /// Like [`set_clock_ahead`](Self::set_clock_ahead), but sets the clock behind.
+    pub fn set_clock_behind(&self, by: Duration) {
+        self.store().skews.insert(self.routes.owner, -millis(by));
     }
 
     /// Its name in Pinot, which a move to a new address does not change.
@@ -154,7 +165,7 @@ impl Broker {
     /// until [`stop_filling`](Self::stop_filling).
     pub fn keep_closing(&self, every: Duration) {
         self.keep(every, |store, owner| {
-            let now = now_ms();
+            let now = store.now(owner);
             let oldest = store.owned_by(owner).find(|stored| stored.is_live(now));
             if let Some(id) = oldest.map(|stored| stored.id) {
                 store.responses.remove(&id);
@@ -195,7 +206,8 @@ impl Broker {
 
     /// Removes all that has expired, now, as Pinot's own cleaner would. Returns how many.
     pub fn run_cleaner(&self) -> usize {
-        self.store().remove_expired(self.routes.owner, now_ms())
+        let now = self.routes.now();
+        self.store().remove_expired(self.routes.owner, now)
     }
 
     /// Lists every entry twice.
@@ -245,13 +257,13 @@ impl Broker {
 
     /// How many expired responses it holds.
     pub fn expired(&self) -> usize {
-        let now = now_ms();
+        let now = self.routes.now();
         self.count(|stored| !stored.is_live(now))
     }
 
     /// How many unexpired responses it holds.
     pub fn live(&self) -> usize {
-        let now = now_ms();
+        let now = self.routes.now();
         self.count(|stored| stored.is_live(now))
     }
 

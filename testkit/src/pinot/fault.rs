@@ -20,6 +20,8 @@ pub enum On {
     List,
     /// Every question for a broker's start time.
     StartTime,
+    /// Every question for a broker's uptime.
+    Uptime,
     /// Every DELETE.
     Delete,
     /// The DELETE of this response.
@@ -34,6 +36,7 @@ impl On {
             Self::Any => true,
             Self::List => request.is_list(),
             Self::StartTime => request.is_start_time(),
+            Self::Uptime => request.is_uptime(),
             Self::Path(path) => request.path == *path,
             Self::Delete => request.is_delete(),
             Self::DeleteOf(id) => request.is_delete() && request.id() == Some(id),

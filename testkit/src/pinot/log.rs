@@ -88,12 +88,21 @@ impl Request {
 
     /// Whether this asks for a list, of responses or of brokers.
     pub fn is_list(&self) -> bool {
-        self.method == Method::GET && self.id().is_none() && !self.is_start_time()
+        self.method == Method::GET && self.id().is_none() && !self.is_about_time()
     }
 
     /// Whether this asks when the broker started.
     pub fn is_start_time(&self) -> bool {
         self.path.ends_with("/start-time")
+    }
+
+    /// Whether this asks how long the broker has been running.
+    pub fn is_uptime(&self) -> bool {
+        self.path.ends_with("/uptime")
+    }
+
+    pub(super) fn is_about_time(&self) -> bool {
+        self.is_start_time() || self.is_uptime()
     }
 
     /// The response that the path names.

@@ -11,7 +11,7 @@ pub(crate) fn now_ms() -> i64 {
     millis(SystemTime::UNIX_EPOCH.elapsed().expect("a clock past 1970"))
 }
 
-fn millis(duration: Duration) -> i64 {
+pub(super) fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().expect("a sane duration")
 }
 

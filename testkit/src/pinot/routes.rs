@@ -14,7 +14,7 @@ use super::gate::{Gate, Gauge};
 use super::list::{Template, Version};
 use super::log::{Outcome, Request};
 use super::reply::{self, Reply};
-use super::response::{Damage, Response, now_ms};
+use super::response::{Damage, Response};
 use super::store::{Owner, Store, Stored};
 
 pub(super) const PORT: u16 = 8099;
@@ -61,7 +61,7 @@ impl Resources for Routes {
                 self.lists.pass().await;
             }
             let workers = self.settings.lock().workers.clone();
-            if let Some((workers, time)) = workers.filter(|_| !request.is_start_time()) {
+            if let Some((workers, time)) = workers.filter(|_| !request.is_about_time()) {
                 let _worker = workers.acquire().await;
                 sleep(time).await;
             }
@@ -100,6 +100,11 @@ impl Routes {
         }
     }
 
+    /// The time on this broker's clock.
+    pub(super) fn now(&self) -> i64 {
+        self.store.lock().now(self.owner)
+    }
+
     async fn route(&self, method: &str, target: &str) -> (Outcome, Reply) {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let segments: Vec<&str> = path.trim_end_matches('/').split('/').skip(1).collect();
@@ -108,7 +113,17 @@ impl Routes {
         let reply = match (method, segments.as_slice()) {
             ("POST", ["query", "sql"]) => self.query(query),
             ("GET", ["start-time"]) => {
-                reply::plain(humantime::format_rfc3339_nanos(settings.started).to_string())
+                let skew = self.store.lock().skew(self.owner);
+                let by = Duration::from_millis(skew.unsigned_abs());
+                let started = match skew {
+                    0.. => settings.started + by,
+                    _ => settings.started - by,
+                };
+                reply::plain(humantime::format_rfc3339_nanos(started).to_string())
+            }
+            ("GET", ["uptime"]) => {
+                let uptime = settings.started.elapsed().unwrap_or_default();
+                reply::plain(uptime.as_secs().to_string())
             }
             _ if version == Version::V1_2 => reply::error(404),
             ("GET", ["responseStore"]) => match self.list(&settings).await {
@@ -212,7 +227,7 @@ impl Routes {
 
     fn delete_expired(&self, query: &str) -> Reply {
         let cutoff = match query.strip_prefix("expiredBefore=") {
-            None | Some("") => Ok(now_ms()),
+            None | Some("") => Ok(self.now()),
             Some(cutoff) => cutoff.parse(),
         };
         let Ok(cutoff) = cutoff else {

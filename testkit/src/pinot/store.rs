@@ -50,10 +50,21 @@ pub(super) struct Store {
     pub removed: bool,
     /// The host name of each owner.
     pub hosts: Vec<String>,
+    /// How many milliseconds an owner's clock is ahead of this machine's.
+    pub skews: BTreeMap<Owner, i64>,
     issued: u64,
 }
 
 impl Store {
+    pub(super) fn skew(&self, owner: Owner) -> i64 {
+        self.skews.get(&owner).copied().unwrap_or(0)
+    }
+
+    /// The time on the clock of `owner`.
+    pub(super) fn now(&self, owner: Owner) -> i64 {
+        now_ms() + self.skew(owner)
+    }
+
     /// Adds responses a millisecond apart, oldest first; the last has exactly the given age.
     pub(super) fn add(&mut self, owner: Owner, count: usize, response: &Response) -> Range<u64> {
         let first = FIRST_ID + self.issued;
@@ -65,7 +76,7 @@ impl Store {
 
     /// The same under these ids, in place of any responses that have them.
     pub(super) fn write(&mut self, owner: Owner, ids: Range<u64>, response: &Response) {
-        let now = now_ms();
+        let now = self.now(owner);
         self.removed = false;
         for (id, earlier) in ids.rev().zip(0..) {
             let stored = Stored {
@@ -110,7 +121,7 @@ impl Store {
             return Outcome::Undeletable;
         }
         self.responses.remove(&stored.id);
-        let live = stored.is_live(now_ms());
+        let live = stored.is_live(self.now(stored.owner));
         match stored.id % 4 {
             1 if self.raced && !live => Outcome::NotFound,
             3 if self.raced && !live => Outcome::Raced,

@@ -47,6 +47,10 @@ impl Freshness {
         }
     }
 
+    pub fn started(&self) -> Option<Timestamp> {
+        self.started
+    }
+
     pub fn allows_deletes(&self, now: Instant) -> bool {
         self.doubt == Doubt::None && !self.is_silent(now)
     }

@@ -1,51 +1,42 @@
 //! What one broker's sweep has seen and done, and the report that follows from it.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use super::{
-    Settings,
-    evictions::{Evicted, Evictions},
     ledger::{Fate, Ledger, Reconciled},
     report::{BrokerReport, Ending, OverBudgetCause},
 };
 use crate::{
     api::{ByRule, Counters},
     pinot::Failure,
-    retention::{Response, Summary, TableNames, Usage, Verdict},
+    retention::{Evicted, EvictedByTable, Response, Summary, TableSets, Usage, Verdict},
+    store::Settings,
 };
 
 /// Further failures are only counted.
 const MAX_WARNINGS: u64 = 5;
 
-/// Something for the log, and for what the leader knows of the store.
 #[derive(Debug)]
-pub enum Record {
-    Deleted {
-        response: Response,
-        tables: Arc<[String]>,
-        age: Duration,
-    },
-    Gone(Response),
+pub enum LogLine {
+    /// With its tables and its age.
+    Deleted(Response, String, Duration),
     Failed(Response, Failure),
 }
 
 #[derive(Default)]
-pub struct Books {
+pub struct SweepStats {
     pub ledger: Ledger,
     /// Of the latest complete listing.
     pub summary: Summary,
-    names: TableNames,
+    sets: TableSets,
     /// `None` until there is one.
     first: Option<Summary>,
     /// What the ledger had as removed, and as gone, at the latest listing.
     at_listing: (Usage, u64),
     listed: u64,
-    matched_rules: BTreeSet<usize>,
-    evictions: Evictions,
+    reclaimed: u64,
+    evicted: EvictedByTable,
+    log_expired: bool,
     pub retries: u64,
     /// Whether a list lost a race with a delete.
     pub raced: bool,
@@ -54,27 +45,21 @@ pub struct Books {
     failed_delete: Option<String>,
     warnings: u64,
     /// Not yet handed to the driver.
-    pub records: VecDeque<Record>,
+    pub log: VecDeque<LogLine>,
 }
 
-impl Books {
-    /// Counts from the latest listing on, for a guard run that begins with it.
-    pub fn start_again(&mut self) {
-        self.ledger.start_again();
-        *self = Self {
-            ledger: std::mem::take(&mut self.ledger),
-            first: Some(self.summary.clone()),
-            listed: (self.summary.total() + self.summary.of(Verdict::Skipped)).responses,
-            summary: self.summary.clone(),
-            names: std::mem::take(&mut self.names),
+impl SweepStats {
+    pub fn new(log_expired: bool) -> Self {
+        Self {
+            log_expired,
             ..Self::default()
-        };
+        }
     }
 
     /// Lets go of all that only a further listing would need.
     pub fn close(&mut self) {
         self.ledger.close();
-        self.names = TableNames::default();
+        self.sets = TableSets::default();
     }
 
     /// What has left the broker since its latest listing.
@@ -115,12 +100,9 @@ impl Books {
 
     pub fn record(&mut self, response: Response, fate: Fate) {
         self.ledger.record(&response, fate, None);
-        let record = match fate {
-            Fate::Deleted => self.deleted(response),
-            Fate::Gone => Record::Gone(response),
-            _ => return,
-        };
-        self.records.push_back(record);
+        if fate == Fate::Deleted {
+            self.deleted(response);
+        }
     }
 
     pub fn give_up(&mut self, response: Response, failure: &Failure) {
@@ -128,26 +110,24 @@ impl Books {
         self.blame(|| format!("response {}: {failure}", response.id));
         self.warnings += 1;
         if self.warnings <= MAX_WARNINGS {
-            self.records
-                .push_back(Record::Failed(response, failure.clone()));
+            self.log.push_back(LogLine::Failed(response, failure.clone()));
         }
     }
 
-    fn deleted(&mut self, response: Response) -> Record {
-        let tables = self.names.shown(response.tables);
-        let age = self.summary.now_ms.saturating_sub(response.submitted_ms);
-        let age = Duration::from_millis(age.try_into().unwrap_or(0));
-        if response.verdict != Verdict::Expired {
-            let evicted = Evicted {
-                usage: response.usage(),
-                youngest: age,
-            };
-            self.evictions.add(response.tables, &tables, evicted);
+    fn deleted(&mut self, response: Response) {
+        self.reclaimed += u64::from(response.foreign);
+        self.count_eviction(&response);
+        if response.verdict != Verdict::Expired || self.log_expired {
+            let (tables, age) = (self.sets.joined(response.tables), response.age(self.summary.now_ms));
+            self.log.push_back(LogLine::Deleted(response, tables, age));
         }
-        Record::Deleted {
-            response,
-            tables,
-            age,
+    }
+
+    /// Notes which tables lose the response or, in a dry run, would.
+    pub fn count_eviction(&mut self, response: &Response) {
+        if response.verdict != Verdict::Expired {
+            let (usage, youngest) = (response.usage(), response.age(self.summary.now_ms));
+            (self.evicted).add(self.sets.names(response.tables), Evicted { usage, youngest });
         }
     }
 
@@ -155,18 +135,13 @@ impl Books {
     pub fn reconcile(
         &mut self,
         selected: Vec<Response>,
-        names: TableNames,
+        sets: TableSets,
         summary: Summary,
         anew: bool,
     ) -> Reconciled {
         let mut found = self.ledger.reconcile(selected, anew);
-        for response in found.confirmed.drain(..) {
-            let record = self.deleted(response);
-            self.records.push_back(record);
-        }
-        for (set, usage) in found.undeleted.drain() {
-            self.evictions.take_back(set, usage);
-        }
+        (found.confirmed.drain(..)).for_each(|response| self.deleted(response));
+        self.evicted.take_back(&found.undeleted);
         if found.returned(Fate::Doubted) > 0 {
             let said = self.doubtful_reply.clone();
             self.blame(|| format!("deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"));
@@ -176,17 +151,9 @@ impl Books {
         self.listed = self
             .listed
             .max((removed + skipped + summary.total()).responses);
-        self.matched_rules.extend(&summary.matched_rules);
         self.first.get_or_insert_with(|| summary.clone());
-        (self.summary, self.names) = (summary, names);
+        (self.summary, self.sets) = (summary, sets);
         found
-    }
-
-    /// Notes whose responses a dry run would take.
-    pub fn rehearse(&mut self, selected: Vec<Response>) {
-        selected
-            .into_iter()
-            .for_each(|response| drop(self.deleted(response)));
     }
 
     pub fn report(&self, settings: &Settings, ending: Option<Ending>) -> BrokerReport {
@@ -200,7 +167,7 @@ impl Books {
         let counters = Counters {
             listed: self.listed,
             deleted: deleted.responses,
-            reclaimed: 0,
+            reclaimed: self.reclaimed.min(deleted.responses),
             already_gone: ledger.total(Fate::Gone).responses,
             failed: ledger.total(Fate::Failed).responses
                 + if given_up { open.responses } else { 0 },
@@ -237,12 +204,10 @@ impl Books {
             .disk,
             unfinished: if given_up { 0 } else { open.responses },
             over_budget: remaining
-                .filter(|&remaining| settings.rules.is_over_budget(remaining))
+                .filter(|&remaining| settings.rules.is_over_budget(remaining - summary.foreign_kept))
                 .map(|_| self.why_over(settings, counters.failed, open.responses)),
             protected: summary.of(Verdict::Unowned) + summary.of(Verdict::Unreadable),
-            partial: summary.partial,
-            matched_rules: self.matched_rules.clone(),
-            evictions: self.evictions.clone(),
+            evicted: self.evicted.clone(),
             retries: self.retries,
             raced: self.raced,
             failed_delete: self.failed_delete.clone().filter(|_| counters.failed > 0),
@@ -253,7 +218,7 @@ impl Books {
 
     fn why_over(&self, settings: &Settings, failed: u64, open: u64) -> OverBudgetCause {
         let (summary, rules) = (&self.summary, &settings.rules);
-        let held_back = !summary.partial && rules.is_over_budget(summary.kept());
+        let held_back = rules.is_over_budget(summary.kept() - summary.foreign_kept);
         let young_fit = !rules.is_over_budget(summary.of(Verdict::Young));
         let blamed = |verdict| young_fit && summary.of(verdict).responses > 0;
         match () {
@@ -263,7 +228,7 @@ impl Books {
             () if settings.dry_run => OverBudgetCause::DryRun,
             () if failed > 0 => OverBudgetCause::DeletesFailed,
             () if open > 0 => OverBudgetCause::CutShort,
-            () if summary.partial => OverBudgetCause::Memory,
+            () if summary.is_partial() => OverBudgetCause::Memory,
             () => OverBudgetCause::Refilled,
         }
     }

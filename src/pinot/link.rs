@@ -1,0 +1,121 @@
+//! All that the engine asks of a broker and its sidecar. The simulation has no sockets behind it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+
+use super::{
+    Access, BrokerClient, Deletion, Endpoint, Entry, Failure, Fence, Probe, ResponseId,
+    sidecar::SidecarClient,
+};
+use crate::{api::SidecarSpec, sidecar::Overview};
+
+/// The way to a policy's brokers, with one set of credentials.
+pub trait Network: Send + Sync {
+    fn link(&self, endpoint: &Endpoint) -> Arc<dyn Link>;
+
+    /// The operator's own clock.
+    fn now_ms(&self) -> i64;
+}
+
+/// One broker, at one address.
+pub trait Link: Send + Sync {
+    fn start_time(&self) -> BoxFuture<'_, Probe>;
+
+    fn uptime(&self) -> BoxFuture<'_, Option<Duration>>;
+
+    /// Streams Pinot's list to `sink`. The entries are all of them only if this succeeds.
+    fn list<'a>(&'a self, sink: &'a mut dyn Sink) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// The same from the sidecar. With a `limit`, most responses beyond it come in batches.
+    fn list_sidecar<'a>(
+        &'a self,
+        limit: Option<usize>,
+        sink: &'a mut dyn Sink,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
+
+    fn delete<'a>(&'a self, id: &'a ResponseId, fence: &'a dyn Fence) -> BoxFuture<'a, Deletion>;
+
+    /// How many connections to the broker it has found broken.
+    fn breaks(&self) -> u64;
+
+    /// Closes the idle connections.
+    fn hang_up(&self);
+}
+
+/// Takes a list as it arrives.
+pub trait Sink: Send {
+    /// A sidecar sends this before any entry. An error ends the list.
+    fn overview(&mut self, overview: Overview) -> Result<(), Failure>;
+
+    fn entry(&mut self, entry: Entry);
+
+    /// Is awaited before each part of the list is read.
+    fn make_room(&mut self) -> BoxFuture<'_, ()>;
+}
+
+/// Real brokers and sidecars.
+pub struct Http {
+    pub brokers: Arc<Access>,
+    pub sidecars: Option<(SidecarSpec, Arc<Access>)>,
+}
+
+struct Clients {
+    broker: BrokerClient,
+    sidecar: Option<SidecarClient>,
+}
+
+impl Network for Http {
+    fn link(&self, endpoint: &Endpoint) -> Arc<dyn Link> {
+        Arc::new(Clients {
+            broker: BrokerClient::new(endpoint.clone(), self.brokers.clone()),
+            sidecar: (self.sidecars.as_ref())
+                .map(|(spec, access)| SidecarClient::beside(endpoint, spec, access.clone())),
+        })
+    }
+
+    fn now_ms(&self) -> i64 {
+        Timestamp::now().as_millisecond()
+    }
+}
+
+impl Link for Clients {
+    fn start_time(&self) -> BoxFuture<'_, Probe> {
+        self.broker.start_time().boxed()
+    }
+
+    fn uptime(&self) -> BoxFuture<'_, Option<Duration>> {
+        self.broker.uptime().boxed()
+    }
+
+    fn list<'a>(&'a self, sink: &'a mut dyn Sink) -> BoxFuture<'a, Result<(), Failure>> {
+        self.broker.list(sink).boxed()
+    }
+
+    fn list_sidecar<'a>(
+        &'a self,
+        limit: Option<usize>,
+        sink: &'a mut dyn Sink,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        async move {
+            let absent = || Failure::new(super::Class::Fatal, "the policy has no sidecar");
+            let sidecar = self.sidecar.as_ref().ok_or_else(absent)?;
+            sidecar.list(limit, sink).await
+        }
+        .boxed()
+    }
+
+    fn delete<'a>(&'a self, id: &'a ResponseId, fence: &'a dyn Fence) -> BoxFuture<'a, Deletion> {
+        self.broker.delete(id, fence).boxed()
+    }
+
+    fn breaks(&self) -> u64 {
+        self.broker.breaks()
+    }
+
+    fn hang_up(&self) {
+        self.broker.hang_up();
+        self.sidecar.iter().for_each(SidecarClient::hang_up);
+    }
+}

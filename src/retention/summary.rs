@@ -1,0 +1,106 @@
+//! What a listing came to, once its responses have been let go.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{Room, Usage, Verdict, response::storable};
+use crate::{api::TableName, pinot::BrokerId, sidecar::Overview};
+
+#[derive(Debug, Clone, Default)]
+pub struct Summary {
+    /// The time at which the responses were judged.
+    pub now_ms: i64,
+    /// Whose they are, by the first entry's word.
+    pub broker: Option<BrokerId>,
+    pub origin: Origin,
+    pub(super) verdicts: [Usage; Verdict::COUNT],
+    /// What the memory limit had no room for. No rule takes it, or counts it.
+    pub unheld: Usage,
+    /// Of other brokers' responses: those that stay in a shared store, and those that are selected.
+    pub foreign_kept: Usage,
+    pub foreign_selected: Usage,
+    /// Other brokers' unexpired responses, in a directory that is not declared to be shared.
+    pub uncounted: Usage,
+    /// The responses that a client has read within `minAge`.
+    pub being_read: u64,
+    /// The longest time from a response's submission to its expiry.
+    pub lifetime_ms: i64,
+    /// How full the whole store is, if rule 4 applies to it.
+    pub room: Option<Room>,
+    /// The largest tables, by disk size.
+    pub tables: Arc<[(TableName, Usage)]>,
+    /// The table that rule 4 picked the most from.
+    pub picked_table: Option<TableName>,
+    /// The tables with an age limit or a weight that some response was queried from.
+    pub matched: BTreeSet<TableName>,
+}
+
+/// How a listing was come by.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    pub took: Duration,
+    /// How far the broker's clock is ahead of ours, if that is more than a little.
+    pub clock_ahead_ms: Option<i64>,
+    /// What the sidecar said of the directory, if the listing is a sidecar's.
+    pub overview: Option<Overview>,
+    pub sidecar_trouble: Option<SidecarTrouble>,
+    /// Whether Pinot listed responses that do not bear this broker's host.
+    pub misnamed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum SidecarTrouble {
+    /// It gave no listing, for this reason, so the listing is Pinot's.
+    Absent(String),
+    /// It does not know responses that Pinot lists, so the listing is Pinot's.
+    Mismatch,
+    /// It shows few responses, and Pinot has not confirmed that, for this reason.
+    Unconfirmed(String),
+}
+
+impl SidecarTrouble {
+    /// Continues a sentence that begins with the broker's name.
+    pub fn explain(&self) -> String {
+        match self {
+            Self::Absent(why) => {
+                format!("is listed through Pinot, because its sidecar cannot be used ({why})")
+            }
+            Self::Mismatch => "is listed through Pinot, because its sidecar does not see the responses that Pinot lists: check the sidecar's --data-dir and its volume mount".into(),
+            Self::Unconfirmed(why) => format!(
+                "has a sidecar that shows few responses, and Pinot's list cannot confirm that ({why})"
+            ),
+        }
+    }
+}
+
+impl Summary {
+    pub fn of(&self, verdict: Verdict) -> Usage {
+        self.verdicts[verdict as usize]
+    }
+
+    pub fn selected(&self) -> Usage {
+        Verdict::RULES.map(|rule| self.of(rule)).into_iter().sum()
+    }
+
+    pub fn kept(&self) -> Usage {
+        Verdict::KEPT.map(|kept| self.of(kept)).into_iter().sum()
+    }
+
+    /// All but the skipped.
+    pub fn total(&self) -> Usage {
+        self.selected() + self.kept() + self.unheld
+    }
+
+    /// Whether the store has more responses than the rules were applied to.
+    pub fn is_partial(&self) -> bool {
+        let truncated = self.origin.overview.is_some_and(|seen| seen.truncated);
+        self.unheld.responses > 0 || truncated
+    }
+
+    /// The disk size of all that this listing shows, and on a shared store of all the others.
+    pub fn store_bytes(&self) -> u64 {
+        let files = |seen: Overview| u128::from(seen.other_bytes) + u128::from(seen.writing_bytes);
+        let listed = (self.total() + self.of(Verdict::Skipped)).disk;
+        let own = listed + self.origin.overview.map_or(0, files);
+        storable(self.room.map_or(own, |room| room.size))
+    }
+}

@@ -1,0 +1,21 @@
+//! Reading a broker's store and deleting from it, as runs and the guard both do.
+//!
+//! A [`Source`] gives a listing, from a sidecar or from Pinot. All that exists only because Pinot's
+//! list is slow and fragile is in here, and the rest of the engine does not know of it.
+
+mod broker;
+mod clock;
+mod collect;
+mod freshness;
+mod lock;
+mod settings;
+mod source;
+mod stores;
+mod throttle;
+
+pub use broker::{Broker, Discover};
+pub use freshness::{Doubt, Freshness};
+pub use lock::{Key, StoreLocks, keys};
+pub use settings::Settings;
+pub use source::{Context, Look, Request, Source, join_shared, log_deletion};
+pub use stores::{LastListing, Stores};

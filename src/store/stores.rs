@@ -1,0 +1,218 @@
+//! What the leader knows of one policy's brokers, from one run or look to the next.
+//!
+//! It has totals only. No response is ever deleted on the strength of an earlier listing.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    Broker, Settings,
+    clock::Clock,
+    lock::{Key, PATIENCE},
+    throttle::Throttle,
+};
+use crate::{
+    api::show_bytes,
+    retention::{Summary, Usage},
+};
+
+const MAX_DEPARTURES: usize = 50;
+/// A sidecar's answer may be some seconds old, so it can show a response this long after its delete.
+const SIDECAR_LAG: Duration = Duration::from_secs(6);
+
+#[derive(Debug)]
+pub struct Stores {
+    number: u64,
+    brokers: Mutex<BTreeMap<String, Known>>,
+    departures: Mutex<Vec<String>>,
+    /// The keys of the responses that were deleted since a time, and of those just before it.
+    deleted: Mutex<(Instant, HashSet<u64>, HashSet<u64>)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Known {
+    absent_since: Option<Instant>,
+    served: Option<Instant>,
+    last_listing: Option<LastListing>,
+    /// Whether the last try to list it failed.
+    failing: bool,
+    throttle: Option<Arc<Throttle>>,
+    pub clock: Option<Clock>,
+    /// How long Pinot last took to answer for its list.
+    pub list_time: Option<Duration>,
+    /// When a list last exhausted the broker's heap.
+    pub out_of_heap: Option<Instant>,
+    /// When Pinot's list was last compared with the sidecar's, and whether they agreed.
+    pub sidecar_checked: Option<(Instant, bool)>,
+}
+
+/// A broker's last complete listing.
+#[derive(Debug, Clone, Default)]
+pub struct LastListing {
+    pub summary: Summary,
+    /// What has been deleted of it since.
+    pub removed: Usage,
+    pub capacity: Option<u64>,
+    /// Whether the latest try to list the broker failed, so that all this is from an earlier one.
+    pub stale: bool,
+}
+
+impl LastListing {
+    pub fn remaining(&self) -> Usage {
+        self.summary.total() - self.removed
+    }
+}
+
+impl Default for Stores {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            number: NEXT.fetch_add(1, Relaxed),
+            brokers: Mutex::default(),
+            departures: Mutex::default(),
+            deleted: Mutex::new((Instant::now(), HashSet::new(), HashSet::new())),
+        }
+    }
+}
+
+impl Stores {
+    /// By broker. `None` for one that has failed to be listed, and never has been.
+    pub fn last_listings(&self) -> BTreeMap<String, Option<LastListing>> {
+        let brokers = self.brokers.lock();
+        let last = |known: &Known| {
+            let stale = known.failing;
+            (known.last_listing.clone()).map(|last| LastListing { stale, ..last })
+        };
+        (brokers.iter().filter(|(_, known)| known.absent_since.is_none()))
+            .filter(|(_, known)| known.failing || known.last_listing.is_some())
+            .map(|(name, known)| (name.clone(), last(known)))
+            .collect()
+    }
+
+    /// A sentence for each broker that has gone for good since the last call, and held something.
+    pub fn take_departures(&self) -> Vec<String> {
+        std::mem::take(&mut self.departures.lock())
+    }
+
+    pub fn discovered(&self, found: &[Broker], settings: &Settings) {
+        let (mut brokers, mut departures) = (self.brokers.lock(), self.departures.lock());
+        let mut before = std::mem::take(&mut *brokers);
+        for broker in found {
+            let mut known = before.remove(&broker.name).unwrap_or_default();
+            known.absent_since = None;
+            brokers.insert(broker.name.clone(), known);
+        }
+        for (name, mut known) in before {
+            let absent = known.absent_since.get_or_insert_with(Instant::now).elapsed();
+            let held = known.last_listing.as_ref().map(LastListing::remaining);
+            if absent < settings.retry_for {
+                brokers.insert(name, known);
+            } else if let Some(held) = held.filter(|held| held.responses > 0)
+                && departures.len() < MAX_DEPARTURES
+            {
+                departures.push(departure(&name, held, settings));
+            }
+        }
+    }
+
+    /// When the broker last had its turn in a run.
+    pub fn served(&self, name: &str) -> Option<Instant> {
+        self.with(name, |known| known.served)
+    }
+
+    pub fn serve(&self, name: &str) {
+        self.with(name, |known| known.served = Some(Instant::now()));
+    }
+
+    /// How long the others on its store wait for a list of this broker before they go on without
+    /// it. `unknown` serves until one of its lists has ended.
+    pub fn patience(&self, name: &str, unknown: Duration) -> Duration {
+        let usual = self.with(name, |known| known.list_time);
+        usual.map_or(unknown, |usual| 3 * usual).max(PATIENCE)
+    }
+
+    pub fn listed(&self, broker: &Broker, summary: &Summary) {
+        let last_listing = LastListing {
+            summary: summary.clone(),
+            capacity: broker.limit().capacity,
+            ..LastListing::default()
+        };
+        self.with(&broker.name, |known| {
+            (known.last_listing, known.failing) = (Some(last_listing), false);
+        });
+    }
+
+    pub fn failed(&self, name: &str) {
+        self.with(name, |known| known.failing = true);
+    }
+
+    pub fn removed(&self, name: &str, usage: Usage) {
+        self.with(name, |known| {
+            (known.last_listing.iter_mut()).for_each(|last| last.removed += usage);
+        });
+    }
+
+    /// The default, for a broker that has been forgotten.
+    pub(super) fn with<T: Default>(&self, name: &str, action: impl FnOnce(&mut Known) -> T) -> T {
+        (self.brokers.lock().get_mut(name).map(action)).unwrap_or_default()
+    }
+
+    pub(super) fn shared_key(&self) -> Key {
+        Key::Shared(self.number)
+    }
+
+    pub(super) fn throttle(&self, name: &str, settings: &Settings) -> Arc<Throttle> {
+        let new = || Arc::new(Throttle::new(settings));
+        let shared = self.with(name, |known| {
+            known.throttle.take_if(|old| !old.is_for(settings));
+            Some(known.throttle.get_or_insert_with(new).clone())
+        });
+        shared.unwrap_or_else(new)
+    }
+
+    pub(super) fn note_deleted(&self, key: u64) {
+        self.recently_deleted().1.insert(key);
+    }
+
+    /// Whether a sidecar that shows this response is only behind.
+    pub(super) fn was_just_deleted(&self, key: u64) -> bool {
+        let deleted = self.recently_deleted();
+        deleted.1.contains(&key) || deleted.2.contains(&key)
+    }
+
+    fn recently_deleted(&self) -> parking_lot::MutexGuard<'_, (Instant, HashSet<u64>, HashSet<u64>)> {
+        let mut deleted = self.deleted.lock();
+        let age = deleted.0.elapsed();
+        if age >= SIDECAR_LAG {
+            let newer = Some(std::mem::take(&mut deleted.1)).filter(|_| age < 2 * SIDECAR_LAG);
+            (deleted.0, deleted.2) = (Instant::now(), newer.unwrap_or_default());
+        }
+        deleted
+    }
+}
+
+fn departure(name: &str, held: Usage, settings: &Settings) -> String {
+    let advice = match (settings.shared_store, settings.sidecar) {
+        (true, true) => "They are reclaimed when they expire, or when the guard needs their room",
+        (true, false) => {
+            "They are still in the shared store, and no broker lists them: add the sidecar, which reclaims them, or remove them by hand"
+        }
+        (false, _) => {
+            "If the brokers share a directory, they are still there: set sharedStore: true and add the sidecar, or remove them by hand"
+        }
+    };
+    let size = show_bytes(held.disk_bytes());
+    format!(
+        "{name} has left, and held {} responses ({size}) when last seen. {advice}",
+        held.responses
+    )
+}
