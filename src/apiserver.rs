@@ -74,22 +74,6 @@ impl Error {
     }
 }
 
-/// Finds the cluster as kubectl does.
-pub async fn config() -> anyhow::Result<kube::Config> {
-    let config = kube::Config::infer().await.map_err(|error| {
-        let cause = without_excerpt(error.source().unwrap_or(&error));
-        anyhow::anyhow!(
-            "no cluster found ({cause}): set KUBECONFIG, or run in a pod with a service account"
-        )
-    })?;
-    Ok(prepared(config))
-}
-
-/// The lines after the first quote a kubeconfig that cannot be parsed, tokens and all.
-pub fn without_excerpt(error: &dyn std::error::Error) -> String {
-    error.to_string().lines().take(1).collect()
-}
-
 /// The client never retries: callers decide what happens next.
 pub fn prepared(mut config: kube::Config) -> kube::Config {
     config.default_retry = false;

@@ -6,6 +6,7 @@ mod cli;
 mod controller;
 mod discovery;
 mod guard;
+mod kubeconfig;
 mod leader;
 mod pinot;
 mod retention;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
 pub const WITHIN_BUDGET: &str = "WithinBudget";
+/// Present only while it is False.
+pub const CRDS_CURRENT: &str = "CrdsCurrent";
 pub const GUARDED: &str = "Guarded";
 
 /// Every reason. Status stores them as text, so that a release can read those of a later one.
@@ -51,6 +53,8 @@ pub enum Reason {
     CapacityUncertain,
     SidecarRequired,
     SidecarMismatch,
+    NoOperator,
+    CrdsOutdated,
 }
 
 impl fmt::Display for Reason {

@@ -22,9 +22,9 @@ pub struct Counters {
     pub skipped: u64,
     /// Responses that a dry run selected.
     pub would_delete: u64,
-    /// The size of the deleted responses.
+    /// The size on disk of the deleted responses.
     pub bytes_freed: u64,
-    /// The size of the responses that a dry run selected.
+    /// The size on disk of the responses that a dry run selected.
     pub would_free_bytes: u64,
 }
 
@@ -38,7 +38,7 @@ pub struct ByRule {
     pub too_old: Amount,
     /// The oldest on a broker that was over budget.
     pub over_budget: Amount,
-    /// The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
+    /// Taken from the tables that hold the most, on a broker at its guard's high mark or above `freeTo`.
     pub pressure: Amount,
 }
 
@@ -47,7 +47,7 @@ pub struct ByRule {
 pub struct Amount {
     /// How many responses.
     pub responses: u64,
-    /// Their size.
+    /// Their size on disk.
     pub bytes: u64,
 }
 

@@ -41,6 +41,8 @@ pub const POLICY_LABEL: &str = "responsestore.dev/policy";
 pub const TRIGGER_LABEL: &str = "responsestore.dev/trigger";
 /// Holds the UID of a user's run from just before it starts, so that a copy of it never runs.
 pub const STARTED_ANNOTATION: &str = "responsestore.dev/started";
+/// Names the user who asked for a `free` run.
+pub const REQUESTED_BY_ANNOTATION: &str = "responsestore.dev/requested-by";
 /// A Secret is used only if this label is `"true"`.
 pub const CREDENTIALS_LABEL: &str = "responsestore.dev/credentials";
 

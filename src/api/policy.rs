@@ -14,10 +14,14 @@ use super::{
 pub(super) const NOT_BOTH: &str = "set interval or schedule, not both";
 pub(super) const SHORT_INTERVAL: &str = "write an interval of at least 1s";
 pub(super) const ZONE_ALONE: &str = "timeZone needs a schedule: add one, or remove timeZone";
+const NO_TOKEN: &str = "set sidecar.tokenSecret: an id is enough to fetch a result, so a sidecar needs a token where Pinot has a login";
+const SAME_SECRET: &str =
+    "give the sidecar a Secret of its own, so that Pinot's credentials are never sent to it";
 const ZERO_AGE: &str = "write a maxAge above zero, or leave it out for no limit";
 const ZERO_TIMEOUT: &str = "write a timeout above zero";
-const TABLE_TWICE: &str = "name each table once; _OFFLINE and _REALTIME are the same table";
-const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
+pub(super) const TABLE_TWICE: &str =
+    "name each table once; _OFFLINE and _REALTIME are the same table";
+pub(super) const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
 
 /// Says which Pinot brokers to clean, when, and which of their stored responses to delete.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -30,6 +34,7 @@ const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
     namespaced,
     status = "PolicyStatus",
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Guarded", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Guarded\")].status"}"#,
     printcolumn = r#"{"name": "Brokers", "type": "integer", "jsonPath": ".status.brokers"}"#,
     printcolumn = r#"{"name": "Last run", "type": "date", "jsonPath": ".status.lastRun.time"}"#,
     printcolumn = r#"{"name": "Deleted", "type": "integer", "jsonPath": ".status.totals.deleted"}"#,
@@ -37,11 +42,10 @@ const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
     printcolumn = r#"{"name": "Next run", "type": "string", "jsonPath": ".status.nextRunTime"}"#,
     printcolumn = r#"{"name": "Within budget", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"WithinBudget\")].status"}"#,
     printcolumn = r#"{"name": "Active run", "type": "string", "priority": 1, "jsonPath": ".status.activeRun"}"#,
-    printcolumn = r#"{"name": "Guarded", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Guarded\")].status"}"#,
     printcolumn = r#"{"name": "Fullest", "type": "string", "priority": 1, "jsonPath": ".status.fullest.broker"}"#,
     printcolumn = r#"{"name": "Used", "type": "string", "jsonPath": ".status.fullest.used"}"#,
     printcolumn = r#"{"name": "Limit", "type": "string", "jsonPath": ".status.fullest.limit"}"#,
-    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.message"}"#
 )]
 // An ignored field could be the one that was meant to keep something.
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -58,6 +62,16 @@ const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
         "message": AUTO_NEEDS_PODS,
         "fieldPath": ".guard.capacity",
     },
+    {
+        "rule": "!has(self.sidecar) || has(self.sidecar.tokenSecret) || !has(self.connection) || !has(self.connection.credentialsSecret)",
+        "message": NO_TOKEN,
+        "fieldPath": ".sidecar",
+    },
+    {
+        "rule": "!has(self.sidecar) || !has(self.sidecar.tokenSecret) || !has(self.connection) || !(has(self.connection.credentialsSecret) && self.connection.credentialsSecret == self.sidecar.tokenSecret || has(self.connection.controllerCredentialsSecret) && self.connection.controllerCredentialsSecret == self.sidecar.tokenSecret)",
+        "message": SAME_SECRET,
+        "fieldPath": ".sidecar.tokenSecret",
+    },
 ]))]
 pub struct PolicySpec {
     pub brokers: Brokers,
@@ -72,7 +86,7 @@ pub struct PolicySpec {
     pub time_zone: Option<String>,
     pub retention: Option<Retention>,
     pub guard: Option<GuardSpec>,
-    /// The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
+    /// The brokers keep their responses in one directory. The guard's capacity is then that of the whole store. With a sidecar, the responses of departed brokers are deleted too.
     pub shared_store: Option<bool>,
     pub sidecar: Option<SidecarSpec>,
     pub limits: Option<Limits>,
@@ -97,7 +111,7 @@ pub struct Connection {
     pub server_name: Option<Name>,
 }
 
-/// What to delete besides expired responses, which always go.
+/// What to delete besides expired responses, which are always deleted.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -111,10 +125,10 @@ pub struct Connection {
 pub struct Retention {
     /// Delete responses of this age or older.
     pub max_age: Option<ApiDuration>,
-    /// Age limits for single tables, in place of `maxAge`. A query on several tables gets the least.
+    /// Age limits for single tables, in place of `maxAge`. A query on several tables gets the shortest of their limits.
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub tables: Option<Vec<TableRule>>,
-    /// Delete the oldest responses until each broker lists no more than this many bytes. At least 1Mi.
+    /// Delete the oldest responses until each broker's responses take no more than this on disk. It must be at least 1Mi.
     pub max_size_per_broker: Option<Size>,
     /// Delete the oldest responses until each broker lists no more than this many.
     #[schemars(range(min = 1))]
@@ -130,7 +144,7 @@ pub struct Retention {
     {"rule": r"self.name.matches(r'^[^\s*,]+$')", "message": TABLE_NAME, "fieldPath": ".name"},
 ]))]
 pub struct TableRule {
-    /// The table, with or without _OFFLINE or _REALTIME; `db.table` outside the default database.
+    /// The table's name, in any letter case. Outside the default database, write `db.table`.
     #[schemars(length(max = 200))]
     pub name: String,
     /// Delete this table's responses of this age or older.
@@ -138,14 +152,12 @@ pub struct TableRule {
     pub max_age: ApiDuration,
 }
 
-/// A table's name without its type, as rules and listings are compared.
-pub fn raw_table_name(name: &str) -> &str {
-    name.strip_suffix("_OFFLINE")
-        .or_else(|| name.strip_suffix("_REALTIME"))
-        .unwrap_or(name)
+pub(super) fn is_table_name(name: &str) -> bool {
+    let is_plain = !name.contains(|c: char| c.is_whitespace() || "*,".contains(c));
+    is_plain && (1..=200).contains(&name.chars().count())
 }
 
-/// How hard a run presses the brokers, and how long it waits for them.
+/// How much load a run puts on the brokers, and how long it waits for them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -154,10 +166,10 @@ pub fn raw_table_name(name: &str) -> &str {
     {"rule": "!has(self.runTimeout) || type(self.runTimeout) != string || self.runTimeout.matches('[1-9]')", "message": ZERO_TIMEOUT, "fieldPath": ".runTimeout"},
 ]))]
 pub struct Limits {
-    /// Requests in flight, per broker. Default: 4.
+    /// The most deletes that are sent to one broker at the same time. Default: 4, which the guard raises up to 64 while a store grows in spite of its deletes.
     #[schemars(range(min = 1, max = 64))]
     pub concurrency: Option<u64>,
-    /// Brokers swept side by side. Default: 32.
+    /// How many brokers a run cleans at the same time. Default: 32.
     #[schemars(range(min = 1, max = 256))]
     pub brokers_at_once: Option<u64>,
     /// The most deletes a second, per broker. Default: no limit.
@@ -224,6 +236,13 @@ impl PolicySpec {
         if let Some(guard) = &self.guard {
             guard.check(&source)?;
         }
+        if let (Some(sidecar), Some(connection)) = (&self.sidecar, &self.connection) {
+            const TOKEN: &str = "spec.sidecar.tokenSecret";
+            let (token, login) = (&sidecar.token_secret, &connection.credentials_secret);
+            require(token.is_some() || login.is_none(), TOKEN, NO_TOKEN)?;
+            let is_own = token != login && *token != connection.controller_credentials_secret;
+            require(token.is_none() || is_own, TOKEN, SAME_SECRET)?;
+        }
         self.timing()?;
         self.retention.as_ref().map_or(Ok(()), Retention::check)?;
         if let Some(limits) = &self.limits {
@@ -264,13 +283,10 @@ impl Retention {
         require(tables.len() <= 100, TABLES, "write at most 100 tables")?;
         let mut names = HashSet::new();
         for TableRule { name, max_age } in tables {
-            let plain = !name.contains(|c: char| c.is_whitespace() || "*,".contains(c));
-            require(
-                plain && (1..=200).contains(&name.chars().count()),
-                TABLES,
-                TABLE_NAME,
-            )?;
-            require(names.insert(raw_table_name(name)), TABLES, TABLE_TWICE)?;
+            require(is_table_name(name), TABLES, TABLE_NAME)?;
+            // Stored policies may spell one table in two letter cases. A run's notes say so.
+            let bare = (name.strip_suffix("_OFFLINE")).or(name.strip_suffix("_REALTIME"));
+            require(names.insert(bare.unwrap_or(name)), TABLES, TABLE_TWICE)?;
             above_zero(Some(*max_age), TABLES, ZERO_AGE)?;
         }
         Ok(())

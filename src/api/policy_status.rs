@@ -13,6 +13,9 @@ pub struct PolicyStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// What matters most just now: why the brokers are not guarded, what the guard is evicting, or how the last run ended.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
     /// The CleanupRun that is under way, or that has ended and is not yet in `totals`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_run: Option<String>,
@@ -35,6 +38,9 @@ pub struct PolicyStatus {
     pub brokers: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fullest: Option<Fullest>,
+    /// Other policies that delete from some of the same brokers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overlaps_with: Vec<String>,
     #[serde(default)]
     pub totals: Totals,
     #[serde(default)]
@@ -65,13 +71,13 @@ pub struct LastRun {
     pub counters: Counters,
 }
 
-/// The broker that was nearest its limit when a run last ended.
+/// The broker that was nearest its limit when it was last listed. A guard updates this when the size changes by 5% of the capacity.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Fullest {
     /// Its name.
     pub broker: String,
-    /// Its disk size or, against a size budget, the bytes that it lists.
+    /// The size of its store on disk.
     pub used: String,
     /// Its guard's capacity, else the size budget, else none.
     pub limit: String,
@@ -83,7 +89,7 @@ pub struct Fullest {
 pub struct Totals {
     /// Responses deleted.
     pub deleted: u64,
-    /// Their size in bytes.
+    /// Their size on disk, in bytes.
     pub bytes_freed: u64,
     /// The same, for people.
     pub freed: String,

@@ -48,7 +48,7 @@ pub struct RunStatus {
     /// At most 50 brokers, failures first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub brokers: Vec<BrokerStatus>,
-    /// The 10 tables with the most bytes, as listed before any delete.
+    /// The 10 tables that take the most disk space, as listed before any delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub largest_tables: Vec<TableStatus>,
     /// The 10 tables that lost the most unexpired responses or, in a dry run, would.
@@ -112,7 +112,7 @@ pub struct BrokerStatus {
     /// Listed responses that are still there, less skipped ones. Absent if the broker was not listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_responses: Option<u64>,
-    /// Their size.
+    /// The sum of their `bytesWritten`, as Pinot counts it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_bytes: Option<u64>,
     /// What its responses took on disk when the run first listed it.

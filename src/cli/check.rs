@@ -9,8 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{Error, preflight::Preflight, print};
 use crate::{
-    api::{ApiDuration, Name, READY, Reason, ResponseStorePolicy, Truth},
-    apiserver::{self, call},
+    api::{ApiDuration, GUARDED, Name, READY, Reason, ResponseStorePolicy, Truth},
+    apiserver::call,
+    controller::installed_crds::{OLD_CRDS, are_old},
+    kubeconfig,
     leader::LeaseRef,
 };
 
@@ -18,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Policies that must be Ready or suspended
+    /// Policies that must be Ready, and Guarded if they have a guard; dry and suspended ones pass
     #[arg(value_name = "NAMESPACE/POLICY", value_parser = qualified)]
     policies: Vec<(Name, Name)>,
     /// The operator's Lease, in the current namespace
@@ -40,8 +42,8 @@ fn qualified(text: &str) -> anyhow::Result<(Name, Name)> {
 
 pub async fn check(args: Args) -> Result<ExitCode, Error> {
     let deadline = Instant::now() + args.timeout.0;
-    let config = apiserver::config().await?;
-    let client = Client::try_from(config.clone())?;
+    let config = kubeconfig::find(None, None).await?;
+    let client = kubeconfig::client(config.clone())?;
     let lease = LeaseRef {
         namespace: config.default_namespace,
         name: args.lease_name.to_string(),
@@ -54,6 +56,14 @@ pub async fn check(args: Args) -> Result<ExitCode, Error> {
         namespaces: &namespaces,
     };
     preflight.run(false).await?;
+    // The API server publishes a new schema a moment after it has taken it.
+    let published = deadline.min(Instant::now() + 10 * PAUSE);
+    while are_old(&client).await.unwrap_or(false) {
+        if Instant::now() >= published {
+            return Err(anyhow::anyhow!(OLD_CRDS).into());
+        }
+        sleep(PAUSE).await;
+    }
     print("The CRDs are installed, and RBAC suffices.\n")?;
     print(format!(
         "{} leads.\n",
@@ -94,18 +104,27 @@ async fn readiness(
 ) -> anyhow::Result<&'static str> {
     loop {
         let policy = call(policies.get(name)).await?;
-        let mut conditions = policy.status.iter().flat_map(|status| &status.conditions);
-        let ready = conditions.find(|condition| {
-            condition.kind == READY
-                && condition.observed_generation == policy.metadata.generation
-                && condition.reason != Reason::Progressing.to_string()
-        });
-        match ready {
-            Some(ready) if ready.reason == Reason::Suspended.to_string() => return Ok("suspended"),
-            Some(ready) if ready.status == Truth::True => return Ok("Ready"),
-            Some(ready) => bail!("{}: {}", ready.reason, ready.message),
-            None if Instant::now() < deadline => sleep(PAUSE).await,
-            None => bail!("its first run has not ended: see `kubectl get rsrun`"),
+        let condition = |kind| {
+            let found = policy.status.as_ref()?.condition(kind);
+            found.filter(|it| {
+                it.observed_generation == policy.metadata.generation && it.status != Truth::Unknown
+            })
+        };
+        let is_guarding = policy.spec.guard.is_some() && !policy.spec.is_dry();
+        match (condition(READY), condition(GUARDED).filter(|_| is_guarding)) {
+            (Some(ready), _) if ready.reason == Reason::Suspended.to_string() => {
+                return Ok("suspended");
+            }
+            (Some(failed), _) | (_, Some(failed)) if failed.status == Truth::False => {
+                bail!("{}: {}", failed.reason, failed.message)
+            }
+            (Some(_), Some(_)) => return Ok("Ready and Guarded"),
+            (Some(_), None) if !is_guarding => return Ok("Ready"),
+            _ if Instant::now() < deadline => sleep(PAUSE).await,
+            (Some(_), _) => {
+                bail!("its guard has not listed every broker: see `kubectl describe rsp`")
+            }
+            (None, _) => bail!("its first run has not ended: see `kubectl get rsrun`"),
         }
     }
 }

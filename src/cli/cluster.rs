@@ -2,16 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail};
-use kube::{
-    Api, Client, Config, ResourceExt,
-    api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use anyhow::bail;
+use kube::{Api, Client, Config, ResourceExt, api::ListParams};
 
 use crate::{
     api::{Name, ResponseStorePolicy},
     apiserver::{self, call},
+    kubeconfig::{self, some_of},
 };
 
 #[derive(Default, clap::Args)]
@@ -26,6 +23,21 @@ pub struct ClusterFlags {
     /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "PATH")]
     kubeconfig: Option<PathBuf>,
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// A group to impersonate; repeat it for more
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
+}
+
+/// A policy's name, with or without its kind before it, as in `rsp/pinot`.
+pub fn policy_name(text: &str) -> anyhow::Result<Name> {
+    const KINDS: [&str; 3] = ["rsp", "responsestorepolicy", "responsestorepolicies"];
+    let is_kind =
+        |kind: &str| KINDS.contains(&kind.to_lowercase().split('.').next().unwrap_or(kind));
+    let name = text.split_once('/').filter(|(kind, _)| is_kind(kind));
+    (name.map_or(text, |(_, name)| name).parse()).map_err(anyhow::Error::msg)
 }
 
 #[derive(Clone)]
@@ -38,36 +50,20 @@ pub struct Cluster {
 
 impl ClusterFlags {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
-        let config = match (&self.kubeconfig, &self.context) {
-            (None, None) => apiserver::config().await?,
-            _ => apiserver::prepared(self.chosen_config().await?),
-        };
+        let mut config =
+            kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        kubeconfig::run_helper(&mut config.auth_info)?;
+        if self.user.is_some() {
+            config.auth_info.impersonate = self.user.clone();
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        }
         let own_server = Config::incluster().map(|own| own.cluster_url);
         Ok(Cluster {
             namespace: (self.namespace.as_ref())
                 .map_or(config.default_namespace.clone(), Name::to_string),
             is_around_us: own_server.is_ok_and(|server| server == config.cluster_url),
-            client: Client::try_from(config).context("cannot use the cluster's configuration")?,
+            client: kubeconfig::client(config)?,
         })
-    }
-
-    async fn chosen_config(&self) -> anyhow::Result<Config> {
-        let file = (self.kubeconfig.as_ref())
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-            .map_err(|error| anyhow!(apiserver::without_excerpt(&error)))?;
-        let known: Vec<_> = file.contexts.iter().map(|known| &*known.name).collect();
-        if let Some(context) = self.context.as_deref().filter(|name| !known.contains(name)) {
-            bail!(
-                "the kubeconfig has no context {context:?}: it has {}",
-                some_of(&known)
-            );
-        }
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let config = Config::from_custom_kubeconfig(file, &options).await;
-        config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
     }
 }
 
@@ -97,15 +93,5 @@ impl Cluster {
             Err(error) => bail!("cannot read policy {name}: {error}"),
         };
         bail!("there is no policy {name} in namespace {namespace}: {advice}")
-    }
-}
-
-fn some_of(names: &[impl AsRef<str>]) -> String {
-    const MOST: usize = 10;
-    let shown: Vec<_> = names.iter().take(MOST).map(AsRef::as_ref).collect();
-    match names.len() {
-        0 => "none".into(),
-        1..=MOST => shown.join(", "),
-        all => format!("{} and {} more", shown.join(", "), all - MOST),
     }
 }

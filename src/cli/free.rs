@@ -2,17 +2,26 @@
 
 use std::{pin::pin, process::ExitCode, time::Duration};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, bail};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Error, Output, cluster::ClusterFlags, spinner::Spinner, table, termination};
+use super::{
+    Error, Output,
+    cluster::{ClusterFlags, policy_name},
+    spinner::Spinner,
+    table, termination,
+};
 use crate::{
-    api::{ApiDuration, CleanupRun, Name, Phase, RunSpec, RunStatus, Size, show_bytes},
-    apiserver::call,
+    api::{
+        ApiDuration, CleanupRun, Name, Phase, REQUESTED_BY_ANNOTATION, RunSpec, RunStatus, Size,
+        show_bytes,
+    },
+    apiserver::{self, call},
     run::run_timeout,
 };
 
@@ -23,8 +32,8 @@ Examples:
   Bring every broker of the policy down to 5Gi:
     response-store-operator free pinot --to 5Gi
 
-Expired responses go first, then the oldest of the largest tables, however young. Ctrl-C cancels
-the run.
+Expired responses are deleted first. Then responses of the tables that hold the most are deleted,
+even young ones. Ctrl-C cancels the run.
 
 Exit status: 0 every broker is within the size, 1 not so or not known, 2 bad usage.";
 
@@ -33,6 +42,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub struct Args {
     /// The ResponseStorePolicy
+    #[arg(value_parser = policy_name)]
     policy: Name,
     /// Only these brokers, as inspect names them
     #[arg(value_name = "BROKER")]
@@ -57,14 +67,20 @@ pub async fn free(args: Args) -> Result<ExitCode, Error> {
     let cluster = args.cluster.connect().await?;
     let policy = cluster.policy(&args.policy).await?;
     if policy.spec.is_dry() && !args.dry_run {
-        let problem = "has dryRun: true, so no run of it deletes: unset that, or pass --dry-run";
-        return Err(anyhow!("policy {} {problem}", args.policy).into());
+        let (name, namespace) = (&args.policy, &cluster.namespace);
+        let patch = r#"--type merge -p '{"spec":{"dryRun":false}}'"#;
+        return Err(anyhow!(
+            "policy {name} has dryRun: true, so no run of it deletes: pass --dry-run, or turn it on with `kubectl patch rsp {name} -n {namespace} {patch}`"
+        )
+        .into());
     }
+
+    let user = who_am_i(&cluster.client).await;
 
     // From here on Ctrl-C must not leave a run behind.
     let terminated = termination()?;
     let runs = Api::namespaced(cluster.client, &cluster.namespace);
-    let name = create(&runs, &args).await?;
+    let name = create(&runs, &args, user).await?;
     let follower = Follower {
         runs,
         name,
@@ -78,7 +94,17 @@ pub async fn free(args: Args) -> Result<ExitCode, Error> {
     Ok(table::report(&status?, args.output)?)
 }
 
-async fn create(runs: &Api<CleanupRun>, args: &Args) -> anyhow::Result<String> {
+async fn who_am_i(client: &kube::Client) -> Option<String> {
+    let (reviews, question) = (Api::all(client.clone()), SelfSubjectReview::default());
+    let answer = call(reviews.create(&PostParams::default(), &question)).await;
+    answer.ok()?.status?.user_info?.username
+}
+
+async fn create(
+    runs: &Api<CleanupRun>,
+    args: &Args,
+    user: Option<String>,
+) -> anyhow::Result<String> {
     let spec = RunSpec {
         policy: args.policy.clone(),
         dry_run: args.dry_run,
@@ -94,18 +120,14 @@ async fn create(runs: &Api<CleanupRun>, args: &Args) -> anyhow::Result<String> {
         fastrand::u32(..1 << 24)
     );
     run.metadata.name = Some(name.clone());
+    (run.annotations_mut()).extend(user.map(|user| (REQUESTED_BY_ANNOTATION.into(), user)));
 
-    // An older CRD drops the field in silence, and the run would succeed without freeing anything.
-    let rehearsal = PostParams {
-        dry_run: true,
-        ..PostParams::default()
+    let refused = |error: apiserver::Error| match error.code() {
+        Some(403) if !error.is_over_quota() => anyhow!(
+            "cannot create a CleanupRun: {error}. You need get, create and delete on cleanupruns.responsestore.dev in this namespace: the runbook has a Role with just that"
+        ),
+        _ => anyhow!("cannot create a CleanupRun: {error}"),
     };
-    let refused = |error| anyhow!("cannot create a CleanupRun: {error}");
-    let admitted = call(runs.create(&rehearsal, &run)).await.map_err(refused)?;
-    ensure!(
-        admitted.spec.free_to.is_some(),
-        "this cluster's CleanupRun has no freeTo: upgrade the operator and its CRDs, or use `sweep --free-to`"
-    );
     match call(runs.create(&PostParams::default(), &run)).await {
         Ok(_) => Ok(name),
         Err(error) if error.is_transient() => bail!("{error}: run {name} may have been created"),

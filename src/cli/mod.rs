@@ -1,10 +1,18 @@
 //! Flags and wiring.
 
+/// Prints a line to standard error. A reader that has seen enough, such as `head`, is no reason to abort.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($argument)*)));
+    }};
+}
+
 mod check;
 mod cluster;
 mod forward;
 mod free;
 mod inspect;
+mod plugin;
 mod preflight;
 mod request;
 mod run;
@@ -13,7 +21,7 @@ mod spinner;
 mod sweep;
 mod table;
 
-use std::{env, io::Write, path::Path, process::ExitCode};
+use std::{env, io::Write, process::ExitCode};
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
@@ -85,29 +93,26 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
     }
 }
 
-/// Under the name by which kubectl finds the plugin, help speaks of the plugin and its commands.
-fn parser() -> clap::Command {
-    const PLUGIN: &str = "kubectl response-store";
-    let program = env::args_os().next().unwrap_or_default();
-    if !Path::new(&program).ends_with("kubectl-response_store") {
-        return Cli::command();
-    }
-    Cli::command().bin_name(PLUGIN).mut_subcommands(|command| {
-        match command.get_after_help().map(ToString::to_string) {
-            Some(examples) => command.after_help(examples.replace(env!("CARGO_PKG_NAME"), PLUGIN)),
-            None => command.hide(true),
-        }
-    })
-}
-
 pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&parser().get_matches()).unwrap_or_else(|error| error.exit());
+    let (arguments, mut parser) = (Vec::from_iter(env::args_os()), Cli::command());
+    if plugin::is_named(&arguments, "kubectl_complete-response_store") {
+        let words = arguments[1..]
+            .iter()
+            .map(|word| word.to_string_lossy().into());
+        let candidates = plugin::complete(&plugin::as_plugin(parser), &Vec::from_iter(words));
+        return print(candidates).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if plugin::is_named(&arguments, "kubectl-response_store") {
+        parser = plugin::as_plugin(parser);
+    }
+    let matches = parser.get_matches_from(plugin::subcommand_first(arguments));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let (error, code) = match execute(cli.command) {
         Ok(code) => return code,
         Err(Error::Failed(error)) => (error, 1),
         Err(Error::Usage(error)) => (error, 2),
     };
-    eprintln!("error: {error:#}");
+    say!("error: {error:#}");
     ExitCode::from(code)
 }
 

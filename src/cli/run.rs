@@ -21,13 +21,14 @@ use crate::{
     api::{ApiDuration, Name, SourceKind},
     apiserver,
     controller::{Operator, Settings},
+    kubeconfig,
     leader::{Candidate, Elector, LeaseRef, Seat, Timings},
     pinot::{AllowedHosts, HostPattern},
     run::Environment,
     telemetry::{Metrics, logs, server},
 };
 
-/// For each of the two steps of a shutdown, so that an absent API server cannot hold it up.
+/// For each step of a shutdown, so that an absent API server cannot hold it up.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
@@ -70,6 +71,9 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
+    /// Name tables in the metrics also for policies that have credentials
+    #[arg(long)]
+    metrics_table_names: bool,
     /// The form of log lines
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: logs::Format,
@@ -96,10 +100,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     .map_err(|error| Error::Usage(error.into()))?;
     logs::init(args.log_format, args.log_level, std::io::stderr);
     let mut terminated = pin!(termination()?);
-    let mut config = apiserver::config().await?;
+    let mut config = kubeconfig::find(None, None).await?;
     apiserver::drop_silent_connections(&mut config);
-    let client =
-        kube::Client::try_from(config.clone()).context("cannot use the cluster's configuration")?;
+    let client = kubeconfig::client(config.clone())?;
 
     // Bound before the election, and until the exit: holding it proves that a predecessor is dead.
     let listener = TcpListener::bind(args.listen).await.with_context(|| {
@@ -109,7 +112,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         )
     })?;
     let listen = listener.local_addr()?.to_string();
-    let (metrics, ready) = (Arc::new(Metrics::new()), Arc::new(AtomicBool::new(false)));
+    let (metrics, ready) = (
+        Arc::new(Metrics::new(args.metrics_table_names)),
+        Arc::new(AtomicBool::new(false)),
+    );
     tokio::spawn(server::serve(listener, metrics.clone(), ready.clone()));
 
     let [pod_name, pod_uid] =
@@ -171,11 +177,14 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         () = terminated => info!("shutting down"),
     }
 
+    let was_leading = elector.leadership().is_leading();
     if timeout(SHUTDOWN_STEP, operator.shut_down()).await.is_err() {
         warn!("not every run could be recorded; the next leader will reap the rest");
     }
     if timeout(SHUTDOWN_STEP, elector.resign()).await.is_err() {
         warn!("the Lease could not be released, and will expire");
+    } else if was_leading {
+        let _ = timeout(2 * SHUTDOWN_STEP, operator.mark_unguarded(&lease)).await;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -15,16 +15,28 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The directory in which the broker keeps its responses
-    #[arg(long, value_name = "PATH", default_value = "/tmp/broker/responseStore/data")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "/tmp/broker/responseStore/data"
+    )]
     data_dir: PathBuf,
     /// The directory in which the broker writes them first
-    #[arg(long, value_name = "PATH", default_value = "/tmp/broker/responseStore/temp")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "/tmp/broker/responseStore/temp"
+    )]
     temp_dir: PathBuf,
     /// The address to answer on
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8199")]
     listen: SocketAddr,
     /// The token that callers must send; while the file is missing or empty, all are refused
-    #[arg(long, value_name = "PATH", default_value = "/var/run/secrets/response-store/token")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "/var/run/secrets/response-store/token"
+    )]
     token_file: PathBuf,
     /// Answer callers that send no token; only for a Pinot that has no login itself
     #[arg(long, conflicts_with = "token_file")]
@@ -43,7 +55,8 @@ pub struct Args {
 /// Once its flags are accepted it ends only on a signal: a sidecar that stops makes its pod unready.
 pub async fn sidecar(args: Args) -> Result<ExitCode, Error> {
     if args.data_dir.starts_with(&args.temp_dir) || args.temp_dir.starts_with(&args.data_dir) {
-        let problem = "--data-dir and --temp-dir must be two directories, and neither inside the other";
+        let problem =
+            "--data-dir and --temp-dir must be two directories, and neither inside the other";
         return Err(Error::Usage(anyhow!(problem)));
     }
     logs::init(logs::Format::Text, Level::INFO, std::io::stderr);

@@ -36,7 +36,7 @@ impl Spinner {
 
     /// A line that stays, on a terminal or not.
     pub fn note(&self, line: &str) {
-        self.0.suspend(|| eprintln!("{line}"));
+        self.0.suspend(|| say!("{line}"));
     }
 
     pub fn clear(&self) {

@@ -26,6 +26,9 @@ pub enum EventReason {
     /// Superseded or cancelled, which a user asked for.
     RunStopped,
     BrokerLeft,
+    /// A guard has begun to evict or, if it is dry, would have.
+    Evicting,
+    PolicyOverlap,
     ForeignRun,
     InvalidSpec,
 }

@@ -79,12 +79,27 @@ impl<'a> Connect for &'a Host {
     type Clients = Discovery<'a>;
 
     async fn connect(&self) -> Result<(Discovery<'a>, Arc<dyn Network>), String> {
-        let Host { operator, runner, connection, namespace, spec } = *self;
+        let Host {
+            operator,
+            runner,
+            connection,
+            namespace,
+            spec,
+        } = *self;
         let secrets = operator.secrets(namespace, spec);
         let credentials = secrets.credentials(connection, spec.sidecar_token()).await;
         let credentials = credentials.map_err(|cause| cause.message)?;
-        let (environment, cluster) = (&operator.settings.environment, (&operator.client, &**namespace));
-        Ok(clients(spec, environment, Some(cluster), runner, credentials))
+        let (environment, cluster) = (
+            &operator.settings.environment,
+            (&operator.client, &**namespace),
+        );
+        Ok(clients(
+            spec,
+            environment,
+            Some(cluster),
+            runner,
+            credentials,
+        ))
     }
 
     fn explain_empty(&self) -> String {

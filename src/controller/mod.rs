@@ -5,7 +5,9 @@
 //! write is compare-and-swap. The caches only say when there is something to look at.
 
 mod events;
+mod farewell;
 mod hosted_guard;
+pub mod installed_crds;
 mod operator;
 mod pauses;
 mod plan;
@@ -47,6 +49,7 @@ impl Operator {
             let term = leadership.acquired().await;
             tokio::select! {
                 () = term.ended() => {}
+                never = self.follow_crds() => never,
                 _ = join_all(namespaces.iter().map(|&namespace| self.lead(namespace, term.clone()))) => {}
             }
             self.metrics.retain(|_| false);

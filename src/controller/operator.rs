@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
+use tokio::sync::watch;
 
 use super::{
     runs::active_runs::ActiveRuns,
@@ -12,6 +13,7 @@ use super::{
 use crate::{
     api::ResponseStorePolicy,
     run::{Environment, Overrides, ResolvedSpec, Secrets},
+    store::Overlaps,
     telemetry::Metrics,
 };
 
@@ -33,6 +35,8 @@ pub struct Operator {
     pub(super) metrics: Arc<Metrics>,
     pub(super) active_runs: ActiveRuns,
     pub(super) slots: StartSlots,
+    pub(super) overlaps: Arc<Overlaps>,
+    pub(super) old_crds: watch::Sender<bool>,
 }
 
 impl Operator {
@@ -43,6 +47,8 @@ impl Operator {
             metrics,
             active_runs: ActiveRuns::default(),
             slots: StartSlots::default(),
+            overlaps: Arc::default(),
+            old_crds: watch::Sender::default(),
         })
     }
 
@@ -60,6 +66,6 @@ impl Operator {
         let environment = &self.settings.environment;
         let timing = ResolvedSpec::new(&policy.spec, Overrides::default(), environment)
             .and_then(|_| policy.spec.timing());
-        Scheduler::new(policy, timing, Timestamp::now())
+        Scheduler::new(policy, timing, Timestamp::now()).with_old_crds(*self.old_crds.borrow())
     }
 }

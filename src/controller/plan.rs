@@ -14,7 +14,7 @@ use super::{
     step::Step,
 };
 use crate::{
-    api::{CleanupRun, Phase, Reason, ResponseStorePolicy, Runner},
+    api::{CleanupRun, Fullest, Phase, Reason, ResponseStorePolicy, Runner},
     run::{Cause, run_timeout},
 };
 
@@ -30,6 +30,8 @@ pub struct Observed<'a> {
     pub executing: &'a [Execution],
     /// The brokers for which the policy's guard wants a run.
     pub wanted: &'a [String],
+    /// What that guard is evicting, or would.
+    pub activity: Option<&'a str>,
     pub memory: &'a Memory,
     /// This process.
     pub runner: &'a Runner,
@@ -43,6 +45,10 @@ pub struct Memory {
     pub last_guard_start: Option<Timestamp>,
     /// The UID of the last run under another Lease that was warned of.
     pub warned_of: Option<String>,
+    /// Whether the guard's present burst has had its event.
+    pub announced: bool,
+    /// The last of the guard's sizes that has reached the status.
+    pub fullest: Option<Fullest>,
 }
 
 #[derive(Debug, Default)]
@@ -74,8 +80,10 @@ pub fn plan(observed: &Observed) -> Plan {
         guard,
         unfit,
         regular,
-        observed.hurry(&queue, &mut plan),
+        observed.preempt(&queue, &mut plan),
         (policy.status.as_ref() != Some(status)).then_some(Step::WriteStatus),
+        (observed.activity.filter(|_| !observed.memory.announced))
+            .map(|it| Step::Announce(it.into())),
         observed.explain_wait(&queue),
         history::excess(policy, observed.runs).map(|run| Step::Prune(run.clone())),
         (observed.runs.iter())
@@ -196,7 +204,7 @@ impl<'a> Observed<'a> {
     }
 
     /// Gets the regular run out of the way of the next: gently, unless that one frees a broker.
-    fn hurry(&self, queue: &[&Arc<CleanupRun>], plan: &mut Plan) -> Option<Step> {
+    fn preempt(&self, queue: &[&Arc<CleanupRun>], plan: &mut Plan) -> Option<Step> {
         let execution = self.execution(Lane::Regular)?;
         let next = self.scheduler.next_run_during(execution);
         let is_due = next.is_some_and(|time| time <= self.scheduler.now);

@@ -28,6 +28,7 @@ use crate::{
     },
     apiserver::Error,
     guard::GuardState,
+    store::overlap_note,
 };
 
 /// The wall clock can be stepped, and timers do not follow it.
@@ -123,20 +124,45 @@ impl Reconcile<'_> {
             .guard
             .as_ref()
             .map(|hosted| hosted.guard.state().borrow().clone());
-        let GuardState { condition, wanted, .. } = guard.unwrap_or_default();
+        let GuardState {
+            condition,
+            wanted,
+            activity,
+            fullest,
+        } = guard.unwrap_or_default();
         let mut scheduler = operator.scheduler(&self.policy);
         if let Some(guarded) = condition {
             scheduler.set_guarded(guarded.status, guarded.reason, &guarded.message);
         }
+        scheduler.summarize(activity.as_deref());
+        if let Some(others) = self
+            .state
+            .stores
+            .overlaps()
+            .filter(|_| !*operator.old_crds.borrow())
+        {
+            scheduler.status.overlaps_with = others;
+        }
+        let mut memory = self.state.memory.lock();
+        // A run that ends writes a size too, and that stands until the guard has news.
+        if fullest.is_some() && fullest != memory.fullest {
+            memory.fullest = fullest
+                .clone()
+                .filter(|_| scheduler.status.fullest == fullest);
+            scheduler.status.fullest = fullest;
+        }
+        memory.announced &= activity.is_some();
         let plan = plan(&Observed {
+            activity: activity.as_deref(),
             policy: &self.policy,
             scheduler: &scheduler,
             runs: &self.runs,
             executing: &self.executing,
             wanted: &wanted,
-            memory: &self.state.memory.lock(),
+            memory: &memory,
             runner: &self.scope.runner(),
         });
+        drop(memory);
         if let Some(execution) = self.regular_execution().filter(|_| plan.make_way) {
             execution.stop.make_way();
         }
@@ -181,6 +207,10 @@ impl Reconcile<'_> {
             Step::Warn(run) => {
                 self.state.memory.lock().warned_of = run.uid();
                 operator.warn_of_overlap(&self.policy, run).await;
+            }
+            Step::Announce(activity) => {
+                self.state.memory.lock().announced = true;
+                (operator.emit(&self.policy, EventReason::Evicting, activity)).await;
             }
             Step::Settle(lane, run) => {
                 let findings = run.status.as_ref().map(Findings::of_status);
@@ -246,7 +276,9 @@ impl Reconcile<'_> {
             }
         }
         let urgent = step.lane() == Some(Lane::Guard);
-        let refusal = error.as_ref().filter(|error| urgent && !error.is_conflict());
+        let refusal = error
+            .as_ref()
+            .filter(|error| urgent && !error.is_conflict());
         if let Some((hosted, error)) = self.guard.as_ref().zip(refusal) {
             hosted.guard.refused(error.to_string());
         }
@@ -290,6 +322,7 @@ impl Reconcile<'_> {
             let mut scheduler = self.scope.operator.scheduler(&self.policy);
             let message = format!("the API server refuses this policy's runs: {error}");
             scheduler.set_ready(Truth::False, Reason::RunRefused, &message);
+            scheduler.summarize(None);
             let status = scheduler.status;
             self.write_status(status).await?;
         }
@@ -313,10 +346,19 @@ impl Reconcile<'_> {
             let ready = policy.status.as_ref()?.condition(READY)?;
             (ready.reason == Reason::InvalidSpec.to_string()).then(|| ready.message.clone())
         };
-        let before = complaint(&self.policy);
+        let (before, operator) = (complaint(&self.policy), &self.scope.operator);
+        let known = self.policy.status.clone().unwrap_or_default().overlaps_with;
+        let has_message = !status.message.is_empty();
         self.policy = self.records.write_policy(&self.policy, status).await?;
+        let written = self.policy.status.clone().unwrap_or_default();
+        if has_message && written.message.is_empty() {
+            operator.old_crds.send_replace(true);
+        }
+        let is_news = written.overlaps_with.iter().any(|it| !known.contains(it));
+        if let Some(note) = overlap_note(&written.overlaps_with).filter(|_| is_news) {
+            (operator.emit(&self.policy, EventReason::PolicyOverlap, &note)).await;
+        }
         if let Some(news) = complaint(&self.policy).filter(|now| Some(now) != before.as_ref()) {
-            let operator = &self.scope.operator;
             (operator.emit(&self.policy, EventReason::InvalidSpec, &news)).await;
         }
         Ok(())

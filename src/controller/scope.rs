@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ResponseStorePolicy, Runner},
     leader::Term,
-    store::Stores,
+    store::{Member, Stores},
 };
 
 /// One watched namespace, or all of them, for one term.
@@ -77,6 +77,17 @@ impl Scope {
                 uid: policy.uid(),
                 ..PolicyState::default()
             });
+            let (namespace, name) = (policy.namespace().unwrap_or_default(), policy.name_any());
+            *state.stores.member.lock() =
+                Some(Member::new(&self.operator.overlaps, &namespace, &name));
+        }
+        if policy.0.as_ref().is_ok_and(|it| it.spec.is_suspended()) {
+            state
+                .stores
+                .member
+                .lock()
+                .iter_mut()
+                .for_each(Member::leave);
         }
         match &policy.0 {
             Ok(policy) => drop(self.guard_of(state, policy)),

@@ -13,6 +13,8 @@ pub enum Step {
     Reap(Arc<CleanupRun>),
     /// Warn that another release is running this policy.
     Warn(Arc<CleanupRun>),
+    /// Record in an event that the guard is evicting.
+    Announce(String),
     /// Count a lane's active run, which has ended.
     Settle(Lane, Arc<CleanupRun>),
     /// Forget a lane's active run, which is gone.
@@ -45,7 +47,7 @@ impl Step {
             | Self::Queue(run, _)
             | Self::Prune(run)
             | Self::Mark(run) => Some(run),
-            Self::Release(_) | Self::Create(_) | Self::WriteStatus => None,
+            Self::Announce(_) | Self::Release(_) | Self::Create(_) | Self::WriteStatus => None,
         }
     }
 
@@ -67,6 +69,7 @@ impl fmt::Display for Step {
         f.write_str(match self {
             Self::Reap(_) => "reap",
             Self::Warn(_) => "warn of",
+            Self::Announce(_) => "announce the evictions",
             Self::Settle(..) => "count",
             Self::Release(_) if is_guards => "clear activeGuardRun",
             Self::Release(_) => "clear activeRun",

@@ -1,21 +1,15 @@
-//! `capacity: auto`: the room that a pod gives its broker's store. It never guesses.
+//! The room that a pod gives its broker's store. It never guesses, and says what is in doubt.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Volume};
+use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, Pod, PodSpec, Volume};
 use kube::ResourceExt;
 
-use crate::api::{Port, quantity_bytes};
+use crate::api::{Port, quantity_bytes, show_bytes};
 
 /// Pinot's default.
 const STORE: &str = "/tmp/broker/responseStore/data";
 const EPHEMERAL: &str = "ephemeral-storage";
-
-#[derive(Debug, Clone, Copy)]
-pub struct Auto<'a> {
-    pub path: Option<&'a str>,
-    pub shared_store: bool,
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Room {
@@ -24,102 +18,174 @@ pub enum Room {
     Claim(String),
 }
 
-impl Auto<'_> {
-    /// For each pod: its room, or what to set.
-    pub fn rooms(self, pods: &[Pod], port: &Port) -> Vec<Result<Room, String>> {
-        let rooms: Vec<_> = pods.iter().map(|pod| self.room(pod, port)).collect();
-        let mut users = HashMap::<_, usize>::new();
-        for room in &rooms {
-            if let Ok(Room::Claim(claim)) = room {
-                *users.entry(claim.clone()).or_default() += 1;
-            }
-        }
-        let unless_shared = |room| match room {
-            Room::Claim(claim) if users[&claim] > 1 && !self.shared_store => Err(format!(
-                "several brokers mount the claim {claim}: set sharedStore: true if they use one directory, or else a size"
-            )),
-            room => Ok(room),
-        };
-        rooms
-            .into_iter()
-            .map(|room| room.and_then(unless_shared))
-            .collect()
-    }
-
-    fn room(self, pod: &Pod, port: &Port) -> Result<Room, String> {
-        let spec = pod.spec.as_ref().ok_or("the pod has no spec")?;
-        let container = broker_container(spec, port)
-            .ok_or("no one container declares the broker's port: declare it, or set guard.capacity to a size")?;
-        let mut mounts: Vec<_> = (container.volume_mounts.iter().flatten())
-            .filter_map(|mount| {
-                let volume = spec
-                    .volumes
-                    .iter()
-                    .flatten()
-                    .find(|volume| volume.name == mount.name)?;
-                Some((Path::new(&mount.mount_path), volume))
-            })
-            .collect();
-        mounts.sort_by_key(|(path, _)| path.components().count());
-        let store = Path::new(self.path.unwrap_or(STORE));
-        let over_store = mounts.iter().rposition(|(path, _)| store.starts_with(path));
-        let volume = over_store.map(|index| mounts.remove(index).1);
-
-        if let Some((path, _)) = (mounts.iter()).find(|(path, volume)| {
-            self.path.is_none() && claim(pod, volume).is_some() && !store.starts_with(path)
-        }) {
-            return Err(format!(
-                "it mounts a claim at {}, where the store may be: set guard.path",
-                path.display()
-            ));
-        }
-        let (limits, missing) = match volume {
-            None => (
-                [limit(container, EPHEMERAL), pod_limit(spec)],
-                format!("give container {} an {EPHEMERAL} limit", container.name),
-            ),
-            Some(Volume {
-                empty_dir: Some(dir),
-                name,
-                ..
-            }) => {
-                let own = dir
-                    .size_limit
-                    .as_ref()
-                    .and_then(|size| quantity_bytes(&size.0))
-                    .filter(|&size| size > 0);
-                let also = match dir.medium.as_deref().unwrap_or_default() {
-                    "" => pod_limit(spec),
-                    // The heap shares this limit, so it is no capacity by itself.
-                    _ => own.and(limit(container, "memory")),
-                };
-                ([own, also], format!("give the emptyDir {name} a sizeLimit"))
-            }
-            Some(volume) => {
-                return claim(pod, volume).map(Room::Claim).ok_or_else(|| {
-                    format!("the store is on volume {}, which has no size: set guard.capacity to a size", volume.name)
-                });
-            }
-        };
-        let least = limits.into_iter().flatten().min();
-        least.map(Room::Bytes).ok_or_else(|| {
-            format!("nothing limits its store: {missing}, or set guard.capacity to a size")
-        })
-    }
+/// Where a pod's store is.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Placement {
+    /// An error says what to set.
+    pub room: Result<Room, String>,
+    /// Why the store may have less room than any capacity says, and what to write.
+    pub doubt: Option<String>,
 }
 
-fn broker_container<'a>(spec: &'a PodSpec, port: &Port) -> Option<&'a Container> {
+type Mount<'a> = (&'a Path, &'a Volume);
+
+/// `path` is `guard.path`.
+pub fn placement(pod: &Pod, port: &Port, path: Option<&str>) -> Placement {
+    let unknown = |why: &str| Placement {
+        room: Err(format!("{why}: set guard.capacity to a size")),
+        doubt: None,
+    };
+    let local = path.map(|path| {
+        path.strip_prefix("file://")
+            .or(path.strip_prefix("file:"))
+            .unwrap_or(path)
+    });
+    let store = Path::new(local.unwrap_or(STORE));
+    if !store.is_absolute() {
+        return unknown(
+            "guard.path is not on the pod's own disk, so the pod does not limit the store",
+        );
+    }
+    let Some((spec, container)) =
+        (pod.spec.as_ref()).and_then(|spec| Some((spec, broker_container(spec, port, store)?)))
+    else {
+        return unknown(
+            "no one container mounts a volume over guard.path or declares the broker's port",
+        );
+    };
+    let own: Vec<_> = mounts(spec, container).collect();
+    let over = own.iter().filter(|(at, _)| store.starts_with(at));
+    let volume = over
+        .max_by_key(|(at, _)| at.components().count())
+        .map(|(_, volume)| *volume);
+
+    // Without a volume over the store, it is not even certain which container is the broker's.
+    let containers = spec
+        .containers
+        .iter()
+        .filter(|it| volume.is_none() || it.name == container.name);
+    let is_elsewhere =
+        |(at, _): &Mount| path.is_none() && !store.starts_with(at) && !at.starts_with(store);
+    let mut elsewhere = containers
+        .flat_map(|it| mounts(spec, it))
+        .filter(is_elsewhere);
+    let room = match elsewhere.find(|(_, volume)| claim(pod, volume).is_some()) {
+        Some((at, _)) => Err(format!(
+            "it mounts a claim at {}, where the store may be: set guard.path",
+            at.display()
+        )),
+        None => room(pod, spec, container, volume),
+    };
+
+    let size = |volume: &Volume| size_limit(volume.empty_dir.as_ref()?);
+    let beside = own.iter().filter(|mount| volume.is_none() && is_elsewhere(mount)).find_map(|(at, volume)| {
+        let size = show_bytes(size(volume)?);
+        Some(format!("it mounts an emptyDir of {size} at {}, where the store may be: set guard.path to the store's directory", at.display()))
+    });
+    let is_sized = |volume| size(volume).is_some() || claim(pod, volume).is_some();
+    let below = own
+        .iter()
+        .find(|(at, volume)| at.starts_with(store) && *at != store && is_sized(volume));
+    let below = below.map(|(at, _)| {
+        format!("a volume with a size of its own is mounted at {}, below guard.path: set guard.path to the store's directory", at.display())
+    });
+    let doubt = beside
+        .or(below)
+        .or_else(|| doubt_of_memory(container, volume?));
+    Placement { room, doubt }
+}
+
+fn doubt_of_memory(container: &Container, volume: &Volume) -> Option<String> {
+    let dir = volume
+        .empty_dir
+        .as_ref()
+        .filter(|dir| dir.medium.as_deref() == Some("Memory"))?;
+    let is_bounded =
+        size_limit(dir).is_some_and(|size| limit(container, "memory").is_none_or(|all| size < all));
+    (!is_bounded).then(|| {
+        format!(
+            "its store is in memory, which the JVM shares: give the emptyDir {} a sizeLimit that leaves the JVM its part of the container's memory limit",
+            volume.name
+        )
+    })
+}
+
+fn room(
+    pod: &Pod,
+    spec: &PodSpec,
+    container: &Container,
+    volume: Option<&Volume>,
+) -> Result<Room, String> {
+    let (limits, missing) = match volume {
+        None => (
+            [limit(container, EPHEMERAL), pod_limit(spec)],
+            format!("give container {} an {EPHEMERAL} limit", container.name),
+        ),
+        Some(Volume {
+            empty_dir: Some(dir),
+            name,
+            ..
+        }) => {
+            let also = match dir.medium.as_deref().unwrap_or_default() {
+                "" => pod_limit(spec),
+                // The heap shares this limit, so it is no capacity by itself.
+                _ => size_limit(dir).and(limit(container, "memory")),
+            };
+            (
+                [size_limit(dir), also],
+                format!("give the emptyDir {name} a sizeLimit"),
+            )
+        }
+        Some(volume) => {
+            return claim(pod, volume).map(Room::Claim).ok_or_else(|| {
+                format!(
+                    "the store is on volume {}, which has no size: set guard.capacity to a size",
+                    volume.name
+                )
+            });
+        }
+    };
+    let least = limits.into_iter().flatten().min();
+    least.map(Room::Bytes).ok_or_else(|| {
+        format!("nothing limits its store: {missing}, or set guard.capacity to a size")
+    })
+}
+
+/// The volumes that a container can write to, and where.
+fn mounts<'a>(spec: &'a PodSpec, container: &'a Container) -> impl Iterator<Item = Mount<'a>> {
+    let writable =
+        (container.volume_mounts.iter().flatten()).filter(|mount| mount.read_only != Some(true));
+    writable.filter_map(|mount| {
+        let volume = spec
+            .volumes
+            .iter()
+            .flatten()
+            .find(|volume| volume.name == mount.name)?;
+        Some((Path::new(&mount.mount_path), volume))
+    })
+}
+
+/// The one that can write to a volume over the store. A proxy may declare the broker's port, so
+/// the port decides only if the mounts do not.
+fn broker_container<'a>(spec: &'a PodSpec, port: &Port, store: &Path) -> Option<&'a Container> {
     let declares = |container: &&Container| {
         container.ports.iter().flatten().any(|declared| match port {
             Port::Number(number) => declared.container_port == i32::from(*number),
             Port::Name(name) => declared.name.as_ref() == Some(name),
         })
     };
-    let only = spec
-        .containers
-        .first()
-        .filter(|_| spec.containers.len() == 1);
-    spec.containers.iter().find(declares).or(only)
+    let mounts_store =
+        |container: &&Container| mounts(spec, container).any(|(at, _)| store.starts_with(at));
+    let mounting: Vec<_> = spec.containers.iter().filter(mounts_store).collect();
+    match (mounting.as_slice(), spec.containers.as_slice()) {
+        (&[only], _) | (_, [only]) => Some(only),
+        ([], all) => all.iter().find(declares),
+        (several, _) => several.iter().copied().find(declares),
+    }
+}
+
+fn size_limit(dir: &EmptyDirVolumeSource) -> Option<u64> {
+    quantity_bytes(&dir.size_limit.as_ref()?.0).filter(|&size| size > 0)
 }
 
 fn claim(pod: &Pod, volume: &Volume) -> Option<String> {
@@ -185,12 +251,7 @@ mod tests {
     }
 
     fn room(path: Option<&str>, pod: Pod) -> Result<Room, String> {
-        Auto {
-            path,
-            shared_store: false,
-        }
-        .rooms(&[pod], &Port::Number(8099))
-        .remove(0)
+        placement(&pod, &Port::Number(8099), path).room
     }
 
     fn dir(size: Option<&str>) -> Value {
@@ -271,17 +332,69 @@ mod tests {
     }
 
     #[test]
-    fn pods_may_share_a_claim_only_under_shared_store() {
-        let pods = [(); 2].map(|()| pod(None, None, &[("/tmp", data())]));
-        let [alone, shared] = [false, true].map(|shared_store| {
-            Auto {
-                path: None,
-                shared_store,
-            }
-            .rooms(&pods, &Port::Number(8099))
-            .remove(1)
-        });
-        assert!(alone.unwrap_err().contains("sharedStore"));
-        assert_eq!(shared, Ok(Room::Claim("data".into())));
+    fn a_proxy_that_declares_the_port_does_not_decide_the_room() {
+        let mut pod = pod(None, Some("1Gi"), &[("/tmp", data())]);
+        let containers = &mut pod.spec.as_mut().unwrap().containers;
+        containers[0].ports = containers[1].ports.take();
+        containers[0].volume_mounts =
+            from_value(json!([{"name": "v0", "mountPath": "/tmp", "readOnly": true}])).unwrap();
+        assert_eq!(room(None, pod), Ok(Room::Claim("data".into())));
+    }
+
+    #[test]
+    fn a_path_may_be_a_uri_and_only_a_file_is_limited_by_the_pod() {
+        let pod = || pod(Some("300Mi"), None, &[("/data", data())]);
+        assert_eq!(
+            room(Some("file:///data/x"), pod()),
+            Ok(Room::Claim("data".into()))
+        );
+        assert!(
+            room(Some("s3://data/x"), pod())
+                .unwrap_err()
+                .contains("to a size")
+        );
+    }
+
+    #[test]
+    fn a_smaller_volume_that_may_hold_the_store_is_a_doubt() {
+        let memory =
+            |size: Option<&str>| json!({"emptyDir": {"medium": "Memory", "sizeLimit": size}});
+        for (path, mount, volume, doubt) in [
+            (
+                None,
+                "/cursors",
+                dir(Some("2Gi")),
+                Some("emptyDir of 2.0Gi at /cursors"),
+            ),
+            (Some(STORE), "/cursors", dir(Some("2Gi")), None),
+            (None, "/cursors", dir(None), None),
+            (
+                Some("/store"),
+                "/store/data",
+                dir(Some("2Gi")),
+                Some("below guard.path"),
+            ),
+            (Some("/store"), "/store", dir(Some("2Gi")), None),
+            (None, "/tmp", memory(None), Some("in memory")),
+            (None, "/tmp", memory(Some("4Gi")), Some("in memory")),
+            (None, "/tmp", memory(Some("2Gi")), None),
+        ] {
+            let mut pod = pod(Some("10Gi"), None, &[(mount, volume)]);
+            let resources = pod.spec.as_mut().unwrap().containers[1]
+                .resources
+                .as_mut()
+                .unwrap();
+            resources
+                .limits
+                .as_mut()
+                .unwrap()
+                .insert("memory".into(), from_value(json!("4Gi")).unwrap());
+            let found = placement(&pod, &Port::Number(8099), path).doubt;
+            assert_eq!(found.is_some(), doubt.is_some(), "{found:?}");
+            assert!(
+                found.iter().all(|found| found.contains(doubt.unwrap())),
+                "{found:?}"
+            );
+        }
     }
 }

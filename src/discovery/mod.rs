@@ -2,6 +2,7 @@
 
 mod capacity;
 mod claims;
+mod limits;
 mod pods;
 
 use std::{collections::HashMap, net::Ipv6Addr, time::Duration};
@@ -38,20 +39,18 @@ impl Discover for Discovery<'_> {
                 .as_ref()
                 .ok_or_else(|| Failure::new(Class::Fatal, "service and pods need a cluster"))
         };
-        let auto = (self
-            .guard
-            .filter(|guard| guard.capacity == Some(Capacity::Auto)))
-        .map(|guard| capacity::Auto {
-            path: guard.path.as_deref(),
-            shared_store: self.shared_store,
-        });
+        let guard = (self.guard, self.shared_store);
         let mut brokers = match self.source {
-            Source::Service(service) => namespace()?.behind_service(service, auto).await?,
+            Source::Service(service) => namespace()?.behind_service(service, guard).await?,
             Source::Pods {
                 selector,
                 port,
                 scheme,
-            } => namespace()?.matching(selector, port, *scheme, auto).await?,
+            } => {
+                namespace()?
+                    .matching(selector, port, *scheme, guard)
+                    .await?
+            }
             Source::Controllers(source) => self.named_by_controllers(source).await?,
             Source::Urls(urls) => urls
                 .iter()

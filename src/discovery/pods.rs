@@ -8,13 +8,20 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::{Claims, base_url, capacity::Auto};
+use super::{
+    Claims, base_url,
+    capacity::{Room, placement},
+    limits::PodRoom,
+};
 use crate::{
-    api::{Port, Scheme, Selector, ServiceSource},
+    api::{GuardSpec, Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
     pinot::{Class, Endpoint, Failure},
     store::Broker,
 };
+
+/// The policy's guard, and whether its brokers share a store.
+type Guard<'a> = (Option<&'a GuardSpec>, bool);
 
 /// The namespace in which a policy looks for pods.
 pub struct Namespace<'a> {
@@ -28,7 +35,7 @@ impl Namespace<'_> {
     pub async fn behind_service(
         &self,
         source: &ServiceSource,
-        auto: Option<Auto<'_>>,
+        guard: Guard<'_>,
     ) -> Result<Vec<Broker>, Failure> {
         let name = source.name.as_str();
         let fatal =
@@ -53,7 +60,7 @@ impl Namespace<'_> {
             .map_err(|_| fatal("has no selector: use pods, controllers or urls".into()))?;
         let port =
             target_port(&spec.ports.unwrap_or_default(), source.port.as_ref()).map_err(fatal)?;
-        self.matching(&selector, &port, source.scheme.unwrap_or_default(), auto)
+        self.matching(&selector, &port, source.scheme.unwrap_or_default(), guard)
             .await
     }
 
@@ -62,7 +69,7 @@ impl Namespace<'_> {
         selector: &str,
         port: &Port,
         scheme: Scheme,
-        auto: Option<Auto<'_>>,
+        guard: Guard<'_>,
     ) -> Result<Vec<Broker>, Failure> {
         let running = ListParams::default()
             .labels(selector)
@@ -70,25 +77,33 @@ impl Namespace<'_> {
         let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&running))
             .await
             .map_err(|error| failure("list pods", &error))?;
-        let mut capacities = match auto {
-            Some(auto) => {
-                self.claims
-                    .capacities(self.client, self.name, auto.rooms(&pods.items, port))
-                    .await
-            }
-            None => Vec::new(),
-        }
-        .into_iter();
-        Ok(pods
-            .iter()
-            .filter_map(|pod| {
-                let capacity = capacities.next();
-                Some(Broker {
-                    capacity,
-                    ..broker(pod, port, scheme, self.cluster_domain)?
-                })
-            })
-            .collect())
+        let (guard, shared_store) = guard;
+        let path = guard.and_then(|guard| guard.path.as_deref());
+        let placements: Vec<_> = pods.iter().map(|pod| placement(pod, port, path)).collect();
+        // Without a guard, a claim's size is not worth a request.
+        let is_wanted = |room: &Room| guard.is_some() || matches!(room, Room::Bytes(_));
+        let rooms = (placements.iter().map(|it| it.room.clone()))
+            .map(|room| room.and_then(|room| Some(room).filter(is_wanted).ok_or_else(String::new)));
+        let sizes = self
+            .claims
+            .capacities(self.client, self.name, rooms.collect())
+            .await;
+        let each = pods.iter().zip(&placements).zip(sizes);
+        let found = each.filter_map(|((pod, placement), bytes)| {
+            let mut broker = broker(pod, port, scheme, self.cluster_domain)?;
+            let is_divided = matches!(placement.room, Ok(Room::Claim(_))) && !shared_store;
+            let others = placements
+                .iter()
+                .filter(|it| is_divided && it.room == placement.room);
+            let room = PodRoom {
+                placement: placement.clone(),
+                bytes,
+                stores: others.count().max(1) as u64,
+            };
+            room.apply_to(&mut broker, guard.and_then(|guard| guard.capacity));
+            Some(broker)
+        });
+        Ok(found.collect())
     }
 }
 

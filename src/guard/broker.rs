@@ -110,7 +110,8 @@ impl BrokerGuard {
     }
 
     pub fn begin_look(&mut self, now: Instant, number: u64) -> LookOrder {
-        (self.look, self.waiting, self.wants_look) = ((number, Some(now)), Waiting::default(), false);
+        (self.look, self.waiting, self.wants_look) =
+            ((number, Some(now)), Waiting::default(), false);
         let claimed = self.claimed.keys().map(|&key| (key, false));
         let watched: HashMap<_, _> = claimed.chain(self.strikes.all(now)).collect();
         LookOrder {
@@ -129,7 +130,10 @@ impl BrokerGuard {
         self.freshness = Freshness::after(&seen.probe);
         self.freshness.hear(now);
         self.strikes.keep_listed(began, &seen.still_there);
-        let mut settled: Vec<_> = self.claimed.extract_if(|_, (_, at, _)| *at < began).collect();
+        let mut settled: Vec<_> = self
+            .claimed
+            .extract_if(|_, (_, at, _)| *at < began)
+            .collect();
         settled.sort_unstable_by_key(|(key, _)| *key);
         for (key, (pick, _, said)) in settled {
             let message = match (seen.still_there.contains(&key), said) {
@@ -163,7 +167,8 @@ impl BrokerGuard {
         });
         responses.sort_by_key(|response| std::cmp::Reverse(response.usage().disk.ilog2()));
         self.is_behind = !responses.is_empty();
-        self.error.take_if(|_| responses.is_empty() && !self.strikes.is_unproven);
+        self.error
+            .take_if(|_| responses.is_empty() && !self.strikes.is_unproven);
         self.waiting = Waiting {
             responses: responses.into(),
             sets: selection.sets.into(),
@@ -177,7 +182,11 @@ impl BrokerGuard {
     }
 
     pub fn has_sent_all(&self) -> bool {
-        self.waiting.responses.is_empty() && self.in_flight.values().all(|(flight, _)| *flight == Flight::Stalled)
+        self.waiting.responses.is_empty()
+            && self
+                .in_flight
+                .values()
+                .all(|(flight, _)| *flight == Flight::Stalled)
     }
 
     /// The fence of this delete was found open for the last time, and the request is written.
@@ -217,7 +226,8 @@ impl BrokerGuard {
             && let Some(response) = self.next_waiting()
         {
             let successes = self.strikes.successes;
-            self.in_flight.insert(response.key(), (Flight::Queued, successes));
+            self.in_flight
+                .insert(response.key(), (Flight::Queued, successes));
             active += 1;
             out.push(Action::Delete(Pick {
                 broker: self.broker.name.as_str().into(),
@@ -265,8 +275,10 @@ impl BrokerGuard {
 
     fn fail(&mut self, now: Instant, pick: Pick, failure: Failure, out: &mut Outbox) {
         let is_refused = failure.class == Class::Unauthorized;
-        let is_own_fault =
-            !is_refused && self.strikes.fail(now, pick.response.key(), pick.successes, 1);
+        let is_own_fault = !is_refused
+            && self
+                .strikes
+                .fail(now, pick.response.key(), pick.successes, 1);
         self.failures_in_a_row += 1;
         if failure.class.is_unreachable() {
             self.doubt();

@@ -119,7 +119,8 @@ impl StoreHealth {
     ) {
         let overrun = room.is_some_and(|room| room.free() == 0);
         let fault = room.and_then(|room| {
-            let is_near_full = room.size >= room.capacity - room.capacity.saturating_sub(room.high) / 4;
+            let is_near_full =
+                room.size >= room.capacity - room.capacity.saturating_sub(room.high) / 4;
             let limit = match (settings.deletes_per_second, settings.max_concurrency) {
                 (Some(_), _) => "raise limits.deletesPerSecond",
                 (_, Some(_)) => "raise limits.concurrency",
@@ -129,7 +130,9 @@ impl StoreHealth {
                 (Some((error, is_stuck)), _) if room.pressed || is_stuck => {
                     format!("cannot be kept from filling, because its deletes fail: {error}")
                 }
-                (_, Some(true)) if is_near_full || room.pressed && settings.deletes_per_second.is_some() => {
+                (_, Some(true))
+                    if is_near_full || room.pressed && settings.deletes_per_second.is_some() =>
+                {
                     format!("grows above the high mark, because deletes are too slow: {limit}")
                 }
                 _ => return None,
@@ -159,11 +162,19 @@ impl PolicyHealth {
     }
 
     /// `None` while nothing is known to be wrong, but a first look or a slow one's successor is awaited.
-    pub fn condition(&self, now: Instant, stores: &BTreeMap<String, StoreGuard>, settings: &Settings) -> Option<Guarded> {
-        let brokers = || (stores.values()).flat_map(|store| store.brokers.values().map(move |it| (store, it)));
+    pub fn condition(
+        &self,
+        now: Instant,
+        stores: &BTreeMap<String, StoreGuard>,
+        settings: &Settings,
+    ) -> Option<Guarded> {
+        let brokers = || {
+            (stores.values()).flat_map(|store| store.brokers.values().map(move |it| (store, it)))
+        };
         // The first broker that has the fault, and what to say of it.
         let find = |fault: Fault| {
-            let mut faults = brokers().filter_map(|(store, it)| Some((&it.broker.name, fault(store, it)?)));
+            let mut faults =
+                brokers().filter_map(|(store, it)| Some((&it.broker.name, fault(store, it)?)));
             let (name, fault) = faults.next()?;
             Some(match faults.count() {
                 0 => (name.clone(), format!("{name} {fault}")),
@@ -173,32 +184,113 @@ impl PolicyHealth {
         let whole = |message: Option<String>| message.map(|message| (String::new(), message));
         let verbatim = |found: Option<(String, String)>| found.map(|(_, it)| (it.clone(), it));
         let trouble = |it: &BrokerGuard| it.health.summary.origin.sidecar_trouble.clone();
-        let has_waited = self.waiting_since.is_some_and(|since| now - since >= PATIENCE);
-        let no_run = (self.refused.as_ref().map(|why| format!("a guard run cannot start: {why}")))
-            .or_else(|| has_waited.then(|| "no guard run has started: see the operator's log".into()));
-        let undiscovered = self.undiscovered.clone().filter(|(since, _)| now - *since >= PATIENCE);
+        let has_waited = self
+            .waiting_since
+            .is_some_and(|since| now - since >= PATIENCE);
+        let no_run = (self
+            .refused
+            .as_ref()
+            .map(|why| format!("a guard run cannot start: {why}")))
+        .or_else(|| has_waited.then(|| "no guard run has started: see the operator's log".into()));
+        let undiscovered = self
+            .undiscovered
+            .clone()
+            .filter(|(since, _)| now - *since >= PATIENCE);
         let is_vouched_for = |(store, it): (&StoreGuard, &BrokerGuard)| {
             it.health.could_be_full.is_some() && store.health.too_slow.bad == 0
         };
         let all_seen = !stores.is_empty() && brokers().all(is_vouched_for);
         let has_no_sidecar = brokers().all(|(_, it)| it.health.summary.origin.overview.is_none());
 
-        use Reason::{BrokerUnseen, CannotEvict, CapacityUncertain, CapacityUnknown, DryRun, ListingTooSlow, Overrun, SidecarMismatch, SidecarRequired};
+        use Reason::{
+            BrokerUnseen, CannotEvict, CapacityUncertain, CapacityUnknown, DryRun, ListingTooSlow,
+            Overrun, SidecarMismatch, SidecarRequired,
+        };
         let faults = [
-            (DryRun, whole(settings.dry_run.then(|| "a dry policy evicts nothing: remove dryRun".into()))),
-            (CapacityUnknown, verbatim(find(&|_, it| Some(format!("has no known capacity: {}", it.broker.capacity.clone()?.err()?))))),
-            (Overrun, find(&|store, _| Some(store.health.overrun.fault(now)? + &store.health.cannot_evict.fault(now).map(|why| format!("; it {why}")).unwrap_or_default()))),
+            (
+                DryRun,
+                whole(
+                    settings
+                        .dry_run
+                        .then(|| "a dry policy evicts nothing: remove dryRun".into()),
+                ),
+            ),
+            (
+                CapacityUnknown,
+                verbatim(find(&|_, it| {
+                    Some(format!(
+                        "has no known capacity: {}",
+                        it.broker.capacity.clone()?.err()?
+                    ))
+                })),
+            ),
+            (
+                Overrun,
+                find(&|store, _| {
+                    Some(
+                        store.health.overrun.fault(now)?
+                            + &store
+                                .health
+                                .cannot_evict
+                                .fault(now)
+                                .map(|why| format!("; it {why}"))
+                                .unwrap_or_default(),
+                    )
+                }),
+            ),
             (CannotEvict, whole(no_run)),
-            (CannotEvict, find(&|store, _| store.health.cannot_evict.fault(now))),
+            (
+                CannotEvict,
+                find(&|store, _| store.health.cannot_evict.fault(now)),
+            ),
             (CannotEvict, find(&|_, it| beyond_help(&it.health.summary))),
             (BrokerUnseen, whole(undiscovered.map(|(_, why)| why))),
-            (BrokerUnseen, find(&|_, it| (now > it.health.overdue).then(|| it.health.unseen()))),
-            (BrokerUnseen, find(&|_, it| trouble(it).filter(|it| matches!(it, SidecarTrouble::Unconfirmed(_))).map(|it| it.explain()))),
-            (SidecarMismatch, find(&|_, it| trouble(it).filter(|it| *it == SidecarTrouble::Mismatch).map(|it| it.explain()))),
-            (CapacityUncertain, verbatim(find(&|_, it| Some(format!("may have less room than the guard assumes: {}", it.broker.capacity_doubt.as_ref()?))))),
-            (ListingTooSlow, find(&|store, _| store.health.too_slow.fault(now))),
-            (BrokerUnseen, find(&|_, it| (now > it.health.could_be_full? + PATIENCE).then(|| it.health.unseen()))),
-            (SidecarRequired, whole((settings.shared_store && all_seen && has_no_sidecar).then(|| NEEDS_SIDECAR.into()))),
+            (
+                BrokerUnseen,
+                find(&|_, it| (now > it.health.overdue).then(|| it.health.unseen())),
+            ),
+            (
+                BrokerUnseen,
+                find(&|_, it| {
+                    trouble(it)
+                        .filter(|it| matches!(it, SidecarTrouble::Unconfirmed(_)))
+                        .map(|it| it.explain())
+                }),
+            ),
+            (
+                SidecarMismatch,
+                find(&|_, it| {
+                    trouble(it)
+                        .filter(|it| *it == SidecarTrouble::Mismatch)
+                        .map(|it| it.explain())
+                }),
+            ),
+            (
+                CapacityUncertain,
+                verbatim(find(&|_, it| {
+                    Some(format!(
+                        "may have less room than the guard assumes: {}",
+                        it.broker.capacity_doubt.as_ref()?
+                    ))
+                })),
+            ),
+            (
+                ListingTooSlow,
+                find(&|store, _| store.health.too_slow.fault(now)),
+            ),
+            (
+                BrokerUnseen,
+                find(&|_, it| {
+                    (now > it.health.could_be_full? + PATIENCE).then(|| it.health.unseen())
+                }),
+            ),
+            (
+                SidecarRequired,
+                whole(
+                    (settings.shared_store && all_seen && has_no_sidecar)
+                        .then(|| NEEDS_SIDECAR.into()),
+                ),
+            ),
         ];
         let fault = (faults.into_iter()).find_map(|(reason, found)| Some((reason, found?)));
         let (status, reason, (mut subject, mut message)) = match fault {
@@ -206,17 +298,34 @@ impl PolicyHealth {
             None if !all_seen => return None,
             None => {
                 let message = "every broker's store is watched, and can be kept from filling";
-                (Truth::True, Reason::Guarded, (String::new(), message.into()))
+                (
+                    Truth::True,
+                    Reason::Guarded,
+                    (String::new(), message.into()),
+                )
             }
         };
         let remarks: [Fault; 3] = [
-            &|_, it| trouble(it).filter(|it| matches!(it, SidecarTrouble::Absent(_))).map(|it| it.explain()),
+            &|_, it| {
+                trouble(it)
+                    .filter(|it| matches!(it, SidecarTrouble::Absent(_)))
+                    .map(|it| it.explain())
+            },
             &|_, it| pinned(&it.health.summary).filter(|_| reason != CannotEvict),
-            &|_, it| it.health.summary.room?.crowded.then(|| "is on a disk that other files have nearly filled".into()),
+            &|_, it| {
+                it.health
+                    .summary
+                    .room?
+                    .crowded
+                    .then(|| "is on a disk that other files have nearly filled".into())
+            },
         ];
         for (index, remark) in remarks.into_iter().enumerate() {
             if let Some((name, remark)) = find(remark) {
-                (subject, message) = (format!("{subject} {index} {name}"), format!("{message}; {remark}"));
+                (subject, message) = (
+                    format!("{subject} {index} {name}"),
+                    format!("{message}; {remark}"),
+                );
             }
         }
         Some(Guarded {
@@ -238,18 +347,34 @@ fn beyond_help(summary: &Summary) -> Option<String> {
 
 /// What cannot be deleted, once that is over a tenth of the capacity.
 fn pinned(summary: &Summary) -> Option<String> {
-    let room = summary.room.filter(|room| room.pinned > room.capacity / 10)?;
+    let room = summary
+        .room
+        .filter(|room| room.pinned > room.capacity / 10)?;
     let other_files = summary.origin.overview.map_or(0, |seen| seen.other_bytes);
     let senseless = summary.of(Verdict::Skipped) + summary.of(Verdict::Unreadable);
     let causes = [
-        (summary.of(Verdict::Unowned).disk, "responses that do not bear its name, while its pod is not known to be ready"),
-        (summary.of(Verdict::Stuck).disk, "responses whose deletes keep failing"),
-        (senseless.disk, "entries that make no sense: remove them by hand"),
-        (other_files.into(), "files that are no response: remove them by hand"),
+        (
+            summary.of(Verdict::Unowned).disk,
+            "responses that do not bear its name, while its pod is not known to be ready",
+        ),
+        (
+            summary.of(Verdict::Stuck).disk,
+            "responses whose deletes keep failing",
+        ),
+        (
+            senseless.disk,
+            "entries that make no sense: remove them by hand",
+        ),
+        (
+            other_files.into(),
+            "files that are no response: remove them by hand",
+        ),
     ];
     let (_, cause) = causes.into_iter().filter(|(size, _)| *size > 0).max()?;
     let size = show_bytes(room.pinned.try_into().unwrap_or(u64::MAX));
-    Some(format!("holds {size} that cannot be deleted, mostly {cause}"))
+    Some(format!(
+        "holds {size} that cannot be deleted, mostly {cause}"
+    ))
 }
 
 #[cfg(test)]
@@ -263,7 +388,11 @@ mod tests {
             .map(|look| {
                 now += Duration::from_secs(60);
                 debounce.observe(now, (look == 'x').then(String::new));
-                if debounce.fault(now).is_some() { 'x' } else { '.' }
+                if debounce.fault(now).is_some() {
+                    'x'
+                } else {
+                    '.'
+                }
             })
             .collect();
         assert_eq!(told, ".....xxxxxx..");

@@ -25,7 +25,9 @@ pub trait Connect: Sync {
     type Clients: Discover + Send;
 
     /// Reads the Secrets anew. An error says why they cannot be used.
-    fn connect(&self) -> impl Future<Output = Result<(Self::Clients, Arc<dyn Network>), String>> + Send;
+    fn connect(
+        &self,
+    ) -> impl Future<Output = Result<(Self::Clients, Arc<dyn Network>), String>> + Send;
 
     /// What to check when there is no broker.
     fn explain_empty(&self) -> String;
@@ -48,7 +50,10 @@ struct Finder<'a, C: Connect> {
 }
 
 /// The first item comes at once. `refused` says that a broker has refused the credentials.
-pub fn discover<'a, C: Connect>(connect: &'a C, refused: &'a Notify) -> impl Stream<Item = Found> + 'a {
+pub fn discover<'a, C: Connect>(
+    connect: &'a C,
+    refused: &'a Notify,
+) -> impl Stream<Item = Found> + 'a {
     let finder = Finder {
         connect,
         refused,
@@ -56,7 +61,9 @@ pub fn discover<'a, C: Connect>(connect: &'a C, refused: &'a Notify) -> impl Str
         brokers: Vec::new(),
         troubled: None,
     };
-    stream::unfold(finder, |mut finder| async move { Some((finder.next().await, finder)) })
+    stream::unfold(finder, |mut finder| async move {
+        Some((finder.next().await, finder))
+    })
 }
 
 impl<C: Connect> Finder<'_, C> {

@@ -84,7 +84,12 @@ pub struct Driver<'a> {
 }
 
 impl Driver<'_> {
-    pub async fn run(mut task: GuardTask, context: Context<'_>, write_rate: u64, connect: &impl Connect) -> ! {
+    pub async fn run(
+        mut task: GuardTask,
+        context: Context<'_>,
+        write_rate: u64,
+        connect: &impl Connect,
+    ) -> ! {
         let machine = PolicyGuard::new(context.settings.clone(), write_rate, Instant::now());
         let (machine, refused) = (&Mutex::new(machine), &Notify::new());
         let mut discoveries = pin!(discover(connect, refused));
@@ -147,13 +152,18 @@ impl Driver<'_> {
             Action::Look(order) => self.look(*order),
             Action::Delete(pick) => self.delete(pick),
             Action::Listed(broker, summary) => {
-                let (disk_bytes, took) = (summary.room.map(|it| it.size_bytes()), summary.origin.took);
+                let (disk_bytes, took) =
+                    (summary.room.map(|it| it.size_bytes()), summary.origin.took);
                 debug!(broker = broker.name, disk_bytes, ?took, "looked");
-                stores.listed(&broker, &summary);
+                stores.listed(&broker, &summary, self.context.settings.shared_store);
             }
             Action::NotListed(name) => stores.failed(&name),
             Action::Counted(pick, outcome) => self.log(&pick, outcome),
-            Action::HangUp(name) => self.sources.get(&name).iter().for_each(|it| it.0.link.hang_up()),
+            Action::HangUp(name) => self
+                .sources
+                .get(&name)
+                .iter()
+                .for_each(|it| it.0.link.hang_up()),
             Action::ReadSecrets => self.refused.notify_one(),
             Action::Progress(report) => {
                 if let Some((loan, ..)) = &self.loan {
@@ -175,13 +185,18 @@ impl Driver<'_> {
         let no_login = || Failure::new(Class::Fatal, "its Secret cannot be used");
         let source = order.broker.endpoint.clone().and_then(|endpoint| {
             let network = self.network.as_ref().ok_or_else(no_login)?;
-            let is_same = |it: &Arc<Source>| it.endpoint == endpoint && Arc::ptr_eq(&it.network, network);
-            Ok((before.filter(is_same)).unwrap_or_else(|| Source::new(context, network, &name, &endpoint)))
+            let is_same =
+                |it: &Arc<Source>| it.endpoint == endpoint && Arc::ptr_eq(&it.network, network);
+            Ok((before.filter(is_same))
+                .unwrap_or_else(|| Source::new(context, network, &name, &endpoint)))
         });
         let kept = source.clone().ok();
-        let (looking, handle) = abortable(async move { look(context, &*source?, &peers, order).await });
-        self.sources.extend(kept.map(|source| (name.clone(), (source, handle))));
-        let event = move |seen: Result<_, _>| Some(Event::Looked(name, number, Box::new(seen.ok()?)));
+        let (looking, handle) =
+            abortable(async move { look(context, &*source?, &peers, order).await });
+        self.sources
+            .extend(kept.map(|source| (name.clone(), (source, handle))));
+        let event =
+            move |seen: Result<_, _>| Some(Event::Looked(name, number, Box::new(seen.ok()?)));
         self.requests.push(looking.map(event).boxed());
     }
 
@@ -203,11 +218,21 @@ impl Driver<'_> {
     }
 
     fn log(&mut self, pick: &Pick, outcome: Outcome) {
-        let _entered = self.loan.as_ref().map(|(loan, ..)| loan.span.clone().entered());
+        let _entered = self
+            .loan
+            .as_ref()
+            .map(|(loan, ..)| loan.span.clone().entered());
         let (response, broker) = (&pick.response, &*pick.broker);
         match (outcome, &mut self.loan) {
-            (Outcome::Deleted, _) if response.verdict != Verdict::Expired || self.context.settings.log_expired => {
-                log_deletion(broker, response, &pick.sets.joined(response.tables), response.age(pick.now_ms));
+            (Outcome::Deleted, _)
+                if response.verdict != Verdict::Expired || self.context.settings.log_expired =>
+            {
+                log_deletion(
+                    broker,
+                    response,
+                    &pick.sets.joined(response.tables),
+                    response.age(pick.now_ms),
+                );
             }
             (Outcome::Failed(failure), Some((_, _, warnings))) if *warnings < MAX_WARNINGS => {
                 *warnings += 1;
@@ -219,7 +244,12 @@ impl Driver<'_> {
 }
 
 /// One listing, after the start time that says for how long it can be trusted.
-async fn look(context: Context<'_>, source: &Source, peers: &[Broker], order: LookOrder) -> Result<Seen, Failure> {
+async fn look(
+    context: Context<'_>,
+    source: &Source,
+    peers: &[Broker],
+    order: LookOrder,
+) -> Result<Seen, Failure> {
     let probe = source.link.start_time().await;
     let started = match &probe {
         Probe::Unreachable(failure) => return Err(failure.clone()),
@@ -229,7 +259,9 @@ async fn look(context: Context<'_>, source: &Source, peers: &[Broker], order: Lo
     let still_there = Mutex::new(HashSet::new());
     let seen = |entry: &Entry| {
         let key = (!order.watched.is_empty() && entry.batch.is_none()).then(|| entry.key());
-        let watched = key.flatten().and_then(|key| order.watched.get_key_value(&key));
+        let watched = key
+            .flatten()
+            .and_then(|key| order.watched.get_key_value(&key));
         still_there.lock().extend(watched.map(|(&key, _)| key));
         watched.is_some_and(|(_, &is_stuck)| is_stuck)
     };
@@ -240,11 +272,16 @@ async fn look(context: Context<'_>, source: &Source, peers: &[Broker], order: Lo
         look: Some(order.look),
         seen: &seen,
     };
-    let listing = source.read(context, &request).await.map_err(|failure| match probe {
-        // A broker that answers nothing has not shown that its list needs more time.
-        Probe::Silent if failure.class == Class::TimedOut => Failure::new(Class::Unreachable, "it does not answer"),
-        _ => failure,
-    })?;
+    let listing = source
+        .read(context, &request)
+        .await
+        .map_err(|failure| match probe {
+            // A broker that answers nothing has not shown that its list needs more time.
+            Probe::Silent if failure.class == Class::TimedOut => {
+                Failure::new(Class::Unreachable, "it does not answer")
+            }
+            _ => failure,
+        })?;
     Ok(Seen {
         probe,
         listing,

@@ -129,7 +129,11 @@ impl PolicyGuard {
     }
 
     fn key<'a>(&self, broker: &'a str) -> &'a str {
-        if self.out.settings.shared_store { "" } else { broker }
+        if self.out.settings.shared_store {
+            ""
+        } else {
+            broker
+        }
     }
 
     fn broker(&self, name: &str) -> Option<(&StoreGuard, &BrokerGuard)> {
@@ -138,7 +142,9 @@ impl PolicyGuard {
     }
 
     fn brokers(&self) -> impl Iterator<Item = &BrokerGuard> {
-        self.stores.values().flat_map(|store| store.brokers.values())
+        self.stores
+            .values()
+            .flat_map(|store| store.brokers.values())
     }
 
     fn has_open_run(&self, now: Instant) -> bool {
@@ -163,12 +169,18 @@ impl PolicyGuard {
     pub fn handle(&mut self, now: Instant, event: Event) {
         match event {
             Event::Discovered(brokers, problem) => {
-                let since = self.health.undiscovered.take().map_or(now, |(since, _)| since);
+                let since = self
+                    .health
+                    .undiscovered
+                    .take()
+                    .map_or(now, |(since, _)| since);
                 self.health.undiscovered = problem.map(|problem| (since, problem));
                 self.discovered(now, brokers);
             }
             Event::Looked(name, number, seen) => {
-                let is_current = self.broker(&name).is_some_and(|(_, it)| it.look.0 == number);
+                let is_current = self
+                    .broker(&name)
+                    .is_some_and(|(_, it)| it.look.0 == number);
                 if let Some(store) = self.stores.get_mut(self.key(&name)).filter(|_| is_current) {
                     store.listed(now, &name, *seen, &mut self.out);
                 }
@@ -177,7 +189,10 @@ impl PolicyGuard {
             Event::Answered(pick, deletion) => {
                 let name = pick.broker.clone();
                 let store = self.stores.get_mut(self.key(&name));
-                match (store.and_then(|store| store.brokers.get_mut(&*name)), deletion) {
+                match (
+                    store.and_then(|store| store.brokers.get_mut(&*name)),
+                    deletion,
+                ) {
                     (Some(broker), deletion) => broker.answered(now, pick, deletion, &mut self.out),
                     (None, Deletion::Deleted) => self.out.count(pick, Outcome::Deleted),
                     (None, _) => {}
@@ -188,7 +203,10 @@ impl PolicyGuard {
             Event::RunOpened(timeout) => {
                 (self.run, self.health.refused) = (Some(GuardRun::new(now, timeout)), None);
             }
-            Event::RunStopped => self.run.iter_mut().for_each(|run| run.deadline = run.deadline.min(now)),
+            Event::RunStopped => self
+                .run
+                .iter_mut()
+                .for_each(|run| run.deadline = run.deadline.min(now)),
             Event::RunRefused(why) => self.health.refused = Some(why),
         }
         self.next_tick = now;
@@ -204,7 +222,10 @@ impl PolicyGuard {
             let store = store.or_insert_with(|| StoreGuard::new(now));
             let known = before.remove(&broker.name);
             let known = known.filter(|known| known.broker.endpoint == broker.endpoint);
-            if known.as_ref().is_none_or(|it| it.broker.capacity != broker.capacity) {
+            if known
+                .as_ref()
+                .is_none_or(|it| it.broker.capacity != broker.capacity)
+            {
                 store.next_look = now;
             }
             let mut guard = known.unwrap_or_else(|| BrokerGuard::new(broker.clone(), now));
@@ -219,7 +240,9 @@ impl PolicyGuard {
         let may_send = self.has_open_run(now);
         if let Some(store) = self.stores.get_mut(key) {
             store.step(now, may_send, &mut self.out);
-            self.next_step = store.wake().map_or(self.next_step, |it| it.min(self.next_step));
+            self.next_step = store
+                .wake()
+                .map_or(self.next_step, |it| it.min(self.next_step));
             let is_needed = !may_send && store.brokers.values().any(|broker| broker.is_behind);
             if is_needed && self.state.wanted.is_empty() || self.state.condition.is_none() {
                 self.next_tick = now;
@@ -230,7 +253,8 @@ impl PolicyGuard {
     /// When to poll again, if nothing happens.
     pub fn wake(&self) -> Instant {
         let end = self.run.as_ref().map(GuardRun::end);
-        end.into_iter().fold(self.next_step.min(self.next_tick), Instant::min)
+        end.into_iter()
+            .fold(self.next_step.min(self.next_tick), Instant::min)
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
@@ -256,7 +280,10 @@ impl PolicyGuard {
         match (action, &mut self.run) {
             (Action::Listed(broker, summary), Some(run)) => run.listed(broker, summary),
             (Action::Delete(pick), Some(run)) => {
-                let brokers = self.stores.values().flat_map(|it| it.brokers.get(&*pick.broker));
+                let brokers = self
+                    .stores
+                    .values()
+                    .flat_map(|it| it.brokers.get(&*pick.broker));
                 (brokers.take(1)).for_each(|it| run.sending(now, &it.broker, &it.health.summary));
             }
             (Action::Counted(pick, outcome), run) => {
@@ -281,25 +308,44 @@ impl PolicyGuard {
             return;
         }
         self.next_tick = now + TICK;
-        let report = self.run.as_ref().map(|run| run.report(self.brokers().count()));
+        let report = self
+            .run
+            .as_ref()
+            .map(|run| run.report(self.brokers().count()));
         let mut state = self.state.clone();
         if now >= self.next_news {
-            let activity = report.as_ref().and_then(evicting).or_else(|| self.would_evict());
+            let activity = report
+                .as_ref()
+                .and_then(evicting)
+                .or_else(|| self.would_evict());
             state.activity = activity;
             state.fullest = self.fullest_if_news().or(state.fullest);
-            self.next_news = if state == self.state { now } else { now + NEWS_EVERY };
+            self.next_news = if state == self.state {
+                now
+            } else {
+                now + NEWS_EVERY
+            };
         }
-        self.out.actions.extend(report.map(|report| Action::Progress(report.into())));
+        self.out
+            .actions
+            .extend(report.map(|report| Action::Progress(report.into())));
         if is_over {
             self.run = None;
             self.out.push(Action::EndRun);
         }
 
-        let behind = self.brokers().filter(|it| it.is_behind && self.run.is_none());
+        let behind = self
+            .brokers()
+            .filter(|it| it.is_behind && self.run.is_none());
         state.wanted = behind.map(|it| it.broker.name.clone()).collect();
         self.health.waiting(now, !state.wanted.is_empty());
         let condition = self.health.condition(now, &self.stores, &self.out.settings);
-        let is_news = |new: &_| !state.condition.as_ref().is_some_and(|old| old.says_the_same(new));
+        let is_news = |new: &_| {
+            !state
+                .condition
+                .as_ref()
+                .is_some_and(|old| old.says_the_same(new))
+        };
         state.condition = condition.filter(is_news).or(state.condition);
         if state != self.state {
             self.state = state.clone();
@@ -311,13 +357,19 @@ impl PolicyGuard {
         let stores = self.stores.iter().filter(|_| self.out.settings.dry_run);
         let (name, store) = stores.max_by_key(|(_, store)| store.picked.0.disk)?;
         let (picked, table) = &store.picked;
-        let table = table.as_ref().map(|table| format!(", most from table {table}"));
+        let table = table
+            .as_ref()
+            .map(|table| format!(", most from table {table}"));
         (picked.responses > 0).then(|| {
             format!(
                 "dry run: the guard would evict {} ({}) on {}{}",
                 count(picked.responses, "response"),
                 show_bytes(picked.disk_bytes()),
-                if name.is_empty() { "the shared store" } else { name },
+                if name.is_empty() {
+                    "the shared store"
+                } else {
+                    name
+                },
                 table.unwrap_or_default()
             )
         })
@@ -325,7 +377,8 @@ impl PolicyGuard {
 
     fn fullest_if_news(&mut self) -> Option<Fullest> {
         let rooms = (self.stores.values()).filter_map(|store| Some((store, store.last?.1?)));
-        let (store, room) = rooms.max_by_key(|(_, room)| room.size * 1000 / room.capacity.max(1))?;
+        let (store, room) =
+            rooms.max_by_key(|(_, room)| room.size * 1000 / room.capacity.max(1))?;
         let step = room.capacity / NEWS_STEP;
         let (size, capacity) = self.fullest;
         let is_news = room.size.abs_diff(size) >= step || room.capacity.abs_diff(capacity) >= step;

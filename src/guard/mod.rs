@@ -96,7 +96,10 @@ impl GuardTask {
             rules: context.settings.rules.for_guard().into(),
             ..(**context.settings).clone()
         });
-        let context = Context { settings, ..context };
+        let context = Context {
+            settings,
+            ..context
+        };
         Driver::run(self, context, write_rate, connect).await
     }
 }

@@ -95,7 +95,9 @@ impl GuardRun {
         let tally = self.brokers.entry(pick.broker.to_string()).or_default();
         let Pick { response, sets, .. } = pick;
         let (usage, rule) = (response.usage(), response.verdict as usize);
-        let tables = sets.names(response.tables).filter(|_| response.verdict != Verdict::Expired);
+        let tables = sets
+            .names(response.tables)
+            .filter(|_| response.verdict != Verdict::Expired);
         let youngest = response.age(pick.now_ms);
         match outcome {
             Outcome::Deleted => {
@@ -125,7 +127,9 @@ impl GuardRun {
         let brokers = self.brokers.iter();
         Report {
             found: Some(found),
-            brokers: brokers.map(|(name, it)| (name.clone(), it.report())).collect(),
+            brokers: brokers
+                .map(|(name, it)| (name.clone(), it.report()))
+                .collect(),
             ..Report::default()
         }
     }
@@ -136,11 +140,18 @@ impl Tally {
         let mut report = BrokerReport::default();
         let (counters, rules) = (&mut report.counters, &mut report.rules);
         let deleted: Amount = self.deleted.map(Usage::amount).into_iter().sum();
-        [rules.expired, rules.too_old, rules.over_budget, rules.pressure] = self.deleted.map(Usage::amount);
+        [
+            rules.expired,
+            rules.too_old,
+            rules.over_budget,
+            rules.pressure,
+        ] = self.deleted.map(Usage::amount);
         (counters.deleted, counters.bytes_freed) = (deleted.responses, deleted.bytes);
         (counters.already_gone, counters.failed) = (self.gone, self.failed.len() as u64);
         counters.reclaimed = self.reclaimed.min(deleted.responses);
-        counters.listed = self.listed.max(add_counts(deleted.responses, self.gone + counters.failed));
+        counters.listed = self
+            .listed
+            .max(add_counts(deleted.responses, self.gone + counters.failed));
         let failure = self.failure.clone().filter(|_| !self.failed.is_empty());
         let refusal = failure.clone().filter(|it| it.class == Class::Unauthorized);
         BrokerReport {

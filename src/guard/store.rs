@@ -72,7 +72,10 @@ impl StoreGuard {
 
     /// Does all that is due. `may_send` says whether there is a guard run.
     pub fn step(&mut self, now: Instant, may_send: bool, out: &mut Outbox) {
-        if self.look_ends().is_some_and(|end| end.is_some_and(|end| now >= end)) {
+        if self
+            .look_ends()
+            .is_some_and(|end| end.is_some_and(|end| now >= end))
+        {
             self.end_look(now, out);
         }
         if self.look.is_some() {
@@ -128,7 +131,13 @@ impl StoreGuard {
         })
     }
 
-    pub fn listed(&mut self, now: Instant, name: &str, seen: Result<Seen, Failure>, out: &mut Outbox) {
+    pub fn listed(
+        &mut self,
+        now: Instant,
+        name: &str,
+        seen: Result<Seen, Failure>,
+        out: &mut Outbox,
+    ) {
         let Some((broker, began)) = (self.brokers.get_mut(name))
             .and_then(|broker| broker.look.1.take().map(|began| (broker, began)))
         else {
@@ -147,7 +156,9 @@ impl StoreGuard {
                 broker.health.error = Some(failure.to_string());
                 (broker.took, broker.is_behind) = (Duration::ZERO, false);
                 match failure.class {
-                    Class::TimedOut => broker.timeout = (2 * broker.timeout).min(out.settings.list_timeout),
+                    Class::TimedOut => {
+                        broker.timeout = (2 * broker.timeout).min(out.settings.list_timeout)
+                    }
                     Class::Unauthorized => out.push(Action::ReadSecrets),
                     Class::MissingFile(_) => {
                         broker.took = now - began;
@@ -186,13 +197,22 @@ impl StoreGuard {
     }
 
     /// Applies rule 4, and hands each broker its part. Returns when the next look is due.
-    fn judge(&mut self, now: Instant, began: Instant, mut listings: BTreeMap<String, Listing>, out: &mut Outbox) -> Instant {
+    fn judge(
+        &mut self,
+        now: Instant,
+        began: Instant,
+        mut listings: BTreeMap<String, Listing>,
+        out: &mut Outbox,
+    ) -> Instant {
         let settings = out.settings.clone();
         let was_behind = self.has_unnamed || self.brokers.values().any(|it| it.is_behind);
-        let before = self.last.and_then(|(at, room, _)| Some((began - at, room?)));
+        let before = self
+            .last
+            .and_then(|(at, room, _)| Some((began - at, room?)));
         let burst = Burst {
             evicting: was_behind && !settings.dry_run,
-            pace: before.map(|(time, room)| (room.size, self.delete_rate(time, was_behind, &settings))),
+            pace: before
+                .map(|(time, room)| (room.size, self.delete_rate(time, was_behind, &settings))),
         };
         let limits = self.brokers.values().map(|it| it.broker.limit());
         let limit = limits.min_by_key(|limit| limit.capacity.unwrap_or(u64::MAX));
@@ -202,7 +222,9 @@ impl StoreGuard {
         }
         let room = apply_pressure(&mut all, limit.unwrap_or_default(), burst);
         let is_evicting = room.is_some_and(|room| room.pressed || burst.evicting);
-        let is_growing = before.zip(room).is_some_and(|((_, before), room)| room.size > before.size);
+        let is_growing = before
+            .zip(room)
+            .is_some_and(|((_, before), room)| room.size > before.size);
         self.concurrency = match settings.max_concurrency {
             None if is_evicting && was_behind && is_growing && self.removed.responses > 0 => {
                 (2 * self.concurrency).min(MAX_CONCURRENCY)
@@ -213,9 +235,13 @@ impl StoreGuard {
 
         let pace = self.measure(room, before, out.write_rate);
         let gap = self.paced(pace).gap();
-        let error = self.brokers.values().find_map(|it| Some((it.error.as_ref()?, it.strikes.is_unproven)));
+        let error = self
+            .brokers
+            .values()
+            .find_map(|it| Some((it.error.as_ref()?, it.strikes.is_unproven)));
         let behind = was_behind.then_some(is_growing);
-        self.health.observe(now, room, pace, (error, behind), &settings);
+        self.health
+            .observe(now, room, pace, (error, behind), &settings);
         (self.picked, self.removed, self.has_unnamed) = Default::default();
         for (name, listing) in listings {
             let Some(broker) = self.brokers.get_mut(&name) else {
@@ -223,13 +249,18 @@ impl StoreGuard {
             };
             let mut selection = listing.into_selection();
             let summary = &selection.summary;
-            broker.health.seen(now, gap, began + pace.time_to_fill(), summary);
+            broker
+                .health
+                .seen(now, gap, began + pace.time_to_fill(), summary);
             if is_evicting {
                 self.picked.0 += summary.selected();
                 let table = summary.picked_table.as_ref().map(ToString::to_string);
                 self.picked.1 = self.picked.1.take().or(table);
             }
-            out.push(Action::Listed(broker.broker.clone().into(), summary.clone().into()));
+            out.push(Action::Listed(
+                broker.broker.clone().into(),
+                summary.clone().into(),
+            ));
             // Below the high mark, what is expired or too old waits for a regular run.
             if is_evicting && !settings.dry_run {
                 self.has_unnamed |= summary.selected().responses > selection.selected.len() as u64;
@@ -239,8 +270,16 @@ impl StoreGuard {
             broker.take(selection);
         }
         self.last = Some((began, room, pace));
-        let has_failed = self.brokers.values().any(|it| it.is_behind || it.health.error.is_some());
-        began + if has_failed { self.paced(pace).retry_gap() } else { gap }
+        let has_failed = self
+            .brokers
+            .values()
+            .any(|it| it.is_behind || it.health.error.is_some());
+        began
+            + if has_failed {
+                self.paced(pace).retry_gap()
+            } else {
+                gap
+            }
     }
 
     /// Deletes a second. They show what the broker can manage only if it had more to do.
@@ -253,10 +292,16 @@ impl StoreGuard {
         }
     }
 
-    fn measure(&self, room: Option<Room>, before: Option<(Duration, Room)>, write_rate: u64) -> Pace {
+    fn measure(
+        &self,
+        room: Option<Room>,
+        before: Option<(Duration, Room)>,
+        write_rate: u64,
+    ) -> Pace {
         let size = room.map_or(0.0, |room| room.size as f64);
         let written = |before: Room| size + self.removed.disk as f64 - before.size as f64;
-        let rate = |(time, before): (Duration, Room)| written(before) / time.as_secs_f64().max(0.001);
+        let rate =
+            |(time, before): (Duration, Room)| written(before) / time.as_secs_f64().max(0.001);
         Pace {
             size,
             low_mark: room.map_or(f64::INFINITY, |room| room.low as f64),

@@ -132,10 +132,12 @@ impl BrokerClient {
         let response = connection.send(Method::GET, &url, &self.access).await?;
         if response.status() != StatusCode::OK {
             let reply = connection.reply(response, &self.access).await?;
-            return Err(match reply.meaning(Request::List, &self.access.login_advice) {
-                Meaning::Failed(failure) => failure,
-                other => Failure::new(Class::Unknown, format!("it answered with {other:?}")),
-            });
+            return Err(
+                match reply.meaning(Request::List, &self.access.login_advice) {
+                    Meaning::Failed(failure) => failure,
+                    other => Failure::new(Class::Unknown, format!("it answered with {other:?}")),
+                },
+            );
         }
         let (mut body, mut parser) = (response.into_body(), ListParser::default());
         let cut_off = |cause| {

@@ -278,7 +278,9 @@ impl Reply {
                 "it has no /v2/brokers (404): check that the URL is a Pinot controller's".into(),
             ),
             (408 | 429, _) => fail(Class::Busy, said),
-            (502..=504, _) if class_by_wording(&self.body) == Some(Class::Fatal) => fail(Class::Fatal, said),
+            (502..=504, _) if class_by_wording(&self.body) == Some(Class::Fatal) => {
+                fail(Class::Fatal, said)
+            }
             (502..=504, _) => fail(Class::Gateway, said),
             (500, Request::List) if mentions(&OUT_OF_HEAP) => fail(
                 Class::OutOfHeap,

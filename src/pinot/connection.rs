@@ -24,9 +24,7 @@ use tokio::{
 };
 use url::{Host, Position, Url};
 
-use super::{
-    Access, Class, Destination, Endpoint, Failure, Route, Stream, classify::Reply, clean, tls,
-};
+use super::{Access, Class, Destination, Endpoint, Failure, Stream, classify::Reply, clean, tls};
 use crate::api::ApiDuration;
 
 /// Small, since a new leader looks at every guarded broker at once. It also bounds a reply's headers.
@@ -234,26 +232,12 @@ async fn connect(host: &str, endpoint: &Endpoint, access: &Access) -> Result<Str
         port: endpoint.url.port_or_known_default().unwrap_or_default(),
         is_broker: access.found_by.is_some(),
     };
-    let route = match &access.tunnel {
-        Some(tunnel) => tunnel.route(to).await?,
-        None => Route::Direct,
-    };
-    let tcp = match route {
-        Route::Through(stream) => return Ok(stream),
-        Route::Direct => dial(to, access).await?,
-        Route::Refused(why) => {
-            // Within the caller's deadline, whose own message would not give the reason.
-            let limit = access.request_timeout / 2;
-            let dialled = timeout(limit, dial(to, access)).await;
-            let dialled = dialled
-                .unwrap_or_else(|_| Err(Failure::new(Class::Unreachable, "connecting timed out")));
-            dialled.map_err(|failure| Failure {
-                message: format!("{failure}, and {why}"),
-                ..failure
-            })?
-        }
-    };
-    Ok(Box::new(tcp))
+    if let Some(tunnel) = &access.tunnel
+        && let Some(stream) = tunnel.route(to).await?
+    {
+        return Ok(stream);
+    }
+    Ok(Box::new(dial(to, access).await?))
 }
 
 async fn dial(to: Destination<'_>, access: &Access) -> Result<TcpStream, Failure> {

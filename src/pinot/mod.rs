@@ -26,4 +26,4 @@ pub use id::{BrokerId, ResponseId};
 pub use link::{Http, Link, Network, Sink};
 pub use list::{Batch, Entry, ListParser};
 pub use tls::Tls;
-pub use tunnel::{Destination, Route, Stream, Tunnel};
+pub use tunnel::{Destination, Stream, Tunnel};

@@ -50,7 +50,8 @@ impl SidecarClient {
     pub async fn list(&self, limit: Option<usize>, sink: &mut dyn Sink) -> Result<(), Failure> {
         let patience = MAX_SILENCE.min(self.access.request_timeout);
         let late = |_| timed_out("the request", patience);
-        let (mut connection, response) = timeout(patience, self.ask(limit)).await.map_err(late)??;
+        let (mut connection, response) =
+            timeout(patience, self.ask(limit)).await.map_err(late)??;
         if response.status() != StatusCode::OK {
             let reply = timeout(patience, connection.reply(response, &self.access));
             let reply = reply.await.map_err(late)??;

@@ -9,7 +9,8 @@ use super::Failure;
 
 /// Is asked before each connection.
 pub trait Tunnel: Debug + Send + Sync {
-    fn route<'a>(&'a self, to: Destination<'a>) -> BoxFuture<'a, Result<Route, Failure>>;
+    /// `None` for a server that is to be dialled.
+    fn route<'a>(&'a self, to: Destination<'a>) -> BoxFuture<'a, Result<Option<Stream>, Failure>>;
 }
 
 #[derive(Clone, Copy)]
@@ -20,13 +21,6 @@ pub struct Destination<'a> {
     pub port: u16,
     /// Any controller is as good as another. A broker is not.
     pub is_broker: bool,
-}
-
-pub enum Route {
-    Through(Stream),
-    Direct,
-    /// Direct, for this reason, though that may not work.
-    Refused(String),
 }
 
 pub type Stream = Box<dyn Duplex>;

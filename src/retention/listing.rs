@@ -147,7 +147,8 @@ impl Listing {
         if !foreign {
             self.summary.broker = self.summary.broker.or(entry.broker);
         }
-        if let (Some(submitted @ 1..), Some(expires @ 1..)) = (entry.submitted_ms, entry.expires_ms) {
+        if let (Some(submitted @ 1..), Some(expires @ 1..)) = (entry.submitted_ms, entry.expires_ms)
+        {
             self.summary.lifetime_ms = self.summary.lifetime_ms.max(expires - submitted);
         }
         let response = Response {
@@ -178,7 +179,8 @@ impl Listing {
 
     /// Holds a selected response in place of a kept one, so that a full memory still frees disk.
     fn displace(&mut self, mut response: Response) {
-        let is_better = |held: &Response| held.verdict.is_kept() && held.weight() >= response.weight();
+        let is_better =
+            |held: &Response| held.verdict.is_kept() && held.weight() >= response.weight();
         let rest = &mut self.held[self.displaced..];
         let found = rest.iter().position(is_better);
         self.displaced += found.unwrap_or(rest.len());
@@ -267,8 +269,8 @@ impl Listing {
         let is_held = |name: &&TableName| by_table.contains_key(&TableName::parsed(name.as_str()));
         summary.matched = self.rules.named_tables().filter(is_held).cloned().collect();
         let most_picked = by_table.iter().max_by_key(|(_, (_, picked))| *picked);
-        summary.picked_table = (most_picked.filter(|(_, (_, picked))| *picked > 0))
-            .map(|(name, _)| name.owned());
+        summary.picked_table =
+            (most_picked.filter(|(_, (_, picked))| *picked > 0)).map(|(name, _)| name.owned());
         let mut tables = Vec::from_iter(by_table);
         tables.sort_by_key(|(_, (held, _))| Reverse(held.disk));
         summary.tables = (tables.into_iter().take(MAX_TABLES))

@@ -57,7 +57,10 @@ impl MemoryPermit {
 
     /// How many responses may be held.
     pub fn limit(&self) -> usize {
-        let pooled = self.pooled.as_ref().map_or(0, |pooled| pooled.num_permits());
+        let pooled = self
+            .pooled
+            .as_ref()
+            .map_or(0, |pooled| pooled.num_permits());
         match self.large {
             Some(_) => LARGE_LISTING,
             None => self.floor + pooled,

@@ -194,7 +194,10 @@ impl Candidates {
                 if is_candidate && (judge.measure != Measure::LargeOnly || class >= LARGE) {
                     let names: Vec<_> = listing.sets.names(set).collect();
                     let (size, runs) = groups.entry((names, class)).or_default();
-                    *size += run.iter().map(|response| facts(response).size).sum::<u128>();
+                    *size += run
+                        .iter()
+                        .map(|response| facts(response).size)
+                        .sum::<u128>();
                     runs.push(this.runs.len());
                     this.runs.push(Run {
                         listing: index,
@@ -331,4 +334,4 @@ pub(super) fn unselect(listings: &mut [&mut Listing]) {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -78,6 +78,11 @@ impl Room {
         self.capacity.saturating_sub(self.size).min(by_inodes)
     }
 
+    /// `None` for `freeTo`, whose marks are both at its size.
+    pub fn real_capacity(&self) -> Option<u64> {
+        (self.low < self.high).then(|| storable(self.capacity))
+    }
+
     pub fn size_bytes(&self) -> u64 {
         storable(self.size)
     }
@@ -219,7 +224,9 @@ fn keep_within(listings: &mut [&mut Listing], totals: &Totals, room: &Room, burs
     });
     if is_losing && size > halfway {
         unselect(listings);
-        let large = listings.iter().map(|listing| Measure::large_selected(listing));
+        let large = listings
+            .iter()
+            .map(|listing| Measure::large_selected(listing));
         let excess = (size - halfway).saturating_sub(large.sum());
         let need = Need {
             to_low: excess,

@@ -13,7 +13,7 @@ const DEFAULT_MIN_AGE: Duration = Duration::from_secs(60);
 /// A policy's retention, with its defaults.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
-    max_age: Option<Duration>,
+    pub max_age: Option<Duration>,
     pub tables: Vec<(TableName, Duration)>,
     pub max_bytes: Option<u64>,
     pub max_responses: Option<u64>,
@@ -104,7 +104,10 @@ impl Rules {
         };
         let limit = match tables.is_empty() {
             true => self.max_age,
-            false => tables.iter().filter_map(|table| self.age_limit(table)).min(),
+            false => tables
+                .iter()
+                .filter_map(|table| self.age_limit(table))
+                .min(),
         };
         match u64::try_from(now_ms - submitted).map(Duration::from_millis) {
             Ok(age) if age >= self.min_age && limit.is_some_and(|limit| age >= limit) => {

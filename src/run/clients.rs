@@ -42,7 +42,8 @@ pub fn clients<'a>(
     let found_by = Some(source.kind());
     let network = Http {
         brokers: access(credentials.broker, found_by).into(),
-        sidecars: (spec.sidecar.clone()).map(|it| (it, access(credentials.sidecar, found_by).into())),
+        sidecars: (spec.sidecar.clone())
+            .map(|it| (it, access(credentials.sidecar, found_by).into())),
     };
     let discovery = Discovery {
         source,

@@ -44,7 +44,11 @@ fn unusable(name: &Name, problem: impl std::fmt::Display) -> Cause {
 
 impl Secrets {
     /// Reads them anew, so that a run uses what was last rotated in.
-    pub async fn credentials(&self, connection: &Connection, sidecar_token: Option<&Name>) -> Result<Credentials, Cause> {
+    pub async fn credentials(
+        &self,
+        connection: &Connection,
+        sidecar_token: Option<&Name>,
+    ) -> Result<Credentials, Cause> {
         let broker = self.login(connection.credentials_secret.as_ref()).await?;
         let controller = match &connection.controller_credentials_secret {
             Some(name) => self.login(Some(name)).await?,

@@ -19,13 +19,13 @@ use crate::{
     api::{ApiDuration, Reason, RunStatus},
     discovery::explain_empty,
     pinot::{Class, Network},
-    store::{Discover, Settings, Stores},
+    store::{Discover, Settings, Stores, overlap_note},
     sweep::{ListingObserver, Progress, Sweep},
 };
 pub use clients::{Cluster, clients};
 pub use credentials::{Credentials, Login, Secrets};
-pub use spec::{Environment, Overrides, ResolvedSpec, run_timeout};
 pub use outcome::evicting;
+pub use spec::{Environment, Overrides, ResolvedSpec, run_timeout};
 pub use stop::{Cause, Stop};
 pub use words::count;
 
@@ -53,8 +53,22 @@ impl Run<'_> {
         credentials: impl Future<Output = Result<Credentials, Cause>>,
         status: RunStatus,
     ) -> RunStatus {
-        let Self { spec, environment, cluster, runner, .. } = *self;
-        let connecting = async { Ok(clients(spec, environment, cluster, runner, credentials.await?)) };
+        let Self {
+            spec,
+            environment,
+            cluster,
+            runner,
+            ..
+        } = *self;
+        let connecting = async {
+            Ok(clients(
+                spec,
+                environment,
+                cluster,
+                runner,
+                credentials.await?,
+            ))
+        };
         self.run_with(connecting, status).await
     }
 
@@ -89,7 +103,12 @@ impl Run<'_> {
     }
 
     /// Makes `status` final. `failed` is why the run failed as a whole, unless it was stopped first.
-    fn conclude(&self, mut status: RunStatus, settings: &Settings, failed: Option<Cause>) -> RunStatus {
+    fn conclude(
+        &self,
+        mut status: RunStatus,
+        settings: &Settings,
+        failed: Option<Cause>,
+    ) -> RunStatus {
         let (cause, now) = (self.stop.cause().or(failed), Timestamp::now());
         (self.progress).read(|report| status::conclude(&mut status, report, settings, cause, now));
         status
@@ -104,7 +123,10 @@ impl Run<'_> {
         self.conclude(status, &settings, None)
     }
 
-    async fn sweep(&self, (discovery, network): (impl Discover, Arc<dyn Network>)) -> Result<(), Cause> {
+    async fn sweep(
+        &self,
+        (discovery, network): (impl Discover, Arc<dyn Network>),
+    ) -> Result<(), Cause> {
         let sweep = Sweep {
             settings: &self.spec.settings,
             network: &network,
@@ -120,6 +142,8 @@ impl Run<'_> {
                 Class::Unauthorized => Cause::new(Reason::Unauthorized, failure.message),
                 _ => Cause::new(Reason::DiscoveryFailed, failure.message),
             })?;
+        let overlap = overlap_note(&self.stores.overlaps().unwrap_or_default());
+        self.progress.update(|report| report.notes.extend(overlap));
         self.progress
             .read(|report| match (&report.unmatched, report.found) {
                 (Some(unmatched), _) => Err(Cause::new(Reason::NoBrokers, unmatched)),

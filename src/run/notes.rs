@@ -23,11 +23,17 @@ pub fn notes(report: &Report, settings: &Settings) -> Vec<String> {
     for (tables, what) in [(&aged, "table rule"), (&weighted, "weight")] {
         let unmatched = tables.iter().copied().filter(is_unmatched);
         let unmatched = few(unmatched.map(ToString::to_string), ", ");
-        notes.extend((!unmatched.is_empty()).then(|| format!("no response matched the {what} for {unmatched}")));
+        notes.extend(
+            (!unmatched.is_empty())
+                .then(|| format!("no response matched the {what} for {unmatched}")),
+        );
     }
     let twice = (1..aged.len()).find(|&index| aged[..index].contains(&aged[index]));
     notes.extend(twice.map(|index| {
-        format!("retention.tables names {} twice, so its longer maxAge holds: remove one entry", aged[index])
+        format!(
+            "retention.tables names {} twice, so its longer maxAge holds: remove one entry",
+            aged[index]
+        )
     }));
     notes.extend(rules.min_age_overrides_a_limit().then(|| {
         format!(
@@ -44,20 +50,33 @@ pub fn notes(report: &Report, settings: &Settings) -> Vec<String> {
 
 /// Each of these continues a sentence that begins with the broker's name.
 fn of_brokers(report: &Report, settings: &Settings) -> Vec<String> {
-    let of_listing = |note: fn(&Summary) -> Option<String>| move |it: &BrokerReport| note(it.first.as_ref()?);
+    let of_listing =
+        |note: fn(&Summary) -> Option<String>| move |it: &BrokerReport| note(it.first.as_ref()?);
     let kinds: [&dyn Fn(&BrokerReport) -> Option<String>; 8] = [
         &|broker| {
-            let selected = format!(", with {} still selected", count(broker.unfinished, "response"));
+            let selected = format!(
+                ", with {} still selected",
+                count(broker.unfinished, "response")
+            );
             let selected = if broker.unfinished > 0 { &selected } else { "" };
-            broker.has_left().then(|| format!("left during the run and did not come back{selected}"))
+            broker
+                .has_left()
+                .then(|| format!("left during the run and did not come back{selected}"))
         },
-        &|broker| Some(format!("has no known capacity, so the guard's rule is off ({})", broker.capacity.clone()?.err()?)),
+        &|broker| {
+            Some(format!(
+                "has no known capacity, so the guard's rule is off ({})",
+                broker.capacity.clone()?.err()?
+            ))
+        },
         &of_listing(|listing| Some(listing.origin.sidecar_trouble.as_ref()?.explain())),
         &of_listing(|listing| {
             let ahead = listing.origin.clock_ahead_ms?;
             let by = ApiDuration(Duration::from_secs(ahead.unsigned_abs().div_ceil(1000)));
             let side = if ahead > 0 { "ahead of" } else { "behind" };
-            Some(format!("has a clock that is about {by} {side} this one, and ages go by the broker's"))
+            Some(format!(
+                "has a clock that is about {by} {side} this one, and ages go by the broker's"
+            ))
         }),
         &of_listing(|listing| {
             let note = "has more responses than the memory limit or the sidecar's --max-responses allows, so the rules saw only a part of them";
@@ -71,14 +90,20 @@ fn of_brokers(report: &Report, settings: &Settings) -> Vec<String> {
                 )
             })
         }),
-        &of_listing(|listing| listing.room?.crowded.then(|| "is on a disk that other files have nearly filled".into())),
+        &of_listing(|listing| {
+            listing
+                .room?
+                .crowded
+                .then(|| "is on a disk that other files have nearly filled".into())
+        }),
         &|broker| {
             let is_news = broker.raced && broker.failure().is_none();
             is_news.then(|| format!("was listed again, since {}", race(settings)))
         },
     ];
     let note = |kind: &dyn Fn(&BrokerReport) -> Option<String>| {
-        let mut each = (report.brokers.iter()).filter_map(|(name, it)| Some(format!("{name} {}", kind(it)?)));
+        let mut each =
+            (report.brokers.iter()).filter_map(|(name, it)| Some(format!("{name} {}", kind(it)?)));
         Some(match (each.next()?, each.count()) {
             (first, 0) => first,
             (first, more) => format!("{first} (the same for {more} more)"),

@@ -91,11 +91,19 @@ fn missed_target(report: &Report, settings: &Settings) -> Option<String> {
             + overview.map_or(0, |seen| seen.other_bytes.into());
         let cause = brokers.iter().find_map(|broker| why_kept(broker));
         let pinned = listings().find_map(|listing| Some(listing.room?.pinned));
-        let least = (pinned.filter(|&pinned| pinned > target.into()))
-            .map(|pinned| format!(", so the smallest size that can be reached is {}", size(pinned)));
+        let least = (pinned.filter(|&pinned| pinned > target.into())).map(|pinned| {
+            format!(
+                ", so the smallest size that can be reached is {}",
+                size(pinned)
+            )
+        });
         (left > target.into()).then(|| {
             let (cause, least) = (cause.unwrap_or(WRITTEN), least.unwrap_or_default());
-            format!("{name} keeps {}, above {}: {cause}{least}", size(left), show_bytes(target))
+            format!(
+                "{name} keeps {}, above {}: {cause}{least}",
+                size(left),
+                show_bytes(target)
+            )
         })
     };
     if settings.shared_store {
@@ -154,7 +162,9 @@ fn summary(status: &RunStatus, report: &Report) -> String {
         count(brokers.count() as u64, "broker")
     );
     let listings = report.brokers.values().flat_map(|broker| &broker.first);
-    let foreign = listings.map(|listing| listing.foreign_selected).sum::<Usage>();
+    let foreign = listings
+        .map(|listing| listing.foreign_selected)
+        .sum::<Usage>();
     let would_reclaim = foreign.responses * u64::from(status.dry_run);
     for (number, what) in [
         (
@@ -178,9 +188,14 @@ fn summary(status: &RunStatus, report: &Report) -> String {
 /// What a guard run has done so far, if anything.
 pub fn evicting(report: &Report) -> Option<String> {
     let counters = Some(report.counters()).filter(|counters| counters.deleted > 0)?;
-    let brokers = report.brokers.iter().filter(|(_, it)| it.counters.deleted > 0);
+    let brokers = report
+        .brokers
+        .iter()
+        .filter(|(_, it)| it.counters.deleted > 0);
     let evicted = report.evicted();
-    let table = evicted.worst().map(|table| format!(", most from table {table}"));
+    let table = evicted
+        .worst()
+        .map(|table| format!(", most from table {table}"));
     Some(format!(
         "the guard is evicting on {}: it has deleted {} ({}){}",
         few(brokers.map(|(name, _)| name.clone()), ", "),

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
-    api::{ApiDuration, GuardSpec, Invalid, Name, PolicySpec, Retention, SidecarSpec, Size, Source, SourceKind},
+    api::{
+        ApiDuration, GuardSpec, Invalid, Name, PolicySpec, Retention, SidecarSpec, Size, Source,
+        SourceKind,
+    },
     discovery::Claims,
     pinot::{AllowedHosts, Controllers, Tunnel},
     retention::Rules,
@@ -115,6 +118,7 @@ impl ResolvedSpec {
             sidecar: spec.sidecar.clone(),
             settings: Arc::new(Settings {
                 rules: rules.into(),
+                is_live_policy: !spec.is_dry() && !spec.is_suspended(),
                 guarded: overrides.guarded,
                 sidecar: spec.sidecar.is_some(),
                 dry_run: overrides.dry_run || spec.is_dry(),

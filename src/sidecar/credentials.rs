@@ -28,16 +28,20 @@ impl Credentials {
             return true;
         };
         let mut token = String::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_TOKEN).read_to_string(&mut token));
+        let read =
+            File::open(path).and_then(|file| file.take(MAX_TOKEN).read_to_string(&mut token));
         let expected = Authorization::new(None, None, Some(token.trim()));
         // How long it takes to compare two digests says nothing of the token.
         let hash = |header: &HeaderValue| digest(&SHA256, header.as_bytes());
         match (read, expected, sent) {
-            (Ok(_), Ok(expected), Some(sent)) => hash(&expected.header).as_ref() == hash(sent).as_ref(),
+            (Ok(_), Ok(expected), Some(sent)) => {
+                hash(&expected.header).as_ref() == hash(sent).as_ref()
+            }
             _ => false,
         }
     }
 
+    #[allow(deprecated, reason = "ring is the provider that kube links")]
     pub(super) fn tls(&self) -> anyhow::Result<Option<Arc<ServerConfig>>> {
         let Some((certificate, key)) = &self.tls_files else {
             return Ok(None);
@@ -47,10 +51,11 @@ impl Credentials {
         // The parser's own error may quote the file.
         let key = (PrivateKeyDer::from_pem_file(key).ok())
             .with_context(|| format!("cannot read a private key from {}", key.display()))?;
-        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)?;
+        let config =
+            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(chain, key)?;
         Ok(Some(config.into()))
     }
 }

@@ -107,7 +107,9 @@ fn response(path: &Path, id: u64) -> Option<(Stored, Option<PathBuf>)> {
         disk,
         writer: Writer {
             broker: entry.broker,
-            host: entry.broker_host.filter(|host| host.len() <= MAX_HOST_BYTES),
+            host: entry
+                .broker_host
+                .filter(|host| host.len() <= MAX_HOST_BYTES),
             port: entry.broker_port,
             tables: entry.tables.filter(is_short),
         },
@@ -140,7 +142,9 @@ pub fn measure(path: &Path) -> Option<Files> {
     for metadata in entries.filter_map(|entry| entry.metadata().ok()) {
         files.disk = files.disk.saturating_add(disk_size(&metadata));
         files.inodes += 1;
-        files.changed = files.changed.max(metadata.modified().unwrap_or(files.changed));
+        files.changed = files
+            .changed
+            .max(metadata.modified().unwrap_or(files.changed));
     }
     (files.inodes > 0).then_some(files)
 }

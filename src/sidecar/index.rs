@@ -71,9 +71,16 @@ impl Index {
     /// Returns whether there was room for it.
     pub fn insert(&mut self, id: u64, stored: Stored) -> bool {
         let is_same = |old: &Record| old.submitted_ms == stored.submitted_ms;
-        let read_ms = self.responses.get(&id).filter(|old| is_same(old)).and(self.read_ms.get(&id).copied());
+        let read_ms = self
+            .responses
+            .get(&id)
+            .filter(|old| is_same(old))
+            .and(self.read_ms.get(&id).copied());
         self.remove(id);
-        let Some(writer) = (!self.is_full()).then(|| self.intern(stored.writer)).flatten() else {
+        let Some(writer) = (!self.is_full())
+            .then(|| self.intern(stored.writer))
+            .flatten()
+        else {
             return false;
         };
         let record = Record {

@@ -54,7 +54,8 @@ impl Notifications {
         let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::ONLYDIR;
         let now = paths.map(|path| self.inotify.as_ref()?.watches().add(path, mask).ok());
         let is_covered = |index: usize| {
-            now[index] == self.directories[index] && (now[index].is_some() || !paths[index].exists())
+            now[index] == self.directories[index]
+                && (now[index].is_some() || !paths[index].exists())
         };
         let is_complete = is_covered(0) && is_covered(1);
         self.directories = now;
@@ -63,14 +64,25 @@ impl Notifications {
 
     /// Whether a response of this size is among the largest, and is not watched yet.
     pub fn wants(&self, id: u64, disk: u64) -> bool {
-        let smallest = self.largest.keys().next().filter(|_| self.largest.len() >= MAX_WATCHED_RESULTS);
-        smallest.is_none_or(|smallest| *smallest < (disk, id)) && !self.largest.contains_key(&(disk, id))
+        let smallest = self
+            .largest
+            .keys()
+            .next()
+            .filter(|_| self.largest.len() >= MAX_WATCHED_RESULTS);
+        smallest.is_none_or(|smallest| *smallest < (disk, id))
+            && !self.largest.contains_key(&(disk, id))
     }
 
     /// Returns the id of a response that is no longer watched, to make room.
     pub fn watch_result(&mut self, id: u64, disk: u64, path: &Path) -> Option<u64> {
-        let mut watches = self.inotify.as_ref().filter(|_| self.wants(id, disk))?.watches();
-        let watch = watches.add(path, WatchMask::OPEN | WatchMask::DONT_FOLLOW).ok()?;
+        let mut watches = self
+            .inotify
+            .as_ref()
+            .filter(|_| self.wants(id, disk))?
+            .watches();
+        let watch = watches
+            .add(path, WatchMask::OPEN | WatchMask::DONT_FOLLOW)
+            .ok()?;
         if let Some(before) = self.results.insert(watch.clone(), (disk, id)) {
             self.largest.remove(&before);
         }
@@ -85,22 +97,36 @@ impl Notifications {
 
     /// Waits until there is a change, or for `limit`.
     pub fn wait(&self, limit: Duration) {
-        let fds = self.inotify.iter().map(|inotify| PollFd::new(inotify, PollFlags::IN));
-        let _ = poll(&mut Vec::from_iter(fds), Timespec::try_from(limit).ok().as_ref());
+        let fds = self
+            .inotify
+            .iter()
+            .map(|inotify| PollFd::new(inotify, PollFlags::IN));
+        let _ = poll(
+            &mut Vec::from_iter(fds),
+            Timespec::try_from(limit).ok().as_ref(),
+        );
     }
 
     /// Some of the changes that are waiting, without blocking.
     pub fn changes(&mut self) -> Vec<Change> {
-        let events = self.inotify.as_mut().and_then(|it| it.read_events(&mut self.buffer).ok());
+        let events = self
+            .inotify
+            .as_mut()
+            .and_then(|it| it.read_events(&mut self.buffer).ok());
         let mut changes = Vec::new();
         for event in events.into_iter().flatten() {
-            let directory = self.directories.iter().position(|it| it.as_ref() == Some(&event.wd));
+            let directory = self
+                .directories
+                .iter()
+                .position(|it| it.as_ref() == Some(&event.wd));
             changes.extend(match (directory, event.name) {
                 _ if event.mask.contains(EventMask::Q_OVERFLOW) => Some(Change::Lost),
                 (Some(0), Some(name)) => Some(Change::Entry(name.into())),
                 (Some(_), Some(name)) => Some(Change::Temporary(id_of_temporary(name))),
                 _ if event.mask.contains(EventMask::IGNORED) => {
-                    self.results.remove(&event.wd).map(|key| self.largest.remove(&key));
+                    self.results
+                        .remove(&event.wd)
+                        .map(|key| self.largest.remove(&key));
                     None
                 }
                 _ => self.results.get(&event.wd).map(|&(_, id)| Change::Read(id)),

@@ -36,7 +36,8 @@ pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
     }
     // A table is quicker than a hash map, and each response is visited three times.
     let (mut places, mut groups) = (vec![u32::MAX; CLASSES << 16], Vec::<Group>::new());
-    let slot = |record: &Record| usize::from(record.writer) * CLASSES + size_class(record.disk().into());
+    let slot =
+        |record: &Record| usize::from(record.writer) * CLASSES + size_class(record.disk().into());
     let mut disk = 0;
     for (_, record) in all() {
         let place = &mut places[slot(record)];
@@ -52,14 +53,20 @@ pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
         let by_count = group.responses as f64 / index.responses.len() as f64;
         let share = by_count.max(group.disk as f64 / disk as f64);
         let batches = (BATCHES as f64 * share).ceil() as u64;
-        group.quota = ((limit as f64 * share).ceil() as usize, group.responses.div_ceil(batches));
+        group.quota = (
+            (limit as f64 * share).ceil() as usize,
+            group.responses.div_ceil(batches),
+        );
     }
 
     // What has been read is younger than its date says, and is always named.
     let mut read: Vec<_> = index.read_ms.keys().copied().collect();
     read.sort_unstable();
     for (id, record) in all() {
-        let (group, age) = (&mut groups[places[slot(record)] as usize], (record.submitted_ms, id));
+        let (group, age) = (
+            &mut groups[places[slot(record)] as usize],
+            (record.submitted_ms, id),
+        );
         let is_full = group.oldest.len() >= group.quota.0;
         if (!is_full || group.oldest.peek() > Some(&age)) && read.binary_search(&id).is_err() {
             group.oldest.push(age);
@@ -67,7 +74,10 @@ pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
         }
     }
     for group in &mut groups {
-        let named = group.oldest.iter().filter_map(|(_, id)| index.responses.get(id));
+        let named = group
+            .oldest
+            .iter()
+            .filter_map(|(_, id)| index.responses.get(id));
         group.expires_ms = named.map(|record| record.expires_ms).max().unwrap_or(0);
     }
 
@@ -78,12 +88,18 @@ pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
     };
     for (id, record) in all() {
         let group = &mut groups[places[slot(record)] as usize];
-        if read.next_if_eq(&id).is_some() || group.oldest.peek() >= Some(&(record.submitted_ms, id)) {
+        if read.next_if_eq(&id).is_some() || group.oldest.peek() >= Some(&(record.submitted_ms, id))
+        {
             items.push(index.item(id, record));
             continue;
         }
         group.add(index, id, record);
-        items.extend(group.open.take_if(|(_, batch)| batch.responses >= group.quota.1).map(close));
+        items.extend(
+            group
+                .open
+                .take_if(|(_, batch)| batch.responses >= group.quota.1)
+                .map(close),
+        );
     }
     items.extend(groups.into_iter().filter_map(|group| group.open).map(close));
     items
@@ -136,8 +152,13 @@ mod tests {
         let mut index = Index::new(usize::MAX);
         for id in 1..rng.u64(2..3000) {
             let disk = [12, 12, 12, 16, 100, 2000][rng.usize(..6)] << 10;
-            index.insert(id, stored(id as i64, disk, ["a", "a", "b", "c"][rng.usize(..4)]));
-            index.read_ms.extend((rng.u8(..100) == 0).then_some((id, 5000)));
+            index.insert(
+                id,
+                stored(id as i64, disk, ["a", "a", "b", "c"][rng.usize(..4)]),
+            );
+            index
+                .read_ms
+                .extend((rng.u8(..100) == 0).then_some((id, 5000)));
         }
         index
     }
@@ -160,7 +181,10 @@ mod tests {
         };
         apply_pressure(&mut [&mut listing], limit, Burst::default());
         let selection = listing.into_selection();
-        let ids = selection.selected.iter().map(|it| it.id.to_string().parse().unwrap());
+        let ids = selection
+            .selected
+            .iter()
+            .map(|it| it.id.to_string().parse().unwrap());
         (ids.collect(), selection.summary.selected().disk)
     }
 
@@ -170,11 +194,24 @@ mod tests {
             let index = random_index(&mut Rng::with_seed(seed));
             let items = sample(&index, 50);
 
-            let responses = items.iter().map(|it| it.batch.map_or(1, |batch| batch.responses));
-            assert_eq!(responses.sum::<u64>(), index.responses.len() as u64, "seed {seed}");
+            let responses = items
+                .iter()
+                .map(|it| it.batch.map_or(1, |batch| batch.responses));
+            assert_eq!(
+                responses.sum::<u64>(),
+                index.responses.len() as u64,
+                "seed {seed}"
+            );
             let disk: u64 = index.responses.values().map(Record::disk).sum();
-            assert_eq!(items.iter().map(|it| it.disk_bytes).sum::<u64>(), disk, "seed {seed}");
-            assert!(items.len() < 2 * (50 + 256) + 20 + index.read_ms.len(), "seed {seed}");
+            assert_eq!(
+                items.iter().map(|it| it.disk_bytes).sum::<u64>(),
+                disk,
+                "seed {seed}"
+            );
+            assert!(
+                items.len() < 2 * (50 + 256) + 20 + index.read_ms.len(),
+                "seed {seed}"
+            );
         }
     }
 

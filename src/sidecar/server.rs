@@ -82,10 +82,17 @@ impl Server {
             Some(tls) => Box::new(timeout(IDLE, tls.accept(socket)).await.ok()?.ok()?),
             None => Box::new(socket),
         };
-        let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
+        let service =
+            service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
-        builder.serve_connection(TokioIo::new(stream), service).await.ok()
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .max_buf_size(64 << 10);
+        builder
+            .serve_connection(TokioIo::new(stream), service)
+            .await
+            .ok()
     }
 
     fn answer<B>(&self, request: &Request<B>) -> Response<Body> {
@@ -95,27 +102,42 @@ impl Server {
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;
-        (response.headers_mut()).insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
+        (response.headers_mut())
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
         response
     }
 
     fn responses<B>(&self, request: &Request<B>) -> Result<Body, (StatusCode, String)> {
-        if !self.credentials.admits(request.headers().get(header::AUTHORIZATION)) {
-            return Err((StatusCode::UNAUTHORIZED, "send the token of --token-file".into()));
+        if !self
+            .credentials
+            .admits(request.headers().get(header::AUTHORIZATION))
+        {
+            return Err((
+                StatusCode::UNAUTHORIZED,
+                "send the token of --token-file".into(),
+            ));
         }
         let path = format!("/{}", PATH.join("/"));
         if (request.method(), request.uri().path()) != (&Method::GET, &path) {
             return Err((StatusCode::NOT_FOUND, format!("try GET {path}")));
         }
-        let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        let query =
+            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let limit = (query.filter(|(key, _)| key == "limit").last())
             .map(|(_, limit)| limit.parse::<usize>())
             .transpose()
-            .map_err(|_| (StatusCode::BAD_REQUEST, "write limit as a whole number".into()))?;
+            .map_err(|_| {
+                (
+                    StatusCode::BAD_REQUEST,
+                    "write limit as a whole number".into(),
+                )
+            })?;
 
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
         let index = self.index.lock();
-        let overview = index.overview(Timestamp::now().as_millisecond()).map_err(unavailable)?;
+        let overview = index
+            .overview(Timestamp::now().as_millisecond())
+            .map_err(unavailable)?;
         let mut pages: Box<dyn Iterator<Item = Page> + Send> = match limit {
             None => Box::new(all_pages(self.index.clone())),
             Some(limit) => {
@@ -147,7 +169,10 @@ fn all_pages(index: Arc<Mutex<Index>>) -> impl Iterator<Item = Page> {
     std::iter::from_fn(move || {
         let index = index.lock();
         let mut rest = index.responses.range(next?..);
-        let page = rest.by_ref().take(PAGE).map(|(&id, record)| index.item(id, record));
+        let page = rest
+            .by_ref()
+            .take(PAGE)
+            .map(|(&id, record)| index.item(id, record));
         let page = page.collect();
         next = rest.next().map(|(&id, _)| id);
         Some(page)

@@ -115,7 +115,10 @@ impl Watcher {
 
     /// Returns whether there were any.
     fn apply_changes(&mut self) -> bool {
-        let (changes, now_ms) = (self.notifications.changes(), Timestamp::now().as_millisecond());
+        let (changes, now_ms) = (
+            self.notifications.changes(),
+            Timestamp::now().as_millisecond(),
+        );
         for change in &changes {
             match change {
                 Change::Entry(name) => self.examine(name, true),
@@ -146,10 +149,12 @@ impl Watcher {
                 self.truncated |= !is_held;
                 drop(index);
                 if is_new {
-                    self.written_ms.insert(id, Timestamp::now().as_millisecond());
+                    self.written_ms
+                        .insert(id, Timestamp::now().as_millisecond());
                 }
                 let result = result.filter(|_| is_held);
-                let unwatched = result.and_then(|it| self.notifications.watch_result(id, disk, &it));
+                let unwatched =
+                    result.and_then(|it| self.notifications.watch_result(id, disk, &it));
                 unwatched.map(|id| self.index.lock().read_ms.remove(&id));
             }
             (found, id) => {
@@ -159,8 +164,13 @@ impl Watcher {
                 {
                     // The longer a write has stood still, the less often it is looked at.
                     let still = files.changed.elapsed().unwrap_or_default();
-                    let rest = if files.is_abandoned() { SCAN_EVERY } else { still / 4 };
-                    self.others.insert(name.into(), (files, Instant::now() + rest));
+                    let rest = if files.is_abandoned() {
+                        SCAN_EVERY
+                    } else {
+                        still / 4
+                    };
+                    self.others
+                        .insert(name.into(), (files, Instant::now() + rest));
                 }
             }
         }
@@ -185,12 +195,16 @@ impl Watcher {
         (self.is_behind, self.truncated) = (false, false);
         self.abandoned.clear();
         for (count, entry) in names.into_iter().flatten().enumerate() {
-            let name = entry.map_err(|error| format!("it cannot read the store: {error}"))?.file_name();
+            let name = entry
+                .map_err(|error| format!("it cannot read the store: {error}"))?
+                .file_name();
             let (id, mut index) = (parse_id(&name), self.index.lock());
             let (is_known, is_full) = (id.is_some_and(|id| index.mark_found(id)), index.is_full());
             drop(index);
             match is_known {
-                false if is_full && id.is_some() && !self.others.contains_key(&name) => self.truncated = true,
+                false if is_full && id.is_some() && !self.others.contains_key(&name) => {
+                    self.truncated = true
+                }
                 true if !reads_all => {}
                 _ => self.examine(&name, false),
             }
@@ -203,7 +217,14 @@ impl Watcher {
         let missing = self.index.lock().not_found();
         (missing.into_iter()).for_each(|id| self.examine(id.to_string().as_ref(), false));
         self.watch_largest();
-        self.last_scan = Some((began, if reads_all { Duration::ZERO } else { began.elapsed() }));
+        self.last_scan = Some((
+            began,
+            if reads_all {
+                Duration::ZERO
+            } else {
+                began.elapsed()
+            },
+        ));
         Ok(())
     }
 
@@ -234,10 +255,17 @@ impl Watcher {
 
     fn overview(&mut self) -> Overview {
         let mut temporary = Vec::new();
-        for entry in fs::read_dir(&self.temporary).into_iter().flatten().take(MAX_OTHERS).flatten() {
+        for entry in fs::read_dir(&self.temporary)
+            .into_iter()
+            .flatten()
+            .take(MAX_OTHERS)
+            .flatten()
+        {
             let name = entry.file_name();
-            let files = (self.abandoned.get(&name).copied()).or_else(|| disk::measure(&entry.path()));
-            self.abandoned.extend(files.filter(Files::is_abandoned).map(|files| (name, files)));
+            let files =
+                (self.abandoned.get(&name).copied()).or_else(|| disk::measure(&entry.path()));
+            self.abandoned
+                .extend(files.filter(Files::is_abandoned).map(|files| (name, files)));
             temporary.extend(files);
         }
         let mut overview = Overview {
@@ -245,7 +273,10 @@ impl Watcher {
             file_system: disk::file_system(&self.data),
             ..Overview::default()
         };
-        for files in temporary.iter().chain(self.others.values().map(|(files, _)| files)) {
+        for files in temporary
+            .iter()
+            .chain(self.others.values().map(|(files, _)| files))
+        {
             let sum = match files.is_abandoned() {
                 true => &mut overview.other_bytes,
                 false => &mut overview.writing_bytes,

@@ -93,7 +93,10 @@ pub(super) fn writer_among<'a>(brokers: &'a [Broker], entry: &Entry) -> Option<&
     let host = entry.broker_host.as_deref()?;
     let on_host = || brokers.iter().filter(|broker| broker.has_host(host));
     let has_port = |broker: &&Broker| {
-        let port = broker.endpoint.as_ref().map(|it| it.url.port_or_known_default());
+        let port = broker
+            .endpoint
+            .as_ref()
+            .map(|it| it.url.port_or_known_default());
         port == Ok(entry.broker_port)
     };
     match on_host().count() {

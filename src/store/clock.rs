@@ -35,7 +35,8 @@ impl Clock {
     /// See [`ahead_of`].
     pub fn ahead_of(&self, own_ms: i64) -> Option<i64> {
         let time_ms = self.time_ms + self.read.elapsed().as_millis() as i64;
-        ahead_of(time_ms, own_ms).filter(|ahead| !(-TOLERANCE_MS - RESOLUTION_MS..0).contains(ahead))
+        ahead_of(time_ms, own_ms)
+            .filter(|ahead| !(-TOLERANCE_MS - RESOLUTION_MS..0).contains(ahead))
     }
 }
 

@@ -10,6 +10,8 @@ const DEFAULT_CONCURRENCY: usize = 4;
 pub struct Settings {
     pub rules: Arc<Rules>,
     pub dry_run: bool,
+    /// Whether the policy is neither dry nor suspended, whatever this run is.
+    pub is_live_policy: bool,
     /// Only the brokers of these names.
     pub only: Option<Vec<String>>,
     /// Whether a name in `only` that no broker has is passed over.

@@ -81,7 +81,11 @@ impl Source {
     }
 
     /// A complete listing, with the first three rules applied.
-    pub async fn read(&self, context: Context<'_>, request: &Request<'_>) -> Result<Listing, Failure> {
+    pub async fn read(
+        &self,
+        context: Context<'_>,
+        request: &Request<'_>,
+    ) -> Result<Listing, Failure> {
         let read = match context.settings.sidecar {
             true => self.read_either(context, request).await,
             false => self.read_pinot(context, request).await,
@@ -97,8 +101,11 @@ impl Source {
         context: Context<'a>,
         request: &'a Request<'a>,
     ) -> Result<Collector<'a>, Failure> {
-        let checked = context.stores.with(&self.name, |known| known.sidecar_checked);
-        let recently = checked.filter(|(at, _)| request.look.is_some() && at.elapsed() < CHECK_EVERY);
+        let checked = context
+            .stores
+            .with(&self.name, |known| known.sidecar_checked);
+        let recently =
+            checked.filter(|(at, _)| request.look.is_some() && at.elapsed() < CHECK_EVERY);
         let limit = request.look.map(|look| look.limit);
         let trouble = match self.read_sidecar(context, request, limit).await {
             Err(failure) => SidecarTrouble::Absent(failure.message),
@@ -130,7 +137,11 @@ impl Source {
     }
 
     /// Whether no response is in two of Pinot's lists in a row, and unknown to the sidecar.
-    async fn agrees_with_pinot(&self, context: Context<'_>, request: &Request<'_>) -> Result<bool, Failure> {
+    async fn agrees_with_pinot(
+        &self,
+        context: Context<'_>,
+        request: &Request<'_>,
+    ) -> Result<bool, Failure> {
         let keys = |read: Collector| -> HashSet<u64> {
             read.listing.responses().iter().map(Response::key).collect()
         };
@@ -184,10 +195,12 @@ impl Source {
         let mut read = Collector::new(context, request, own_ms, ahead);
         let listed = within(context, request, self.link.list(&mut read)).await;
         read.origin.took = began.elapsed();
-        stores.with(name, |known| match listed.as_ref().map_err(|failure| failure.class) {
-            Ok(()) | Err(Class::MissingFile(_)) => known.list_time = Some(read.origin.took),
-            Err(Class::OutOfHeap) => known.out_of_heap = Some(Instant::now()),
-            Err(_) => {}
+        stores.with(name, |known| {
+            match listed.as_ref().map_err(|failure| failure.class) {
+                Ok(()) | Err(Class::MissingFile(_)) => known.list_time = Some(read.origin.took),
+                Err(Class::OutOfHeap) => known.out_of_heap = Some(Instant::now()),
+                Err(_) => {}
+            }
         });
         listed.map(|()| read)
     }
@@ -245,7 +258,10 @@ async fn within(
 ) -> Result<(), Failure> {
     let (limit, advice) = match (request.look, context.settings.list_timeout) {
         (Some(look), limit) if look.timeout < limit => (look.timeout, ""),
-        (_, limit) => (limit, ": raise limits.listTimeout if the broker is only slow"),
+        (_, limit) => (
+            limit,
+            ": raise limits.listTimeout if the broker is only slow",
+        ),
     };
     timeout(limit, listing).await.unwrap_or_else(|_| {
         let message = format!("the list timed out after {}{advice}", ApiDuration(limit));

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Broker, Settings,
+    Broker, Member, Settings,
     clock::Clock,
     lock::{Key, PATIENCE},
     throttle::Throttle,
@@ -32,6 +32,8 @@ const SIDECAR_LAG: Duration = Duration::from_secs(6);
 #[derive(Debug)]
 pub struct Stores {
     number: u64,
+    /// Only the operator knows of other policies.
+    pub member: Mutex<Option<Member>>,
     brokers: Mutex<BTreeMap<String, Known>>,
     departures: Mutex<Vec<String>>,
     /// The keys of the responses that were deleted since a time, and of those just before it.
@@ -77,6 +79,7 @@ impl Default for Stores {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
             number: NEXT.fetch_add(1, Relaxed),
+            member: Mutex::default(),
             brokers: Mutex::default(),
             departures: Mutex::default(),
             deleted: Mutex::new((Instant::now(), HashSet::new(), HashSet::new())),
@@ -92,10 +95,12 @@ impl Stores {
             let stale = known.failing;
             (known.last_listing.clone()).map(|last| LastListing { stale, ..last })
         };
-        (brokers.iter().filter(|(_, known)| known.absent_since.is_none()))
-            .filter(|(_, known)| known.failing || known.last_listing.is_some())
-            .map(|(name, known)| (name.clone(), last(known)))
-            .collect()
+        (brokers
+            .iter()
+            .filter(|(_, known)| known.absent_since.is_none()))
+        .filter(|(_, known)| known.failing || known.last_listing.is_some())
+        .map(|(name, known)| (name.clone(), last(known)))
+        .collect()
     }
 
     /// A sentence for each broker that has gone for good since the last call, and held something.
@@ -104,6 +109,8 @@ impl Stores {
     }
 
     pub fn discovered(&self, found: &[Broker], settings: &Settings) {
+        (self.member.lock().iter_mut())
+            .for_each(|member| member.found(found, settings.is_live_policy));
         let (mut brokers, mut departures) = (self.brokers.lock(), self.departures.lock());
         let mut before = std::mem::take(&mut *brokers);
         for broker in found {
@@ -112,7 +119,10 @@ impl Stores {
             brokers.insert(broker.name.clone(), known);
         }
         for (name, mut known) in before {
-            let absent = known.absent_since.get_or_insert_with(Instant::now).elapsed();
+            let absent = known
+                .absent_since
+                .get_or_insert_with(Instant::now)
+                .elapsed();
             let held = known.last_listing.as_ref().map(LastListing::remaining);
             if absent < settings.retry_for {
                 brokers.insert(name, known);
@@ -122,6 +132,11 @@ impl Stores {
                 departures.push(departure(&name, held, settings));
             }
         }
+    }
+
+    /// The other policies that delete from these brokers. `None` until the brokers have been found.
+    pub fn overlaps(&self) -> Option<Vec<String>> {
+        self.member.lock().as_ref()?.others()
     }
 
     /// When the broker last had its turn in a run.
@@ -140,14 +155,21 @@ impl Stores {
         usual.map_or(unknown, |usual| 3 * usual).max(PATIENCE)
     }
 
-    pub fn listed(&self, broker: &Broker, summary: &Summary) {
-        let last_listing = LastListing {
-            summary: summary.clone(),
-            capacity: broker.limit().capacity,
-            ..LastListing::default()
-        };
+    pub fn listed(&self, broker: &Broker, summary: &Summary, is_shared: bool) {
         self.with(&broker.name, |known| {
-            (known.last_listing, known.failing) = (Some(last_listing), false);
+            // A run that leaves rule 4 to the guard has not judged the whole store.
+            let before = known.last_listing.take().and_then(|last| last.summary.room);
+            let (mut summary, written) = (summary.clone(), broker.limit().capacity);
+            summary.room = summary
+                .room
+                .or(before.filter(|_| written.is_some() && is_shared));
+            let capacity = (summary.room.and_then(|room| room.real_capacity())).or(written);
+            known.failing = false;
+            known.last_listing = Some(LastListing {
+                summary,
+                capacity,
+                ..LastListing::default()
+            });
         });
     }
 
@@ -189,7 +211,9 @@ impl Stores {
         deleted.1.contains(&key) || deleted.2.contains(&key)
     }
 
-    fn recently_deleted(&self) -> parking_lot::MutexGuard<'_, (Instant, HashSet<u64>, HashSet<u64>)> {
+    fn recently_deleted(
+        &self,
+    ) -> parking_lot::MutexGuard<'_, (Instant, HashSet<u64>, HashSet<u64>)> {
         let mut deleted = self.deleted.lock();
         let age = deleted.0.elapsed();
         if age >= SIDECAR_LAG {

@@ -45,7 +45,8 @@ impl Throttle {
             if !fence.is_open() {
                 return None;
             }
-            *next = (*next).max(Instant::now() - SLACK) + Duration::from_secs(1).div_f64(rate as f64);
+            *next =
+                (*next).max(Instant::now() - SLACK) + Duration::from_secs(1).div_f64(rate as f64);
         }
         Some(slot)
     }

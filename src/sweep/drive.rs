@@ -179,7 +179,10 @@ impl Driver {
     }
 
     async fn locate(&self, run: &Shared<'_>) -> Event {
-        let (sweep, before) = (run.sweep, self.source.lock().clone().map(|(source, _)| source));
+        let (sweep, before) = (
+            run.sweep,
+            self.source.lock().clone().map(|(source, _)| source),
+        );
         let held = before.as_ref().filter(|_| self.permit.lock().is_some());
         let mut admitted = held.map(|source| source.endpoint.clone());
         let (found, peers) = loop {
@@ -199,8 +202,10 @@ impl Driver {
         sweep.stores.serve(&self.name);
         run.survey.begin(sweep, &self.name);
         if let Some(endpoint) = found.as_ref().and_then(|it| it.endpoint.as_ref().ok()) {
-            let source = (before.filter(|source| source.endpoint == *endpoint))
-                .unwrap_or_else(|| Source::new(sweep.context(), sweep.network, &self.name, endpoint));
+            let source =
+                (before.filter(|source| source.endpoint == *endpoint)).unwrap_or_else(|| {
+                    Source::new(sweep.context(), sweep.network, &self.name, endpoint)
+                });
             *self.source.lock() = Some((source, peers));
         }
         Event::Located(found)
@@ -253,14 +258,19 @@ impl Driver {
         };
 
         // While it waits for the others, they may need its place.
-        let stepped_aside = self.permit.lock().take_if(|_| run.survey.awaits(&self.name));
+        let stepped_aside = self
+            .permit
+            .lock()
+            .take_if(|_| run.survey.awaits(&self.name));
         let stepped_aside = stepped_aside.map(drop).is_some();
         let Some(listing) = run.survey.judge(sweep, &broker, listing).await else {
             return Event::Located(Some(broker));
         };
         (sweep.observer.iter()).for_each(|observer| observer.listed(&broker, &listing));
         let selection = listing.into_selection();
-        sweep.stores.listed(&broker, &selection.summary);
+        sweep
+            .stores
+            .listed(&broker, &selection.summary, sweep.settings.shared_store);
         if stepped_aside {
             let permit = sweep.resources.admit(&run.places, &source.endpoint).await;
             *self.permit.lock() = Some(permit);
@@ -281,7 +291,9 @@ impl Driver {
             LogLine::Failed(response, failure) => {
                 warn!(id = %response.id, broker, "cannot delete a response: {failure}");
             }
-            LogLine::Deleted(response, tables, age) => log_deletion(broker, &response, &tables, age),
+            LogLine::Deleted(response, tables, age) => {
+                log_deletion(broker, &response, &tables, age)
+            }
         }
     }
 }

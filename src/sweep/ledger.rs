@@ -152,9 +152,7 @@ impl Ledger {
 
     /// The queue must have been recorded first.
     pub fn begin_listing(&mut self) {
-        self.rows
-            .iter_mut()
-            .for_each(|row| row.0 &= !Row::LISTED);
+        self.rows.iter_mut().for_each(|row| row.0 &= !Row::LISTED);
         self.rows.sort_unstable();
         (self.listed, self.undeleted) = Default::default();
     }
@@ -190,7 +188,10 @@ impl Ledger {
             let tables = entry.tables.iter().flatten().map(String::as_str);
             let none = (tables.clone().count() == 0).then_some(NO_TABLE);
             let youngest = Duration::MAX;
-            (self.undeleted).add(tables.chain(none).map(TableName::parse), Evicted { usage, youngest });
+            (self.undeleted).add(
+                tables.chain(none).map(TableName::parse),
+                Evicted { usage, youngest },
+            );
         }
     }
 

@@ -244,10 +244,7 @@ impl BrokerSweep {
             .trouble
             .as_ref()
             .and_then(|failure| failure.retry_after);
-        match self
-            .window
-            .next_try(now, at_least)
-        {
+        match self.window.next_try(now, at_least) {
             Some(until) => {
                 self.stats.retries += 1;
                 self.state = State::Resting(until);

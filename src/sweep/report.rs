@@ -1,6 +1,6 @@
 //! What a sweep has found and done.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
 use crate::{
     api::{ByRule, Counters, TableName},

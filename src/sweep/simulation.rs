@@ -37,12 +37,11 @@ fn random_world(seed: u64) -> World {
         rival_percent: rng.u8(..3) / 2 * 20,
         refused_percent: rng.u8(..3) / 2 * 10,
         lost_races: rng.u8(..10).saturating_sub(5),
-        room: rng.bool().then(|| rng.usize(4..20)),
         ..Faults::default()
     };
     let mut world = World::new(seed, faults);
-    world.settings.concurrency = rng.usize(1..6);
-    world.settings.rules.max_responses = rng.bool().then(|| rng.u64(1..30));
+    world.settings.max_concurrency = Some(rng.usize(1..6));
+    world.limit_responses(rng.bool().then(|| rng.u64(1..30)));
     world.add(rng.usize(..60), true);
     world.add(rng.usize(..30), false);
     for _ in 0..rng.usize(..4) * rng.usize(..2) {
@@ -60,7 +59,7 @@ fn random_world(seed: u64) -> World {
 
 #[test]
 fn whatever_happens_only_the_selected_go_all_the_healthy_go_and_the_counts_are_true() {
-    let (mut reused, mut partial) = (0, 0);
+    let mut reused = 0;
     for seed in 0..4000 {
         let mut world = random_world(seed);
         // The world itself refuses a delete of anything that the last listing did not select.
@@ -93,11 +92,11 @@ fn whatever_happens_only_the_selected_go_all_the_healthy_go_and_the_counts_are_t
             counters.bytes_freed,
             "{context}"
         );
-        let evictions = super::evictions::Evictions::by_table([&report.evictions]);
         assert_eq!(
-            evictions
-                .values()
-                .map(|lost| lost.usage.responses)
+            report
+                .evicted
+                .iter()
+                .map(|(_, lost)| lost.usage.responses)
                 .sum::<u64>(),
             by_rule[1].responses,
             "{context}"
@@ -127,24 +126,16 @@ fn whatever_happens_only_the_selected_go_all_the_healthy_go_and_the_counts_are_t
             );
         }
 
-        // One to begin and one to close; one for each restart, lost race and fill of memory; and
+        // One to begin and one to close; one for each restart and lost race; and
         // with no start time, one for each sign of a restart.
         let signs = if faults.hides_start_time || faults.restart.is_some() {
             seen.signs
         } else {
             0
         };
-        let most = 2
-            + u64::from(faults.restart.is_some())
-            + u64::from(faults.lost_races)
-            + seen.partial
-            + signs;
+        let most = 2 + u64::from(faults.restart.is_some()) + u64::from(faults.lost_races) + signs;
         assert!(seen.lists <= most && seen.lists <= 70, "{context}");
         reused += u64::from(seen.lists > 1 && faults.restart.is_some_and(|restart| restart.wipes));
-        partial += u64::from(seen.partial > 0);
     }
-    assert!(
-        reused > 200 && partial > 1000,
-        "the faults were hardly reached: {reused}, {partial}"
-    );
+    assert!(reused > 200, "the faults were hardly reached: {reused}");
 }

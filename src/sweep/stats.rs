@@ -110,7 +110,8 @@ impl SweepStats {
         self.blame(|| format!("response {}: {failure}", response.id));
         self.warnings += 1;
         if self.warnings <= MAX_WARNINGS {
-            self.log.push_back(LogLine::Failed(response, failure.clone()));
+            self.log
+                .push_back(LogLine::Failed(response, failure.clone()));
         }
     }
 
@@ -118,7 +119,10 @@ impl SweepStats {
         self.reclaimed += u64::from(response.foreign);
         self.count_eviction(&response);
         if response.verdict != Verdict::Expired || self.log_expired {
-            let (tables, age) = (self.sets.joined(response.tables), response.age(self.summary.now_ms));
+            let (tables, age) = (
+                self.sets.joined(response.tables),
+                response.age(self.summary.now_ms),
+            );
             self.log.push_back(LogLine::Deleted(response, tables, age));
         }
     }
@@ -127,7 +131,10 @@ impl SweepStats {
     pub fn count_eviction(&mut self, response: &Response) {
         if response.verdict != Verdict::Expired {
             let (usage, youngest) = (response.usage(), response.age(self.summary.now_ms));
-            (self.evicted).add(self.sets.names(response.tables), Evicted { usage, youngest });
+            (self.evicted).add(
+                self.sets.names(response.tables),
+                Evicted { usage, youngest },
+            );
         }
     }
 
@@ -204,7 +211,11 @@ impl SweepStats {
             .disk,
             unfinished: if given_up { 0 } else { open.responses },
             over_budget: remaining
-                .filter(|&remaining| settings.rules.is_over_budget(remaining - summary.foreign_kept))
+                .filter(|&remaining| {
+                    settings
+                        .rules
+                        .is_over_budget(remaining - summary.foreign_kept)
+                })
                 .map(|_| self.why_over(settings, counters.failed, open.responses)),
             protected: summary.of(Verdict::Unowned) + summary.of(Verdict::Unreadable),
             evicted: self.evicted.clone(),

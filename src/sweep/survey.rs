@@ -85,7 +85,12 @@ impl Survey {
     }
 
     /// Returns the listing with rule 4 applied: to the whole store if it is awaited, else to itself.
-    pub async fn judge(&self, sweep: &Sweep<'_>, broker: &Broker, mut listing: Listing) -> Option<Listing> {
+    pub async fn judge(
+        &self,
+        sweep: &Sweep<'_>,
+        broker: &Broker,
+        mut listing: Listing,
+    ) -> Option<Listing> {
         if !self.awaits(&broker.name) {
             sweep.judge([(broker, &mut listing)].into_iter());
             return Some(listing);

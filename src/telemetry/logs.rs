@@ -17,7 +17,10 @@ pub fn init<W: std::io::Write>(
     level: Level,
     writer: impl Fn() -> W + Send + Sync + 'static,
 ) {
-    let lines = fmt::layer().with_writer(writer).with_target(false);
+    let lines = fmt::layer()
+        .log_internal_errors(false)
+        .with_writer(writer)
+        .with_target(false);
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines

@@ -34,6 +34,8 @@ pub struct Metrics {
     registry: Registry,
     state: Arc<State>,
     durations: Histogram,
+    /// Whether tables are named also for policies that have credentials.
+    names_all_tables: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +47,7 @@ struct State {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(names_all_tables: bool) -> Self {
         let (state, durations) = (
             Arc::<State>::default(),
             Histogram::new(exponential_buckets(0.05, 3.0, 11)),
@@ -61,6 +63,7 @@ impl Metrics {
             registry,
             state,
             durations,
+            names_all_tables,
         }
     }
 
@@ -89,6 +92,7 @@ impl Metrics {
             series.uid = metadata.uid.clone();
         }
         (series.policy, series.stores) = (Facts::new(metadata, policy), stores.clone());
+        series.policy.names_tables |= self.names_all_tables;
     }
 
     pub fn observe_namespace(&self, namespace: &str, kind: &str, watched: bool) {

@@ -1,15 +1,11 @@
 //! Reaches pods from outside their cluster: one port-forward for each connection.
 //!
-//! No local port is opened. TLS is still between this process and the broker.
+//! No local port is opened. TLS is still between this process and the broker. If there is no
+//! port-forward, the pod's address is not dialled: on this network, it may be anybody's.
 
 mod name;
 
-use std::{
-    fmt, io,
-    net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{fmt, io, net::IpAddr, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -22,7 +18,7 @@ use crate::{
     api::{Port, ServiceSource},
     apiserver::{self, call},
     discovery::{Claims, Namespace},
-    pinot::{Class, Destination, Failure, Route, Stream, Tunnel, clean},
+    pinot::{Class, Destination, Failure, Stream, Tunnel, clean},
 };
 use name::ClusterName;
 
@@ -33,7 +29,6 @@ pub struct PortForwards {
     flags: ClusterFlags,
     /// Unless the command needs one anyway, it is looked for only when a host's name calls for it.
     cluster: OnceCell<Option<Cluster>>,
-    was_refused: AtomicBool,
 }
 
 impl fmt::Debug for PortForwards {
@@ -55,10 +50,10 @@ impl From<apiserver::Error> for Obstacle {
 }
 
 impl Tunnel for PortForwards {
-    fn route<'a>(&'a self, to: Destination<'a>) -> BoxFuture<'a, Result<Route, Failure>> {
+    fn route<'a>(&'a self, to: Destination<'a>) -> BoxFuture<'a, Result<Option<Stream>, Failure>> {
         Box::pin(async move {
             let error = match self.forward(to).await {
-                Ok(stream) => return Ok(stream.map_or(Route::Direct, Route::Through)),
+                Ok(stream) => return Ok(stream),
                 Err(Obstacle::Host(failure)) => return Err(failure),
                 Err(Obstacle::Api(error)) => error,
             };
@@ -66,11 +61,19 @@ impl Tunnel for PortForwards {
                 Some(403) => " (you need get and create on pods/portforward)",
                 _ => "",
             };
-            let why = format!("no port-forward{advice}: {}", clean(&error.to_string()));
-            match self.may_dial_after(&error) {
-                true => Ok(Route::Refused(why)),
-                false => Err(Failure::new(Class::Unreachable, why)),
-            }
+            let why = format!(
+                "no port-forward{advice}: {}. If this machine is on the pods' network, pass --direct",
+                clean(&error.to_string())
+            );
+            let may_pass = error.is_transient() || error.is_not_found();
+            Err(Failure::new(
+                if may_pass {
+                    Class::Unreachable
+                } else {
+                    Class::Fatal
+                },
+                why,
+            ))
         })
     }
 }
@@ -80,20 +83,6 @@ impl PortForwards {
         Self {
             flags,
             cluster: OnceCell::new_with(cluster.map(Some)),
-            was_refused: AtomicBool::new(false),
-        }
-    }
-
-    /// Someone on the pods' network needs no forward. But a pod that has gone, or an outage of the
-    /// API server, is no reason to send credentials to whatever has the address on this network.
-    fn may_dial_after(&self, error: &apiserver::Error) -> bool {
-        match error.code() {
-            Some(404) => false,
-            Some(_) => {
-                self.was_refused.store(true, Relaxed);
-                true
-            }
-            None => self.was_refused.load(Relaxed),
         }
     }
 
@@ -192,7 +181,7 @@ async fn behind_service(
         port: Some(Port::Number(to.port)),
         scheme: None,
     };
-    let pods = match namespace.behind_service(&service, None).await {
+    let pods = match namespace.behind_service(&service, (None, false)).await {
         Ok(pods) => pods,
         Err(failure) if failure.class != Class::Fatal => return Err(Obstacle::Host(failure)),
         Err(_) => return Ok(None),
@@ -230,22 +219,4 @@ async fn open(pods: &Api<Pod>, pod: &str, port: u16) -> Result<Stream, Obstacle>
             .boxed(),
     );
     Ok(Box::new(tokio::io::join(reader, writer)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_is_dialled_only_once_a_forward_has_been_refused() {
-        let forwards = PortForwards::new(ClusterFlags::default(), None);
-        let refused = |code| apiserver::Error::Refused {
-            code,
-            message: String::new(),
-        };
-        let outage = || apiserver::Error::Timeout(DNS_PATIENCE);
-        let errors = [outage(), refused(404), refused(403), outage(), refused(404)];
-        let dialled = errors.map(|error| forwards.may_dial_after(&error));
-        assert_eq!(dialled, [false, false, true, true, false]);
-    }
 }

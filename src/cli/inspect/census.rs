@@ -115,15 +115,18 @@ impl ListingObserver for Census {
                 let table = count.tables.entry(name.owned()).or_default();
                 table.add(age, disk, rule);
             }
-            count.rows.extend(self.with_rows.then(|| Row {
-                broker: broker.into(),
-                id: response.id.to_string(),
-                tables: tables().map(|name| name.to_string()).collect(),
-                disk_bytes: disk,
-                age_seconds: age,
-                read_seconds_ago: (listing.read_ms(response)).map(|at| listing.now_ms().saturating_sub(at).max(0) / 1000),
-                would_delete: rule.is_some(),
-                rule,
+            count.rows.extend(self.with_rows.then(|| {
+                Row {
+                    broker: broker.into(),
+                    id: response.id.to_string(),
+                    tables: tables().map(|name| name.to_string()).collect(),
+                    disk_bytes: disk,
+                    age_seconds: age,
+                    read_seconds_ago: (listing.read_ms(response))
+                        .map(|at| listing.now_ms().saturating_sub(at).max(0) / 1000),
+                    would_delete: rule.is_some(),
+                    rule,
+                }
             }));
         }
         count.write_rate = writes.values().map(Writes::rate).fold(0, add_counts);

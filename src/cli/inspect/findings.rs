@@ -103,7 +103,10 @@ impl Findings {
                 let skipped = broker.counters.skipped;
                 notes.push(format!("{name} lists {skipped} more with a senseless id or time, which are never deleted"));
             }
-            if store.sidecar.is_none() && !spec.settings.sidecar && store.list_seconds >= SLOW_LIST_SECONDS {
+            if store.sidecar.is_none()
+                && !spec.settings.sidecar
+                && store.list_seconds >= SLOW_LIST_SECONDS
+            {
                 notes.push(format!("Pinot took {:.1}s to list {name}, which a guard pays at each look: the sidecar needs no list", store.list_seconds));
             }
             brokers.push(store);
@@ -132,12 +135,14 @@ impl Findings {
                 .and_then(|(room, (low, _))| store.timeline.time_to_write(room / 100 * low))
                 .map(|keeps| keeps.min(store.lifetime_seconds));
             let marks = percents.unwrap_or(GuardSpec::default().percents());
-            let needed = suggest_capacity(store.disk_bytes, store.peak_write_bytes_per_second, marks);
+            let needed =
+                suggest_capacity(store.disk_bytes, store.peak_write_bytes_per_second, marks);
             suggested_capacity_bytes = needed.max(suggested_capacity_bytes);
         }
         let rules = &spec.settings.rules;
         let named = |(name, table): (TableName, _)| Table {
-            weight: (rules.weights.iter().find(|(table, _)| *table == name)).map(|(_, weight)| *weight),
+            weight: (rules.weights.iter().find(|(table, _)| *table == name))
+                .map(|(_, weight)| *weight),
             name: name.to_string(),
             ..table
         };
@@ -163,13 +168,15 @@ impl Store {
         let origin = broker.first.as_ref().map(|listing| &listing.origin);
         let sidecar = broker.first.as_ref().and_then(|listing| {
             let seen = listing.origin.overview?;
-            let free_percent = |disk: FileSystem| (disk.free_inodes.saturating_mul(100)).checked_div(disk.inodes);
+            let free_percent =
+                |disk: FileSystem| (disk.free_inodes.saturating_mul(100)).checked_div(disk.inodes);
             Some(FromSidecar {
                 being_read: listing.being_read,
                 writing_bytes: seen.writing_bytes,
                 other_bytes: seen.other_bytes,
                 free_bytes: seen.file_system.map(|disk| disk.free_bytes),
-                inodes_used_percent: (seen.file_system.and_then(free_percent)).map(|free| 100 - free.min(100)),
+                inodes_used_percent: (seen.file_system.and_then(free_percent))
+                    .map(|free| 100 - free.min(100)),
             })
         });
         Self {
@@ -179,7 +186,10 @@ impl Store {
             list_seconds: origin.map_or(0.0, |origin| origin.took.as_millis() as f64 / 1000.0),
             sidecar,
             timeline: count.timeline.clone(),
-            lifetime_seconds: broker.first.as_ref().map_or(0, |it| it.lifetime_ms as u64 / 1000),
+            lifetime_seconds: broker
+                .first
+                .as_ref()
+                .map_or(0, |it| it.lifetime_ms as u64 / 1000),
             responses: listed.unwrap_or_default().responses,
             disk_bytes: listed.unwrap_or_default().disk_bytes(),
             capacity_bytes: broker.capacity.clone().and_then(Result::ok),
@@ -201,11 +211,17 @@ impl Store {
         let capacity_bytes = capacities.min();
         let sum = |part: fn(&Self) -> u64| brokers.iter().map(part).fold(0, add_counts);
         let mut timeline = Timeline::default();
-        brokers.iter().for_each(|broker| timeline.merge(&broker.timeline));
+        brokers
+            .iter()
+            .for_each(|broker| timeline.merge(&broker.timeline));
         Self {
             name: "shared store".into(),
             timeline,
-            lifetime_seconds: brokers.iter().map(|it| it.lifetime_seconds).max().unwrap_or(0),
+            lifetime_seconds: brokers
+                .iter()
+                .map(|it| it.lifetime_seconds)
+                .max()
+                .unwrap_or(0),
             list_seconds: brokers.iter().map(|it| it.list_seconds).fold(0.0, f64::max),
             responses: sum(|broker| broker.responses),
             disk_bytes: sum(|broker| broker.disk_bytes),

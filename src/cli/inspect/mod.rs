@@ -10,7 +10,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::ArgGroup;
 use tracing::Level;
 
-use super::{Error, Output, print, request::Flags};
+use super::{Error, Output, cluster::policy_name, print, request::Flags};
 use crate::{
     api::{Name, Phase, Reason},
     run::Environment,
@@ -39,7 +39,7 @@ const RETRY_FOR: Duration = Duration::from_secs(5);
 #[command(group = ArgGroup::new("source").required(true).args(["policy", "file", "broker", "controller"]))]
 pub struct Args {
     /// A ResponseStorePolicy in the cluster
-    #[arg(conflicts_with_all = ["name", "tenant", "broker_scheme", "broker_port"])]
+    #[arg(conflicts_with_all = ["name", "tenant", "broker_scheme", "broker_port"], value_parser = policy_name)]
     policy: Option<Name>,
     /// Show a row for each response
     #[arg(long)]
@@ -58,7 +58,9 @@ pub async fn inspect(args: Args) -> Result<ExitCode, Error> {
 
     let census = Census::new(args.list);
     let (status, progress) = request.run("inspect", Level::ERROR, Some(&census)).await?;
-    let findings = progress.read(|report| Findings::new(report, census, &request.spec, &status));
+    let mut findings =
+        progress.read(|report| Findings::new(report, census, &request.spec, &status));
+    findings.notes.append(&mut request.notes);
     let complete = status.phase == Phase::Succeeded || status.ended_as(Reason::TargetMissed);
 
     print(match (args.output, &findings.responses) {
@@ -67,17 +69,14 @@ pub async fn inspect(args: Args) -> Result<ExitCode, Error> {
         (Output::Table, Some(responses)) => view::list(responses),
         (Output::Table, None) => view::overview(&findings),
     })?;
-    findings
-        .notes
-        .iter()
-        .for_each(|note| eprintln!("note: {note}"));
+    findings.notes.iter().for_each(|note| say!("note: {note}"));
     for broker in &findings.brokers {
         if let Some(error) = &broker.error {
-            eprintln!("error: {}: {error}", broker.name);
+            say!("error: {}: {error}", broker.name);
         }
     }
     if !complete && findings.brokers.iter().all(|broker| broker.error.is_none()) {
-        eprintln!("error: {}", status.message);
+        say!("error: {}", status.message);
     }
     Ok(ExitCode::from(u8::from(!complete)))
 }

@@ -52,7 +52,11 @@ pub fn suggest_capacity(stored: u64, peak_rate: u64, (low, high): (u64, u64)) ->
     let to_hold = stored.saturating_mul(100) / low;
     let for_headroom = peak_rate.saturating_mul(HEADROOM_SECONDS * 100) / (100 - high);
     let needed = to_hold.max(for_headroom).max(1);
-    let step = if needed > 900 << 20 { 1 << 30 } else { 100 << 20 };
+    let step = if needed > 900 << 20 {
+        1 << 30
+    } else {
+        100 << 20
+    };
     needed.checked_next_multiple_of(step).unwrap_or(needed)
 }
 
@@ -78,6 +82,9 @@ mod tests {
     #[test]
     fn a_suggested_capacity_holds_the_store_and_five_seconds_of_its_peak() {
         let suggest = |stored, peak| suggest_capacity(stored * MI, peak * MI, (60, 80)) / MI;
-        assert_eq!([suggest(0, 0), suggest(6000, 1), suggest(10, 30)], [100, 10_240, 800]);
+        assert_eq!(
+            [suggest(0, 0), suggest(6000, 1), suggest(10, 30)],
+            [100, 10_240, 800]
+        );
     }
 }

@@ -38,8 +38,13 @@ pub fn list(responses: &[Row]) -> String {
         let Row { broker, id, .. } = row;
         let (disk, age) = (show_bytes(row.disk_bytes), roughly(row.age_seconds));
         let (rule, tables) = (row.rule.unwrap_or("-"), row.tables.join(","));
-        let read = row.read_seconds_ago.map(|ago| format!(" (read {} ago)", roughly(ago as u64)));
-        format!("{broker}\t{id}\t{disk}\t{age}{}\t{rule}\t{tables}", read.unwrap_or_default())
+        let read = row
+            .read_seconds_ago
+            .map(|ago| format!(" (read {} ago)", roughly(ago as u64)));
+        format!(
+            "{broker}\t{id}\t{disk}\t{age}{}\t{rule}\t{tables}",
+            read.unwrap_or_default()
+        )
     };
     let rows: Vec<_> = responses.iter().map(row).collect();
     columns("BROKER\tID\tDISK\tAGE\tWOULD DELETE\tTABLES", &rows)
@@ -76,7 +81,9 @@ fn stores(findings: &Findings) -> String {
             _ => Style::new().green(),
         };
         let gauge = format!("{} {percent:>2}%", bar(disk, capacity, "░"));
-        let keeps = findings.percents.map(|_| store.keeps_seconds.map_or("-".into(), roughly));
+        let keeps = findings
+            .percents
+            .map(|_| store.keeps_seconds.map_or("-".into(), roughly));
         format!(
             "{start}\t{} of {}{what}\t{}",
             colour.apply_to(gauge),
@@ -87,7 +94,11 @@ fn stores(findings: &Findings) -> String {
     let stores = findings.brokers.iter().chain(&findings.shared_store);
     let guarded = match findings.percents {
         Some(_) => "CAPACITY\tKEEPS",
-        None if findings.budget.is_some() || stores.clone().any(|it| it.pod_limit_bytes.is_some()) => "LIMIT\t",
+        None if findings.budget.is_some()
+            || stores.clone().any(|it| it.pod_limit_bytes.is_some()) =>
+        {
+            "LIMIT\t"
+        }
         None => "\t",
     };
     let rows: Vec<_> = stores.map(row).collect();

@@ -50,7 +50,7 @@ pub struct Flags {
     /// Evict as a guard with this capacity does, such as 10Gi, or auto for each pod's own limit
     #[arg(long, value_name = "SIZE", help_heading = RULES)]
     pub(super) capacity: Option<Capacity>,
-    /// Bring each broker down to this disk size, from the largest tables; --min-age yields to it
+    /// Delete until each broker's store is no larger than this, even responses younger than --min-age
     #[arg(long, value_name = "SIZE", help_heading = RULES)]
     pub(super) free_to: Option<Size>,
 
@@ -72,6 +72,9 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", help_heading = "TLS")]
     pub(super) server_name: Option<Name>,
 
+    /// Connect to pods at their own addresses, with no port-forward; only on the pods' network
+    #[arg(long, help_heading = "Cluster")]
+    pub(super) direct: bool,
     #[command(flatten)]
     pub(super) cluster: ClusterFlags,
 }

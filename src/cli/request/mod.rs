@@ -2,6 +2,7 @@
 
 mod flags;
 mod policy_file;
+mod policy_notes;
 
 use std::{env, fs, path::PathBuf, sync::Arc, time::Duration};
 
@@ -27,6 +28,8 @@ pub use flags::Flags;
 /// All that the flags, the policy and the environment ask for, checked.
 pub struct Request {
     pub spec: ResolvedSpec,
+    /// What the cluster says of the policy that no listing shows.
+    pub notes: Vec<String>,
     environment: Environment,
     cluster: Option<Cluster>,
     /// Only the Secrets that nothing takes the place of.
@@ -44,11 +47,13 @@ impl Flags {
         dry_run: bool,
         mut environment: Environment,
     ) -> Result<Request, Error> {
+        let mut notes = Vec::new();
         let (mut cluster, mut policy) = match policy {
             Some(name) => {
                 let cluster = self.cluster.connect().await?;
-                let spec = cluster.policy(&name).await?.spec;
-                (Some(cluster), spec)
+                let policy = cluster.policy(&name).await?;
+                notes = policy_notes::of(&cluster, &policy).await;
+                (Some(cluster), policy.spec)
             }
             None => (None, self.policy().map_err(Error::Usage)?),
         };
@@ -75,14 +80,19 @@ impl Flags {
         };
         let need = need_of_a_cluster(&spec.source, &connection).or_else(|| {
             let secret = spec.sidecar_token().filter(|_| sidecar_login.is_none())?;
-            Some(format!("the policy names Secret {secret} (without a cluster, set SIDECAR_TOKEN)"))
+            Some(format!(
+                "the policy names Secret {secret} (without a cluster, set SIDECAR_TOKEN)"
+            ))
         });
         if let (None, Some(need)) = (&cluster, need) {
             cluster = Some(self.cluster.connect().await.context(need)?);
         }
-        environment.tunnel = Some(Arc::new(PortForwards::new(self.cluster, cluster.clone())));
+        if !self.direct {
+            environment.tunnel = Some(Arc::new(PortForwards::new(self.cluster, cluster.clone())));
+        }
         Ok(Request {
             spec,
+            notes,
             environment,
             cluster,
             connection,
@@ -168,9 +178,13 @@ fn login() -> anyhow::Result<Option<Authorization>> {
 }
 
 fn sidecar_login() -> anyhow::Result<Option<Authorization>> {
-    let token = env::var("SIDECAR_TOKEN").ok().filter(|token| !token.is_empty());
-    (token.map(|token| Authorization::new(None, None, Some(&token))).transpose())
-        .map_err(|_| anyhow!("write SIDECAR_TOKEN on one line"))
+    let token = env::var("SIDECAR_TOKEN")
+        .ok()
+        .filter(|token| !token.is_empty());
+    (token
+        .map(|token| Authorization::new(None, None, Some(&token)))
+        .transpose())
+    .map_err(|_| anyhow!("write SIDECAR_TOKEN on one line"))
 }
 
 fn need_of_a_cluster(source: &Source, connection: &Connection) -> Option<String> {
@@ -227,7 +241,9 @@ impl Request {
             retry_for: self.spec.settings.retry_for,
         };
         let sidecar_token = (self.spec.sidecar_token()).filter(|_| self.sidecar_login.is_none());
-        let credentials = async { Ok(self.complete(secrets.credentials(&self.connection, sidecar_token).await?)) };
+        let credentials = async {
+            Ok(self.complete(secrets.credentials(&self.connection, sidecar_token).await?))
+        };
         let started = RunStatus {
             phase: Phase::Running,
             start_time: Some(whole_second(Timestamp::now())),

@@ -88,12 +88,12 @@ pub fn read(path: &Path, name: Option<&str>, namespace: Option<&str>) -> anyhow:
             bytes.len() as u64 <= MAX_SIZE,
             "it is larger than 1 MiB: pass a file with just the policy"
         );
-        parse(
-            &String::from_utf8(bytes)
-                .map_err(|_| anyhow!("it is not UTF-8 text: save it as UTF-8"))?,
-            name,
-            namespace,
-        )
+        let text = String::from_utf8(bytes)
+            .map_err(|_| anyhow!("it is not UTF-8 text: save it as UTF-8"))?;
+        parse(&text, name, namespace).map_err(|error| match odd_space(&text) {
+            Some(odd) => error.context(odd),
+            None => error,
+        })
     };
     load().with_context(|| {
         if stdin {
@@ -102,6 +102,23 @@ pub fn read(path: &Path, name: Option<&str>, namespace: Option<&str>) -> anyhow:
             path.display().to_string()
         }
     })
+}
+
+/// Text that is pasted from a web page has characters that look like a space, and are none to YAML.
+fn odd_space(text: &str) -> Option<String> {
+    let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || *c == '\u{200b}');
+    let (number, odd) = (1..)
+        .zip(text.lines())
+        .find_map(|(number, line)| Some((number, line.split('#').next()?.chars().find(is_odd)?)))?;
+    let name = if odd == '\u{a0}' {
+        "a no-break space"
+    } else {
+        "an unusual space"
+    };
+    Some(format!(
+        "line {number} has {name} (U+{:04X}), so replace it with a plain space",
+        u32::from(odd)
+    ))
 }
 
 fn parse(text: &str, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Document> {

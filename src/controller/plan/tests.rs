@@ -50,6 +50,7 @@ impl World {
             runs: &self.runs,
             executing: &self.executing,
             wanted: &self.wanted,
+            activity: None,
             memory: &self.memory,
             runner: &self.runner,
         })

@@ -13,9 +13,10 @@ use super::{
     records::Records,
 };
 use crate::{
-    api::{CleanupRun, Reason, ResponseStorePolicy, RunStatus, Runner},
+    api::{CleanupRun, REQUESTED_BY_ANNOTATION, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
     controller::{events::EventReason, hosted_guard::HostedGuard, operator::Operator},
+    pinot::clean,
     run::{ResolvedSpec, Run, evicting},
     store::Stores,
     sweep::Progress,
@@ -48,7 +49,12 @@ pub struct Executor {
 impl Executor {
     /// With a `guard`, it is that guard's run.
     pub async fn execute(mut self, spec: ResolvedSpec, guard: Option<Arc<HostedGuard>>) {
-        info!(dry_run = spec.settings.dry_run, "run started");
+        let requested_by = self
+            .run
+            .annotations()
+            .get(REQUESTED_BY_ANNOTATION)
+            .map(|user| clean(user));
+        info!(dry_run = spec.settings.dry_run, requested_by, "run started");
         let (started, progress) = (Instant::now(), Progress::default());
         let result = self.sweep(&spec, &progress, guard).await;
         info!(phase = ?result.phase, reason = result.reason, outcome = result.message, "run finished");
@@ -124,8 +130,11 @@ impl Executor {
             match &guard {
                 Some(hosted) => hosted.guard.evict(&run, running.clone()).await,
                 None => {
-                    run.run(secrets.credentials(&connection, spec.sidecar_token()), running.clone())
-                        .await
+                    run.run(
+                        secrets.credentials(&connection, spec.sidecar_token()),
+                        running.clone(),
+                    )
+                    .await
                 }
             }
         };

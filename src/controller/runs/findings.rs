@@ -39,9 +39,7 @@ impl Findings {
             held: seen.remaining() - seen.summary.foreign_kept,
             disk: match settings.shared_store {
                 true => all.disk_bytes(),
-                false => {
-                    (seen.summary.store_bytes()).saturating_sub(seen.removed.disk_bytes())
-                }
+                false => (seen.summary.store_bytes()).saturating_sub(seen.removed.disk_bytes()),
             },
             capacity: seen.capacity,
         };

@@ -82,6 +82,8 @@ impl Start<'_> {
         trigger
             .lane()
             .set_active(&mut status, run.metadata.name.clone());
+        // Only `write_status` adds to the overlaps, since it records the event.
+        status.overlaps_with = policy.status.clone().unwrap_or_default().overlaps_with;
         *policy = records.write_policy(policy, status).await?;
         let uid = run.uid().unwrap_or_default();
         state.memory.lock().unexecuted.insert(uid.clone());

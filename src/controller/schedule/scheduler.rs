@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{
     api::{
-        CleanupRun, Condition, GUARDED, Invalid, LastRun, Phase, PolicyStatus, READY, Reason,
-        ResponseStorePolicy, Retention, RunStatus, Scheduling, Timing, Truth, WITHIN_BUDGET,
-        add_counts, clip, set_condition, show_bytes, whole_second,
+        CRDS_CURRENT, CleanupRun, Condition, GUARDED, Invalid, LastRun, Phase, PolicyStatus, READY,
+        Reason, ResponseStorePolicy, Retention, RunStatus, Scheduling, Timing, Truth,
+        WITHIN_BUDGET, add_counts, clip, set_condition, show_bytes, whole_second,
     },
+    controller::installed_crds::OLD_CRDS,
     controller::runs::{
         active_runs::Execution,
         findings::Findings,
@@ -31,6 +32,7 @@ pub struct Scheduler<'a> {
     policy: &'a ResponseStorePolicy,
     /// Absent if no run may be scheduled.
     timing: Option<Timing>,
+    has_old_crds: bool,
     pub now: Timestamp,
     pub status: PolicyStatus,
 }
@@ -45,6 +47,7 @@ impl<'a> Scheduler<'a> {
         let mut this = Self {
             policy,
             timing: None,
+            has_old_crds: false,
             now,
             status: policy.status.clone().unwrap_or_default(),
         };
@@ -68,11 +71,11 @@ impl<'a> Scheduler<'a> {
                 this.set_ready(Truth::False, Reason::InvalidSpec, &message);
             }
             Ok(_) if policy.spec.is_suspended() => {
-                let message = "suspended: no broker is looked at";
+                let message = "the policy is suspended, so no broker is checked";
                 this.set_guarded(Truth::False, Reason::Suspended, message);
-                let ready = this.status.condition(READY);
-                let kept = ready.map_or(Truth::Unknown, |ready| ready.status);
-                this.set_ready(kept, Reason::Suspended, "suspended: no run is scheduled");
+                // Helm and GitOps tools wait for Ready, and would otherwise roll a suspension back.
+                let message = "the policy is suspended, so no run is scheduled";
+                this.set_ready(Truth::True, Reason::Suspended, message);
             }
             Ok(timing) => {
                 // With no next run it was invalid, under other flags of the operator.
@@ -91,6 +94,15 @@ impl<'a> Scheduler<'a> {
         this
     }
 
+    pub fn with_old_crds(mut self, are_old: bool) -> Self {
+        self.has_old_crds = are_old;
+        match are_old {
+            true => self.set(CRDS_CURRENT, Truth::False, Reason::CrdsOutdated, OLD_CRDS),
+            false => self.status.conditions.retain(|it| it.kind != CRDS_CURRENT),
+        }
+        self
+    }
+
     fn begin_generation(&mut self, timing: &Timing) {
         let slot = match timing {
             Timing::Interval(_) => None,
@@ -104,7 +116,7 @@ impl<'a> Scheduler<'a> {
             trial: slot.is_some(),
             ..Scheduling::default()
         };
-        let message = "waiting for the first look at the brokers";
+        let message = "waiting for the first listing of the brokers";
         self.set_guarded(Truth::Unknown, Reason::Progressing, message);
         let message = "waiting for the first run of this spec";
         self.set_ready(Truth::Unknown, Reason::Progressing, message);
@@ -160,6 +172,27 @@ impl<'a> Scheduler<'a> {
         } else if let Some(ready) = aside {
             self.set(READY, ready.status, ready.reason, &ready.message);
         }
+    }
+
+    /// Sets the message that `kubectl get` shows. `activity` is the guard's.
+    pub fn summarize(&mut self, activity: Option<&str>) {
+        let is_off = self.policy.spec.is_dry() || self.policy.spec.is_suspended();
+        let guarded = self
+            .status
+            .condition(GUARDED)
+            .filter(|it| it.status == Truth::False && !is_off);
+        let ready = self.status.condition(READY);
+        let failing = ready.filter(|ready| ready.status == Truth::False);
+        let [guarded, failing, ready] =
+            [guarded, failing, ready].map(|it| it.map(|it| &*it.message));
+        let mut parts: Vec<_> = [guarded, activity, failing].into_iter().flatten().collect();
+        parts.dedup();
+        self.status.message = match parts.is_empty() {
+            // The API server would drop it, and each reconcile would write it again.
+            _ if self.has_old_crds => String::new(),
+            true => ready.unwrap_or_default().into(),
+            false => clip(&parts.join("; "), 1024),
+        };
     }
 
     pub fn next_run(&self) -> Option<Timestamp> {
@@ -239,7 +272,7 @@ impl<'a> Scheduler<'a> {
         }
         if is_current {
             let own_verdict = Some(result).filter(|result| is_whole && !result.was_stopped());
-            self.take_stock(&name, own_verdict, findings);
+            self.update_fullness(&name, own_verdict, findings);
         }
         // A run that gave way to a `freeTo` is still due.
         let counts = sets_ready && is_current && !result.ended_as(Reason::Superseded);
@@ -247,11 +280,12 @@ impl<'a> Scheduler<'a> {
             let retry = self.judge(trigger, result);
             self.schedule(&timing, (trigger, result), findings, retry, slots);
         }
+        self.summarize(None);
         self.status
     }
 
     /// Says how full the brokers are. Only a `whole` run of the policy can also say why.
-    fn take_stock(&mut self, run: &str, whole: Option<&RunStatus>, findings: &Findings) {
+    fn update_fullness(&mut self, run: &str, whole: Option<&RunStatus>, findings: &Findings) {
         let size = self.budget().and_then(|budget| budget.max_size_per_broker);
         let fullest = findings.fullest(size.map(|size| size.0));
         self.status.fullest = fullest.or(self.status.fullest.take());

@@ -1,5 +1,7 @@
 //! Selection against a naive model, which reads the rules one by one and holds everything.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use serde_json::json;
 
@@ -7,7 +9,7 @@ use super::*;
 use crate::{api::Retention, pinot::ResponseId};
 
 const NOW: i64 = 100_000;
-const TABLES: [&str; 5] = ["a", "a_OFFLINE", "b_REALTIME", "c", "db.a"];
+const TABLES: [&str; 5] = ["a", "default.A_OFFLINE", "b_REALTIME", "c", "db.a"];
 
 type Listed = (Entry, bool);
 
@@ -65,7 +67,11 @@ fn random_list(rng: &mut Rng) -> Vec<Listed> {
 
 fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'static str> {
     let millis = |span: crate::api::ApiDuration| span.0.as_millis() as i64;
-    let bare = |table: &str| table.replace("_OFFLINE", "").replace("_REALTIME", "");
+    let bare = |table: &str| {
+        ["_offline", "_realtime", "default."]
+            .iter()
+            .fold(table.to_lowercase(), |name, part| name.replace(part, ""))
+    };
     let (mut taken, mut kept) = (BTreeMap::new(), Vec::new());
     for (entry, own) in list {
         let (Some(id), Some(submitted), Some(expires)) =
@@ -100,7 +106,7 @@ fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'stati
         {
             taken.insert(id, "TooOld");
         } else {
-            kept.push((submitted, id, entry.bytes.unwrap(), may_take));
+            kept.push((submitted, id, entry.bytes.unwrap() + 8192, may_take));
         }
     }
     kept.sort();
@@ -121,11 +127,15 @@ fn model(list: &[Listed], retention: &Retention) -> BTreeMap<ResponseId, &'stati
 
 fn selection(list: &[Listed], retention: &Retention, room: usize) -> Selection {
     let rules = Rules::from(retention);
-    let mut listing = Listing::new(&rules, NOW, MemoryPermit::fixed(room));
-    list.iter()
-        .cloned()
-        .for_each(|(entry, own)| listing.add(entry, own));
-    listing.complete();
+    let mut listing = Listing::new(rules.into(), NOW, MemoryPermit::fixed(room));
+    list.iter().for_each(|(entry, own)| {
+        listing.add(
+            entry,
+            if *own { Owner::Own } else { Owner::Unconfirmed },
+            false,
+        )
+    });
+    listing.complete(Origin::default());
     listing.into_selection()
 }
 
@@ -163,34 +173,32 @@ fn it_takes_what_the_model_takes_in_any_order_and_however_often_an_entry_repeats
 }
 
 #[test]
-fn short_of_memory_it_takes_the_same_over_several_listings_and_never_another() {
+fn short_of_memory_it_takes_no_other_and_all_that_has_expired_over_several_listings() {
     let mut partial = 0;
     for seed in 0..2000 {
         let rng = &mut Rng::with_seed(seed);
         let (mut list, retention, room) =
-            (random_list(rng), random_retention(rng), rng.usize(2..10));
-        let mut expected: BTreeSet<_> = model(&list, &retention).into_keys().collect();
+            (random_list(rng), random_retention(rng), rng.usize(6..15));
+        list.retain(|(entry, _)| entry.submitted_ms > Some(0) && entry.expires_ms > Some(0));
+        let mut expected = model(&list, &retention);
         loop {
-            rng.shuffle(&mut list);
             let selection = selection(&list, &retention, room);
             let taken = ids(&selection);
+            partial += u64::from(selection.summary.is_partial());
+            assert!(taken.len() <= room, "seed {seed}");
             assert!(
-                taken.len() <= room && taken.is_subset(&expected),
+                taken.iter().all(|id| expected.remove(id).is_some()),
                 "seed {seed}"
             );
-            expected.retain(|id| !taken.contains(id));
-            assert_eq!(
-                selection.summary.partial,
-                !expected.is_empty(),
-                "seed {seed}"
-            );
-            if !selection.summary.partial {
+            if taken.is_empty() {
                 break;
             }
-            assert!(!taken.is_empty(), "seed {seed}: no progress");
             list.retain(|(entry, _)| entry.id.as_ref().is_none_or(|id| !taken.contains(id)));
-            partial += 1;
         }
+        assert!(
+            expected.values().all(|rule| *rule == "OverBudget"),
+            "seed {seed}"
+        );
     }
     assert!(partial > 1000, "the limit was hardly reached");
 }

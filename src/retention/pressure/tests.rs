@@ -1,4 +1,4 @@
-//! Rule 4 against a naive model, which finds the share by trying sizes and adds everything up anew.
+//! Rule 4 against its worked cases, and against a slow model that adds everything up anew each time.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,252 +7,278 @@ use fastrand::Rng;
 use super::*;
 use crate::{
     pinot::{Entry, ResponseId},
-    retention::{Listing, MemoryPermit, Rules, Selection},
+    retention::{Burst, Limit, MemoryPermit, Origin, Owner, Rules, apply_pressure},
 };
 
-const NOW: i64 = 1_000_000;
-const MIN_AGE: i64 = 5;
-const BLOCK: u128 = 4096;
+pub const NOW: i64 = 100_000_000;
+pub const KI: u64 = 1 << 10;
+pub const MI: u64 = 1 << 20;
+pub const OLD: i64 = 600;
+pub const YOUNG: i64 = 1;
 
 #[derive(Debug, Clone)]
-struct Stored {
-    id: u64,
-    age: i64,
-    blocks: u128,
-    table: usize,
-    own: bool,
-    expired: bool,
+pub struct Stored {
+    pub id: usize,
+    /// In seconds. It is negative for a response that is dated in the future.
+    pub age: i64,
+    pub disk: u64,
+    /// In the order of their names.
+    pub tables: Vec<String>,
 }
 
-impl Stored {
-    fn disk(&self) -> u128 {
-        (self.blocks + 2) * BLOCK
-    }
-
-    /// One set of tables has many spellings, and no table is a set too.
-    fn tables(&self) -> Vec<String> {
-        match (self.table, self.id % 2) {
-            (0, _) => vec![],
-            (1, 0) => vec!["a".into(), "b_OFFLINE".into()],
-            (1, _) => vec!["b_REALTIME".into(), "a".into(), "b_OFFLINE".into()],
-            (table, _) => vec![format!("t{table}")],
-        }
-    }
-}
-
-fn random_store(rng: &mut Rng) -> (Vec<Stored>, Marks) {
-    let store: Vec<_> = (1..rng.u64(2..40))
-        .map(|id| Stored {
+/// Each part is so many responses of one age and size. In `a+*`, the star is 12 tables in turn.
+pub fn store(parts: &[(&str, usize, i64, u64)]) -> Vec<Stored> {
+    let each = parts
+        .iter()
+        .flat_map(|&part| std::iter::repeat_n(part, part.1));
+    let stored = |(id, (tables, _, age, disk)): (usize, (&str, _, _, _))| {
+        let tables = tables.replace('*', &format!("joined{}", id % 12));
+        let tables = tables.split('+').map(Into::into).collect();
+        Stored {
             id,
-            age: rng.i64(0..10),
-            blocks: rng.u128(..4).pow(2),
-            table: rng.usize(..3) * rng.usize(..3) / rng.usize(1..3),
-            own: rng.u8(..20) > 0,
-            expired: rng.u8(..10) == 0,
-        })
-        .collect();
-    let high = rng.u128(1..=size(&store) / BLOCK + 2);
-    let [low, high] = [rng.u128(1..=high) * BLOCK, high * BLOCK];
-    (store, Marks { low, high })
-}
-
-fn size<'a>(responses: impl IntoIterator<Item = &'a Stored>) -> u128 {
-    responses.into_iter().map(Stored::disk).sum()
-}
-
-fn group_size(store: &[Stored], table: usize) -> u128 {
-    size(store.iter().filter(|stored| stored.table == table))
-}
-
-fn naive_share(store: &[Stored], low: u128) -> u128 {
-    let fits = |share: u128| {
-        (0..5)
-            .map(|t| group_size(store, t).min(share))
-            .sum::<u128>()
-            <= low
-    };
-    // Groups are whole blocks, so a finer share would leave the same ones above it.
-    let blocks = (0..=size(store) / BLOCK).rev().find(|n| fits(n * BLOCK));
-    blocks.unwrap() * BLOCK
-}
-
-/// The ids that rule 4 takes, in the order in which it does.
-fn model(store: &[Stored], marks: Marks) -> Vec<u64> {
-    let mut left: Vec<_> = store.iter().filter(|s| !s.expired).cloned().collect();
-    let mut taken = Vec::new();
-    if size(store) < marks.high {
-        return taken;
-    }
-    left.sort_by_key(|stored| (Reverse(stored.age), stored.id));
-    let share = naive_share(&left, marks.low);
-    let mut order = left.clone();
-    order.sort_by_key(|s| {
-        (
-            Reverse(group_size(&left, s.table)),
-            TableSet::of(&s.tables()),
-        )
-    });
-    order.dedup_by_key(|stored| stored.table);
-    let oldest = |left: &[Stored], table, min_age| {
-        (left
-            .iter()
-            .position(|s| s.table == table && s.own && s.age >= min_age))
-        .filter(|_| group_size(left, table) > share)
-    };
-    for table in order.iter().map(|stored| stored.table) {
-        while let Some(index) = oldest(&left, table, MIN_AGE).filter(|_| size(&left) > marks.low) {
-            taken.push(left.remove(index).id);
+            age,
+            disk,
+            tables,
         }
-    }
-    while size(&left) > marks.high
-        && let Some(index) = (order.iter().filter_map(|s| oldest(&left, s.table, 0)))
-            .min_by_key(|&index| Reverse(group_size(&left, left[index].table)))
-    {
-        taken.push(left.remove(index).id);
-    }
-    taken
+    };
+    (1..).zip(each).map(stored).collect()
 }
 
-fn rules() -> Rules {
-    let mut rules = Rules::default();
-    rules.min_age = Duration::from_millis(MIN_AGE as u64);
-    rules
+pub fn rules(weights: &[(&str, u64)]) -> Rules {
+    let weight = |&(table, weight): &(&str, u64)| (TableName::parse(table).owned(), weight);
+    Rules {
+        min_age: Duration::from_secs(60),
+        percents: Some((60, 80)),
+        weights: weights.iter().map(weight).collect(),
+        ..Rules::default()
+    }
 }
 
-fn listing<'a>(rules: &'a Rules, store: &[Stored], room: usize) -> Listing<'a> {
-    let mut listing = Listing::new(rules, NOW, MemoryPermit::fixed(room));
-    for stored in store {
-        let entry = Entry {
-            id: ResponseId::parse(&stored.id.to_string()),
-            submitted_ms: Some(NOW - stored.age),
-            expires_ms: Some(if stored.expired { NOW } else { NOW + 1 }),
-            bytes: Some((stored.blocks * BLOCK).saturating_sub(100) as u64),
-            tables: Some(stored.tables()),
-            ..Entry::default()
-        };
-        listing.add(entry, stored.own);
+pub fn entry(stored: &Stored) -> Entry {
+    // A table has many spellings, and a list has them in any order.
+    let spell = |table: &String| match stored.id % 3 {
+        0 => format!("default.{}_OFFLINE", table.to_uppercase()),
+        _ => table.clone(),
+    };
+    Entry {
+        id: ResponseId::parse(&stored.id.to_string()),
+        submitted_ms: Some(NOW - 1000 * stored.age),
+        expires_ms: Some(i64::MAX),
+        disk: Some(stored.disk),
+        tables: Some(stored.tables.iter().rev().map(spell).collect()),
+        ..Entry::default()
     }
-    listing.complete();
+}
+
+pub fn listing(entries: impl IntoIterator<Item = Entry>, rules: &Rules, origin: Origin) -> Listing {
+    let mut listing = Listing::new(rules.clone().into(), NOW, MemoryPermit::fixed(usize::MAX));
+    (entries.into_iter()).for_each(|entry| listing.add(&entry, Owner::Own, false));
+    listing.complete(origin);
     listing
 }
 
-fn select(store: &[Stored], others: &[Stored], marks: Marks, room: usize) -> Selection {
-    let rules = rules();
-    let mut own = listing(&rules, store, room);
-    own.press(&mut [listing(&rules, others, room)], marks, false);
-    own.into_selection()
-}
-
-fn pressed(selection: &Selection) -> BTreeSet<u64> {
-    (selection.selected.iter())
-        .filter(|response| response.verdict == Verdict::Pressure)
-        .map(|response| response.id.to_string().parse().unwrap())
+/// The ids that are selected of these listings, which are one store.
+pub fn select_among(mut listings: Vec<Listing>, capacity: u64, burst: Burst) -> BTreeSet<usize> {
+    let limit = Limit {
+        capacity: Some(capacity),
+        on_claim: false,
+    };
+    apply_pressure(&mut Vec::from_iter(&mut listings), limit, burst);
+    let selected = listings
+        .into_iter()
+        .flat_map(|it| it.into_selection().selected);
+    selected
+        .map(|it| it.id.to_string().parse().unwrap())
         .collect()
 }
 
-#[test]
-fn it_takes_what_the_model_takes_whatever_the_order_of_the_list() {
-    let mut took_young = 0;
-    for seed in 0..3000 {
-        let rng = &mut Rng::with_seed(seed);
-        let (mut store, marks) = random_store(rng);
-        let expected = BTreeSet::from_iter(model(&store, marks));
-        rng.shuffle(&mut store);
-
-        let taken = pressed(&select(&store, &[], marks, 100));
-
-        assert_eq!(taken, expected, "seed {seed}");
-        took_young += usize::from(
-            store
-                .iter()
-                .any(|s| s.age < MIN_AGE && taken.contains(&s.id)),
-        );
-    }
-    assert!((300..2700).contains(&took_young), "{took_young}");
-}
-
-#[test]
-fn it_spares_small_tables_and_young_responses_and_takes_no_more_than_the_marks_need() {
-    for seed in 0..3000 {
-        let (mut store, marks) = random_store(&mut Rng::with_seed(seed));
-        let listed = size(&store);
-        let ids = pressed(&select(&store, &[], marks, 100));
-        store.retain(|stored| !stored.expired);
-        let (taken, left): (Vec<_>, Vec<_>) = store.iter().partition(|s| ids.contains(&s.id));
-        let (share, after) = (naive_share(&store, marks.low), size(left));
-        let one_back_is_above = |mark, young| {
-            (taken.iter()).any(|s| (s.age < MIN_AGE) == young && after + s.disk() > mark)
-        };
-
-        assert!(listed >= marks.high || taken.is_empty(), "seed {seed}");
-        for stored in &taken {
-            assert!(
-                stored.own && group_size(&store, stored.table) > share,
-                "seed {seed}"
-            );
-        }
-        if taken.iter().any(|stored| stored.age < MIN_AGE) {
-            assert!(one_back_is_above(marks.high, true), "seed {seed}");
-        } else if !taken.is_empty() {
-            assert!(one_back_is_above(marks.low, false), "seed {seed}");
-        }
-        assert!(
-            after <= marks.high || store.iter().any(|s| !s.own),
-            "seed {seed}"
-        );
-    }
-}
-
-#[test]
-fn brokers_that_share_a_store_each_take_their_part_of_one_selection() {
-    for seed in 0..1000 {
-        let rng = &mut Rng::with_seed(seed);
-        let (store, marks) = random_store(rng);
-        let (a, b) = store.split_at(rng.usize(..=store.len()));
-
-        let parts = [select(a, b, marks, 100), select(b, a, marks, 100)].map(|s| pressed(&s));
-
-        let expected = BTreeSet::from_iter(model(&store, marks));
-        assert_eq!(&parts[0] | &parts[1], expected, "seed {seed}");
-        assert!(parts[0].is_disjoint(&parts[1]), "seed {seed}");
-    }
-}
-
-#[test]
-fn short_of_memory_it_takes_a_part_of_the_same_and_says_so() {
-    let mut partial = 0;
-    for seed in 0..3000 {
-        let rng = &mut Rng::with_seed(seed);
-        let (store, marks) = random_store(rng);
-        let expected = BTreeSet::from_iter(model(&store, marks));
-
-        let selection = select(&store, &[], marks, rng.usize(4..30));
-
-        let taken = pressed(&selection);
-        assert!(taken.is_subset(&expected), "seed {seed}");
-        assert!(
-            selection.summary.partial || taken == expected,
-            "seed {seed}"
-        );
-        partial += usize::from(selection.summary.partial && !taken.is_empty());
-    }
-    assert!(partial > 100, "the limit was hardly reached: {partial}");
-}
-
-#[test]
-fn among_thousands_of_small_tables_only_the_large_one_loses() {
-    let stored = |id: u64| Stored {
-        id,
-        age: if id <= 10_000 { 100 } else { 50 },
-        blocks: 2,
-        table: id.min(10_001) as usize + 1,
-        own: true,
-        expired: false,
+fn taken(store: &[Stored], rules: &Rules, capacity: u64, brokers: usize) -> BTreeSet<usize> {
+    let of = |broker| {
+        store
+            .iter()
+            .filter(move |it| it.id % brokers == broker)
+            .map(entry)
     };
-    let store: Vec<_> = (1..=20_000).map(stored).collect();
-    let [low, high] = [15_000, 20_000].map(|responses| responses * 4 * BLOCK);
+    let listings = (0..brokers).map(|broker| listing(of(broker), rules, Origin::default()));
+    select_among(listings.collect(), capacity, Burst::default())
+}
 
-    let taken = pressed(&select(&store, &[], Marks { low, high }, 20_000));
+#[test]
+fn the_worked_cases_of_a_store_of_100_mebibytes() {
+    let finance = &[("FINANCE", 1000)][..];
+    #[rustfmt::skip]
+    let cases: [(&[_], &[_], usize); 10] = [
+        // What the store holds, the weights, and how many of its last part are taken.
+        (&[("clicks", 50, OLD, MI), ("clicks", 1, YOUNG, 110 * MI)], &[], 1),
+        (&[("clicks", 55, OLD, MI), ("exports", 1, YOUNG, 70 * MI)], &[], 1),
+        (&[("clicks", 20, OLD, MI), ("exports+*", 60, OLD, MI)], &[], 20),
+        (&[("clicks+geo", 15, OLD, MI), ("exports+geo", 70, OLD, MI)], &[], 25),
+        (&[("orders", 200, OLD, 12 * KI), ("orders", 17, YOUNG, 5 * MI)], &[], 2),
+        (&[("exports", 1280, OLD, 12 * KI), ("exports+*", 36, YOUNG, 2 * MI)], &[], 4),
+        (&[("exports", 36, YOUNG, MI), ("finance", 48, OLD, MI)], &[], 18),
+        (&[("finance", 48, OLD, MI), ("exports", 36, YOUNG, MI)], finance, 4),
+        (&[("clicks", 24, OLD, MI), ("exports+finance", 60, OLD, MI)], finance, 24),
+        (&[("a", 5, YOUNG, MI), ("a", 79, -86_400, MI)], &[], 24),
+    ];
+    for (parts, weights, expected) in cases {
+        let taken = taken(&store(parts), &rules(weights), 100 * MI, 1);
+        let of_last = taken.iter().filter(|&&id| id > parts[0].1).count();
+        assert_eq!((taken.len(), of_last), (expected, expected), "{parts:?}");
+    }
+}
 
-    assert_eq!(taken, (10_001..=15_000).collect());
+const TABLES: [&str; 4] = ["a", "b", "c", "d"];
+
+fn random_case(rng: &mut Rng, joins: bool) -> (Vec<Stored>, [(&'static str, u64); 4], u64) {
+    let store: Vec<_> = (1..rng.usize(2..50))
+        .map(|id| {
+            let count = if joins { rng.usize(..3) } else { 1 };
+            let tables = BTreeSet::from_iter((0..count).map(|_| TABLES[rng.usize(..4)].to_owned()));
+            Stored {
+                id,
+                age: [-100, -60, 0, 59, 60, 61, 600, 700][rng.usize(..8)],
+                disk: [12, 64, 68, 1024, 1028, 4000, 20_000][rng.usize(..7)] * KI,
+                tables: tables.into_iter().collect(),
+            }
+        })
+        .collect();
+    let capacity = size(&store) * rng.u64(30..140) / 100;
+    (
+        store,
+        TABLES.map(|table| (table, [1, 100, 100, 300][rng.usize(..4)])),
+        capacity,
+    )
+}
+
+fn size<'a>(responses: impl IntoIterator<Item = &'a Stored>) -> u64 {
+    responses.into_iter().map(|stored| stored.disk).sum()
+}
+
+fn is_young(stored: &Stored) -> bool {
+    (-60..60).contains(&stored.age)
+}
+
+fn model(store: &[Stored], weights: &[(&str, u64)], capacity: u64) -> BTreeSet<usize> {
+    let (low, high) = (capacity * 60 / 100, capacity * 80 / 100);
+    let weight = |table: &String| {
+        weights
+            .iter()
+            .find(|it| it.0 == table)
+            .map_or(100, |it| it.1)
+    };
+    let class = |it: &Stored| {
+        [64 * KI, MI, 16 * MI, 256 * MI]
+            .iter()
+            .filter(|&&end| it.disk > end)
+            .count()
+    };
+    let mut left = store.to_vec();
+    for stored in left.iter_mut().filter(|it| it.tables.is_empty()) {
+        stored.tables.push("(none)".into());
+    }
+    let mut picked = Vec::new();
+    while size(store) >= high && size(&left) > low {
+        let of =
+            |table: &String| Vec::from_iter(left.iter().filter(|it| it.tables.contains(table)));
+        let tables = left.iter().flat_map(|it| &it.tables);
+        let table =
+            tables.max_by_key(|table| (size(of(table)) * 300 / weight(table), Reverse(*table)));
+        let own = of(table.unwrap());
+        let from = |least| size(own.iter().copied().filter(|it| class(it) >= least));
+        let median = (0..5)
+            .rev()
+            .find(|&least| 2 * from(least) >= from(0))
+            .unwrap();
+        let in_class = || own.iter().copied().filter(|it| class(it) == median);
+        let load = |set: &Vec<String>| {
+            size(in_class().filter(|it| it.tables == *set)) * 300
+                / set.iter().map(weight).max().unwrap()
+        };
+        let set = in_class()
+            .map(|it| &it.tables)
+            .max_by_key(|set| (load(set), Reverse(*set)));
+        let oldest = (in_class().filter(|it| Some(&it.tables) == set))
+            .max_by_key(|it| (if it.age < -60 { i64::MAX } else { it.age }, Reverse(it.id)));
+        let id = oldest.unwrap().id;
+        picked.extend(left.extract_if(.., |it| it.id == id));
+    }
+    for (young, mark) in [(true, high), (false, low)] {
+        for index in (0..picked.len()).rev() {
+            if is_young(&picked[index]) == young && size(&left) + picked[index].disk <= mark {
+                left.push(picked.remove(index));
+            }
+        }
+    }
+    picked.iter().map(|stored| stored.id).collect()
+}
+
+#[test]
+fn it_takes_what_the_model_takes_however_the_store_is_divided_among_brokers() {
+    let mut evicting = 0;
+    for seed in 0..3000 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut store, weights, capacity) = random_case(rng, true);
+        let expected = model(&store, &weights, capacity);
+        rng.shuffle(&mut store);
+        assert_eq!(
+            taken(&store, &rules(&weights), capacity, rng.usize(1..4)),
+            expected,
+            "seed {seed}"
+        );
+        evicting += u32::from(!expected.is_empty());
+    }
+    assert!(evicting > 2000);
+}
+
+#[test]
+fn the_store_ends_at_or_below_the_high_mark_and_nothing_is_taken_that_could_have_been_kept() {
+    for seed in 0..3000 {
+        let (store, weights, capacity) = random_case(&mut Rng::with_seed(seed), true);
+        let taken = taken(&store, &rules(&weights), capacity, 1);
+        let left = size(store.iter().filter(|it| !taken.contains(&it.id)));
+
+        assert!(left <= capacity * 80 / 100, "seed {seed}");
+        for stored in store.iter().filter(|it| taken.contains(&it.id)) {
+            let mark = capacity * if is_young(stored) { 80 } else { 60 } / 100;
+            assert!(left + stored.disk > mark, "seed {seed}: {stored:?}");
+        }
+    }
+}
+
+#[test]
+fn joins_aside_a_table_within_its_weighted_share_of_the_low_mark_loses_nothing() {
+    let mut protected = 0;
+    for seed in 0..3000 {
+        let (store, weights, capacity) = random_case(&mut Rng::with_seed(seed), false);
+        let taken = taken(&store, &rules(&weights), capacity, 1);
+        let of = |table| store.iter().filter(move |it| it.tables == [table]);
+        let present = weights.iter().filter(|(table, _)| size(of(*table)) > 0);
+        let all: u64 = present.clone().map(|(_, weight)| weight).sum();
+
+        for &(table, _) in
+            present.filter(|(table, weight)| size(of(*table)) * all <= capacity * 60 / 100 * weight)
+        {
+            assert!(of(table).all(|it| !taken.contains(&it.id)), "seed {seed}");
+            protected += u32::from(!taken.is_empty());
+        }
+    }
+    assert!(protected > 1000);
+}
+
+#[test]
+fn a_response_that_is_being_read_is_the_last_of_its_kind_to_be_taken() {
+    let store = store(&[
+        ("a", 1, OLD + 1, MI),
+        ("a", 40, OLD, MI),
+        ("a", 40, YOUNG, MI),
+    ]);
+    let read = |stored: &Stored| Entry {
+        read_ms: (stored.id == 1).then_some(NOW),
+        ..entry(stored)
+    };
+    let listing = listing(store.iter().map(read), &rules(&[]), Origin::default());
+    assert_eq!(
+        select_among(vec![listing], 100 * MI, Burst::default()),
+        (2..23).collect()
+    );
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::*;
 use crate::{
     api::{Counters, Truth},
@@ -114,7 +116,8 @@ fn the_message_says_when_a_broker_left_with_responses_selected() {
 #[test]
 fn a_success_says_when_a_broker_stays_over_budget_and_why() {
     let mut settings = Settings::default();
-    (settings.rules.max_bytes, settings.rules.min_age) = (Some(50 * MI), Duration::from_secs(60));
+    let rules = Arc::make_mut(&mut settings.rules);
+    (rules.max_bytes, rules.min_age) = (Some(50 * MI), Duration::from_secs(60));
     for (cause, reason, words) in [
         (
             OverBudgetCause::MinAge,
@@ -151,7 +154,7 @@ fn a_success_says_when_a_broker_stays_over_budget_and_why() {
 #[test]
 fn a_budget_is_unknown_while_a_broker_is_unlisted() {
     let mut settings = Settings::default();
-    settings.rules.max_bytes = Some(MI);
+    Arc::make_mut(&mut settings.rules).max_bytes = Some(MI);
 
     let status = status([swept(1), failed(Class::Unreachable)], &settings);
 
@@ -161,7 +164,7 @@ fn a_budget_is_unknown_while_a_broker_is_unlisted() {
 #[test]
 fn failed_deletes_miss_the_target_only_if_they_leave_the_broker_above_it() {
     let mut settings = Settings::default();
-    settings.rules.free_to = Some(2 * MI);
+    Arc::make_mut(&mut settings.rules).free_to = Some(2 * MI);
     let reasons = [MI, 2 * MI].map(|bytes| {
         let mut broker = swept(bytes);
         broker.counters.failed = 1;
@@ -175,7 +178,7 @@ fn failed_deletes_miss_the_target_only_if_they_leave_the_broker_above_it() {
 #[test]
 fn free_to_succeeds_only_if_every_broker_is_within_the_size() {
     let mut settings = Settings::default();
-    settings.rules.free_to = Some(2 * MI);
+    Arc::make_mut(&mut settings.rules).free_to = Some(2 * MI);
     let protected = BrokerReport {
         protected: Usage::of(2 * MI),
         ..swept(2 * MI)

@@ -21,7 +21,9 @@ impl Store {
     fn new(max_responses: usize) -> Self {
         let root = tempfile::tempdir().unwrap();
         let [data, temporary] = ["data", "temp"].map(|name| root.path().join(name));
-        [&data, &temporary].map(|path| fs::create_dir(path).unwrap());
+        [&data, &temporary]
+            .into_iter()
+            .for_each(|path| fs::create_dir(path).unwrap());
         let watcher = Watcher::new(data, temporary, max_responses);
         Self { root, watcher }
     }
@@ -34,7 +36,10 @@ impl Store {
     fn write(&self, id: u64, submitted_ms: i64) {
         let metadata = json!({"requestId": id.to_string(), "submissionTimeMs": submitted_ms, "expirationTimeMs": 9});
         fs::create_dir_all(self.path(id.to_string())).unwrap();
-        for (name, text) in [("resultTable", "rows".into()), ("response", metadata.to_string())] {
+        for (name, text) in [
+            ("resultTable", "rows".into()),
+            ("response", metadata.to_string()),
+        ] {
             let temporary = self.root.path().join(format!("temp/{name}_{id}_1"));
             fs::write(&temporary, text).unwrap();
             fs::copy(&temporary, self.path(format!("{id}/{name}.json"))).unwrap();
@@ -46,7 +51,11 @@ impl Store {
     fn known(&mut self) -> BTreeMap<u64, i64> {
         self.watcher.tick();
         let index = self.watcher.index.lock();
-        (index.responses.iter().map(|(&id, it)| (id, it.submitted_ms))).collect()
+        (index
+            .responses
+            .iter()
+            .map(|(&id, it)| (id, it.submitted_ms)))
+        .collect()
     }
 
     fn overview(&mut self) -> Overview {
@@ -93,32 +102,44 @@ fn what_is_no_response_counts_as_other_files_and_nothing_is_followed() {
     let mut store = Store::new(1000);
     let outside = Store::new(1);
     outside.write(2, 1);
-    (1..=8).filter(|&id| id != 2).for_each(|id| store.write(id, 1));
+    (1..=8)
+        .filter(|&id| id != 2)
+        .for_each(|id| store.write(id, 1));
     let metadata = |id: u8| store.path(format!("{id}/response.json"));
     symlink(outside.path("2"), store.path("2")).unwrap();
-    [3, 4].map(|id| fs::remove_file(metadata(id)).unwrap());
+    [3, 4]
+        .into_iter()
+        .for_each(|id| fs::remove_file(metadata(id)).unwrap());
     symlink(outside.path("2/response.json"), metadata(3)).unwrap();
     let fifo = rustix::fs::FileType::Fifo;
     rustix::fs::mknodat(rustix::fs::CWD, metadata(4), fifo, 0o644.into(), 0).unwrap();
     fs::write(metadata(5), r#"{"requestId": "5", "submissionTi"#).unwrap();
-    fs::File::create(metadata(6)).unwrap().set_len(1 << 40).unwrap();
+    fs::File::create(metadata(6))
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
     fs::copy(metadata(1), metadata(7)).unwrap();
     fs::rename(store.path("8"), store.path(OsStr::from_bytes(b"\xff"))).unwrap();
     let stray = fs::File::create(store.path("core")).unwrap();
     std::io::Write::write_all(&mut &stray, &[1; 1 << 20]).unwrap();
-    stray.set_modified(SystemTime::now() - Duration::from_secs(61)).unwrap();
+    stray
+        .set_modified(SystemTime::now() - Duration::from_secs(61))
+        .unwrap();
 
     assert_eq!(store.known(), [(1, 1)].into());
     let overview = store.overview();
     assert_eq!(overview.other_bytes, 1 << 20);
-    assert!(overview.writing_bytes > 0 && overview.other_inodes == 20, "{overview:?}");
+    assert!(
+        overview.writing_bytes > 0 && overview.other_inodes == 20,
+        "{overview:?}"
+    );
 }
 
 #[test]
 fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
     let mut store = Store::new(1000);
     store.known();
-    [1, 2, 3].map(|id| store.write(id, 1));
+    [1, 2, 3].into_iter().for_each(|id| store.write(id, 1));
     store.known();
     fs::read(store.path("1/resultTable.json")).unwrap();
     store.watcher.written_ms.retain(|&id, _| id == 1);
@@ -127,20 +148,26 @@ fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
     fs::read(store.path("3/response.json")).unwrap();
 
     store.known();
-    assert_eq!(Vec::from_iter(store.watcher.index.lock().read_ms.keys()), [&2]);
+    assert_eq!(
+        Vec::from_iter(store.watcher.index.lock().read_ms.keys()),
+        [&2]
+    );
 }
 
 #[test]
 fn past_its_limit_it_holds_what_fits_and_says_so_until_there_is_room() {
     let mut store = Store::new(2);
-    [1, 2, 3].map(|id| store.write(id, 1));
+    [1, 2, 3].into_iter().for_each(|id| store.write(id, 1));
     assert!(store.overview().truncated);
     let held = *store.known().keys().next().unwrap();
 
     fs::remove_dir_all(store.path(held.to_string())).unwrap();
     store.let_a_minute_pass();
 
-    assert_eq!((store.known().len(), store.overview().truncated), (2, false));
+    assert_eq!(
+        (store.known().len(), store.overview().truncated),
+        (2, false)
+    );
 }
 
 #[test]

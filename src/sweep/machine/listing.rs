@@ -86,9 +86,7 @@ impl BrokerSweep {
 
         match lie.inspect(|lie| self.stats.blame(|| lie.clone())) {
             Some(lie) => self.fail(Failure::new(Class::Fatal, lie)),
-            _ if closing || self.settings.dry_run => {
-                self.end(Some(Ending::Swept))
-            }
+            _ if closing || self.settings.dry_run => self.end(Some(Ending::Swept)),
             _ => self.go(State::Deleting),
         }
     }

@@ -107,7 +107,7 @@ fn each_removal_renews_the_window() {
         },
     );
     world.settings.retry_for = Duration::from_secs(1);
-    world.settings.concurrency = 1;
+    world.settings.max_concurrency = Some(1);
 
     let report = world.sweep();
 
@@ -251,12 +251,12 @@ fn when_deleted_responses_are_listed_again_every_figure_takes_them_back() {
         0,
         Faults {
             proxy: Proxy::Lies,
-            room: Some(8),
+            rival_percent: 10,
             ..Faults::default()
         },
     );
     world.add(20, false);
-    world.settings.rules.max_responses = Some(1);
+    world.limit_responses(Some(1));
 
     let report = world.sweep();
 
@@ -272,7 +272,7 @@ fn when_deleted_responses_are_listed_again_every_figure_takes_them_back() {
         (report.counters.failed, report.remaining),
         (19, Some(world.usage()))
     );
-    assert!(crate::sweep::evictions::Evictions::by_table([&report.evictions]).is_empty());
+    assert_eq!(report.evicted.iter().count(), 0);
     assert!(!report.error().unwrap().contains("balancer"));
 }
 

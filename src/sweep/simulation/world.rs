@@ -11,10 +11,11 @@ use tokio::time::Instant;
 
 use crate::{
     pinot::{Class, Deletion, Endpoint, Entry, Failure, Probe, ResponseId},
-    retention::{Listing, MemoryPermit, Selection, Usage},
+    retention::{Listing, MemoryPermit, Origin, Owner, Selection, Usage},
+    store::{Broker, Settings},
     sweep::{
-        Broker, BrokerReport, Settings,
-        machine::{Action, BrokerSweep, Event, Mode},
+        BrokerReport,
+        machine::{Action, BrokerSweep, Event},
         queue::Attempt,
     },
 };
@@ -62,8 +63,6 @@ pub struct Faults {
     /// How many of the first lists lose a race.
     pub lost_races: u8,
     pub list_fails: Option<Class>,
-    /// How many responses a listing can hold, unless it asks for more.
-    pub room: Option<usize>,
     pub delete_time: Option<Duration>,
     /// How long the first delete takes to connect.
     pub first_connect: Option<Duration>,
@@ -75,7 +74,6 @@ pub struct Faults {
 #[derive(Debug, Default)]
 pub struct Seen {
     pub lists: u64,
-    pub partial: u64,
     pub deletes: u64,
     /// Deletes that took effect, their size, and those of them that Pinot's words confirmed.
     pub removed: u64,
@@ -113,7 +111,7 @@ pub struct World {
     restarted: bool,
     /// When the connection that lies idle was last used.
     idle: Option<Instant>,
-    /// What the last listing would select with all the memory that it needs.
+    /// What the last listing selected.
     selected: BTreeSet<(ResponseId, i64)>,
     requests: Vec<(Instant, Request)>,
 }
@@ -127,7 +125,6 @@ impl World {
         let now = Instant::now();
         Self {
             settings: Settings {
-                concurrency: 4,
                 retry_for: Duration::from_secs(120),
                 ..Settings::default()
             },
@@ -142,6 +139,10 @@ impl World {
             selected: BTreeSet::new(),
             requests: Vec::new(),
         }
+    }
+
+    pub fn limit_responses(&mut self, most: Option<u64>) {
+        Arc::make_mut(&mut self.settings.rules).max_responses = most;
     }
 
     pub fn add(&mut self, count: usize, expired: bool) {
@@ -187,17 +188,17 @@ impl World {
 
     pub fn sweep(&mut self) -> BrokerReport {
         let settings = Arc::new(self.settings.clone());
-        let mut machine = BrokerSweep::new(settings, Mode::Run, self.now, self.rng.u64(..));
+        let mut machine = BrokerSweep::new(settings, self.now, self.rng.u64(..));
         for _ in 0..1_000_000 {
             match machine.poll(self.now) {
                 Action::Locate => machine.handle(self.now, Event::Located(self.locate())),
                 Action::AskStartTime => self.request(Request::Probe(self.now), None),
-                Action::List { large } => self.list(&mut machine, large),
+                Action::List => self.list(&mut machine),
                 Action::Delete(attempt) => {
                     let takes = self.faults.first_connect.take();
                     self.request(Request::Connecting(attempt), takes);
                 }
-                Action::Record(_) => {}
+                Action::Log(_) => {}
                 Action::Rest(until) => self.advance(until),
                 Action::Wait(until) => self.wait(&mut machine, until),
                 Action::Finish => {
@@ -205,7 +206,7 @@ impl World {
                     return machine.report();
                 }
             }
-            assert!(self.requests.len() <= self.settings.concurrency);
+            assert!(self.requests.len() <= self.settings.concurrency());
         }
         panic!("it never finished: {:?} {:?}", self.faults, self.seen);
     }
@@ -280,16 +281,7 @@ impl World {
             url: url.parse().unwrap(),
             address: None,
         };
-        (!self.has_left()).then_some(Broker {
-            name: "broker".into(),
-            endpoint: Ok(endpoint),
-            own_hosts: Vec::new(),
-            confirmed: true,
-            capacity: None,
-            capacity_doubt: None,
-            on_claim: false,
-            pod_limit: None,
-        })
+        (!self.has_left()).then(|| Broker::new("broker".into(), Ok(endpoint)))
     }
 
     fn wait(&mut self, machine: &mut BrokerSweep, until: Option<Instant>) {
@@ -390,8 +382,10 @@ impl World {
                 return Deletion::Gone;
             }
             (None, proxy) => {
-                (self.seen.removed, self.seen.freed) =
-                    (self.seen.removed + 1, self.seen.freed + stored.bytes);
+                (self.seen.removed, self.seen.freed) = (
+                    self.seen.removed + 1,
+                    self.seen.freed + Usage::of(stored.bytes).disk_bytes(),
+                );
                 self.seen.last_removal = self.now - self.start;
                 self.store.remove(id);
                 if proxy == Proxy::StripsBodies {
@@ -405,7 +399,7 @@ impl World {
         Deletion::Failed(failure(class))
     }
 
-    fn list(&mut self, machine: &mut BrokerSweep, large: bool) {
+    fn list(&mut self, machine: &mut BrokerSweep) {
         let asked = self.now;
         self.advance(asked + LIST_TIME);
         let listed = if self.was_down(asked) {
@@ -418,23 +412,21 @@ impl World {
                 .map_or(Ok(()), |class| Err(failure(class)))
         };
         let selection = listed.map(|()| {
-            let whole = self.select(usize::MAX, |_| {}).selected.into_iter();
-            self.selected = whole
-                .map(|response| (response.id, response.submitted_ms))
+            let selection = self.select(|entry| machine.note_listed(entry));
+            self.selected = (selection.selected.iter())
+                .map(|response| (response.id.clone(), response.submitted_ms))
                 .collect();
-            let room = self
-                .faults
-                .room
-                .map_or(usize::MAX, |room| if large { room + 12 } else { room });
-            let selection = self.select(room, |entry| machine.note_listed(entry));
-            self.seen.partial += u64::from(selection.summary.partial);
             Box::new(selection)
         });
         machine.handle(self.now, Event::Listed(selection, asked..self.now));
     }
 
-    fn select(&self, room: usize, mut each: impl FnMut(&Entry)) -> Selection {
-        let mut listing = Listing::new(&self.settings.rules, NOW_MS, MemoryPermit::fixed(room));
+    fn select(&self, mut each: impl FnMut(&Entry)) -> Selection {
+        let mut listing = Listing::new(
+            self.settings.rules.clone(),
+            NOW_MS,
+            MemoryPermit::fixed(1000),
+        );
         for (id, stored) in &self.store {
             let entry = Entry {
                 id: Some(id.clone()),
@@ -444,9 +436,9 @@ impl World {
                 ..Entry::default()
             };
             each(&entry);
-            listing.add(entry, true);
+            listing.add(&entry, Owner::Own, false);
         }
-        listing.complete();
+        listing.complete(Origin::default());
         listing.into_selection()
     }
 }

@@ -21,7 +21,7 @@ pub(super) enum Value {
 
 pub(super) enum Source {
     Policy(fn(&Series) -> Option<Value>),
-    /// Each broker whose last listing succeeded.
+    /// Each broker that has been listed. Its values stand while later listings fail.
     Broker(fn(&Series, &LastListing) -> Option<Value>),
     Labelled(fn(&Series, &LastListings) -> Vec<Sample>),
 }
@@ -67,8 +67,23 @@ pub(super) const COUNTERS: &[Family] = &[
         }),
     },
     Family {
+        name: "table_evictions",
+        help: "Unexpired responses that were deleted, by table",
+        source: Source::Labelled(|series, _| {
+            let tables = series
+                .counted
+                .by_table
+                .iter()
+                .filter(|_| series.policy.names_tables);
+            by(
+                "table",
+                tables.map(|(table, count)| (table.as_str(), *count)),
+            )
+        }),
+    },
+    Family {
         name: "freed_bytes",
-        help: "The size of deleted responses",
+        help: "The disk size of deleted responses",
         source: Source::Policy(|series| Some(whole(series.counted.bytes_freed))),
     },
     Family {
@@ -137,7 +152,10 @@ pub(super) const GAUGES: &[Family] = &[
     Family {
         name: "table_disk_bytes",
         help: "The disk size of the policy's largest tables, as listed",
-        source: Source::Labelled(|_, brokers| by("table", largest_tables(brokers))),
+        source: Source::Labelled(|series, brokers| {
+            let tables = largest_tables(brokers).into_iter();
+            by("table", tables.filter(|_| series.policy.names_tables))
+        }),
     },
     Family {
         name: "broker_listed",
@@ -181,8 +199,45 @@ pub(super) const GAUGES: &[Family] = &[
     },
     Family {
         name: "broker_bytes",
-        help: "Bytes left on the broker after deletes",
+        help: "The bytesWritten of the responses left on the broker after deletes",
         source: Source::Broker(|_, seen| Some(whole(seen.remaining().bytes))),
+    },
+    Family {
+        name: "broker_sidecar_used",
+        help: "Whether the broker's last listing came from its sidecar",
+        source: Source::Broker(|series, seen| {
+            (series.policy.has_sidecar).then(|| whole(seen.summary.origin.overview.is_some()))
+        }),
+    },
+    Family {
+        name: "broker_responses_being_read",
+        help: "Responses that a client has read within minAge; needs the sidecar",
+        source: Source::Broker(|_, seen| {
+            seen.summary
+                .origin
+                .overview
+                .map(|_| whole(seen.summary.being_read))
+        }),
+    },
+    Family {
+        name: "broker_other_bytes",
+        help: "The disk size of files in the store that are no response; needs the sidecar",
+        source: Source::Broker(|_, seen| Some(whole(seen.summary.origin.overview?.other_bytes))),
+    },
+    Family {
+        name: "broker_filesystem_free_bytes",
+        help: "What is free on the store's file system; needs the sidecar",
+        source: Source::Broker(|_, seen| {
+            Some(whole(seen.summary.origin.overview?.file_system?.free_bytes))
+        }),
+    },
+    Family {
+        name: "broker_filesystem_free_inodes",
+        help: "The free inodes of that file system, if it limits them; needs the sidecar",
+        source: Source::Broker(|_, seen| {
+            let disk = seen.summary.origin.overview?.file_system?;
+            (disk.inodes > 0).then(|| whole(disk.free_inodes))
+        }),
     },
     Family {
         name: "broker_over_budget",
@@ -263,7 +318,11 @@ fn runs(series: &Series, _: &LastListings) -> Vec<Sample> {
 
 fn largest_tables(brokers: &LastListings) -> Vec<(&str, u64)> {
     let mut sums = BTreeMap::<_, Usage>::new();
-    for (name, usage) in brokers.values().flatten().flat_map(|seen| &*seen.summary.tables) {
+    for (name, usage) in brokers
+        .values()
+        .flatten()
+        .flat_map(|seen| &*seen.summary.tables)
+    {
         *sums.entry(name).or_default() += *usage;
     }
     let mut tables: Vec<_> = sums
@@ -282,13 +341,15 @@ mod tests {
     #[test]
     fn tables_are_summed_over_brokers_and_only_the_ten_largest_are_kept() {
         let broker = |first: u64| {
-            let table = |n: u64| (crate::api::TableName::parsed(format!("t{n}")), Usage::of(n << 12));
+            let table = |n: u64| {
+                (
+                    crate::api::TableName::parsed(format!("t{n}")),
+                    Usage::of(n << 12),
+                )
+            };
             let mut listing = LastListing::default();
             listing.summary.tables = (first..first + 10).map(table).collect();
-            (
-                first.to_string(),
-                Some(listing),
-            )
+            (first.to_string(), Some(listing))
         };
         let brokers = [broker(0), broker(9)].into();
 

@@ -1,6 +1,6 @@
 //! What is kept of one policy between scrapes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
@@ -15,6 +15,8 @@ use crate::{
 
 /// How long an eviction's age is shown: long enough for any scrape and alert to see it.
 const RECENT: Duration = Duration::from_secs(600);
+/// What further tables lose is counted together.
+const MAX_EVICTED_TABLES: usize = 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Series {
@@ -32,6 +34,9 @@ pub(super) struct Series {
 #[derive(Debug, Default)]
 pub(super) struct Facts {
     pub rules: Rules,
+    /// Anyone may read the metrics, so by default they name no table that Pinot has a login for.
+    pub names_tables: bool,
+    pub has_sidecar: bool,
     pub suspended: bool,
     pub dry: bool,
     pub ready: Option<bool>,
@@ -44,8 +49,10 @@ pub(super) struct Facts {
 }
 
 /// A policy's counters, or how much of one run's progress is already in them.
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone)]
 pub struct Counted {
+    /// Unexpired responses that were deleted, by table.
+    pub(super) by_table: BTreeMap<String, u64>,
     pub(super) deleted: u64,
     pub(super) already_gone: u64,
     pub(super) failed: u64,
@@ -75,6 +82,11 @@ impl Facts {
         };
         Self {
             rules: Rules::from(&spec.retention.clone().unwrap_or_default()),
+            names_tables: spec
+                .connection
+                .iter()
+                .all(|it| it.credentials_secret.is_none() && it.tls_secret.is_none()),
+            has_sidecar: spec.sidecar.is_some(),
             suspended: spec.is_suspended(),
             dry: spec.is_dry(),
             ready: holds(READY),
@@ -98,6 +110,7 @@ impl Counted {
             report.rules()
         };
         Self {
+            by_table: BTreeMap::new(),
             deleted: counters.deleted,
             already_gone: counters.already_gone,
             failed: counters.failed,
@@ -119,6 +132,7 @@ impl Counted {
             too_old,
             over_budget,
             pressure,
+            by_table: _,
         } = self;
         [
             deleted,
@@ -151,10 +165,22 @@ impl Series {
             *total = total.saturating_add(now.saturating_sub(*before));
             *before = (*now).max(*before);
         }
-        if before.evicted() != evicted
-            && let Some(age) = report.evicted().iter().map(|(_, it)| it.youngest).min()
-        {
-            self.evicted_at(age);
+        if before.evicted() == evicted {
+            return;
+        }
+        let tables = report.evicted();
+        let mut tables: Vec<_> = tables.iter().collect();
+        tables.sort_by_key(|(_, evicted)| Reverse(evicted.usage.responses));
+        for (table, evicted) in tables {
+            let before = before.by_table.entry(table.into()).or_default();
+            let more = evicted.usage.responses.saturating_sub(*before);
+            let totals = &mut self.counted.by_table;
+            let has_room = totals.len() < MAX_EVICTED_TABLES || totals.contains_key(table);
+            *totals
+                .entry(if has_room { table } else { "(other)" }.into())
+                .or_default() += more;
+            *before += more;
+            self.evicted_at(evicted.youngest);
         }
     }
 
