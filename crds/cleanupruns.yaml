@@ -90,7 +90,7 @@ spec:
                     minimum: 1
                     type: integer
                   maxSizePerBroker:
-                    description: Delete the oldest responses until each broker lists no more than this many bytes. At least 1Mi.
+                    description: Delete the oldest responses until each broker's responses take no more than this on disk. It must be at least 1Mi.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
@@ -102,7 +102,7 @@ spec:
                     - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
                       rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
                   tables:
-                    description: Age limits for single tables, in place of `maxAge`. A query on several tables gets the least.
+                    description: Age limits for single tables, in place of `maxAge`. A query on several tables gets the shortest of their limits.
                     items:
                       properties:
                         maxAge:
@@ -113,7 +113,7 @@ spec:
                           - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
                             rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
                         name:
-                          description: The table, with or without _OFFLINE or _REALTIME; `db.table` outside the default database.
+                          description: The table's name, in any letter case. Outside the default database, write `db.table`.
                           maxLength: 200
                           type: string
                       required:
@@ -171,7 +171,7 @@ spec:
                       type: integer
                     bytesFreed:
                       default: 0
-                      description: The size of the deleted responses.
+                      description: The size on disk of the deleted responses.
                       minimum: 0
                       type: integer
                     capacityBytes:
@@ -209,7 +209,7 @@ spec:
                       minimum: 0
                       type: integer
                     remainingBytes:
-                      description: Their size.
+                      description: The sum of their `bytesWritten`, as Pinot counts it.
                       minimum: 0
                       type: integer
                     remainingDiskBytes:
@@ -231,7 +231,7 @@ spec:
                           properties:
                             bytes:
                               default: 0
-                              description: Their size.
+                              description: Their size on disk.
                               minimum: 0
                               type: integer
                             responses:
@@ -248,7 +248,7 @@ spec:
                           properties:
                             bytes:
                               default: 0
-                              description: Their size.
+                              description: Their size on disk.
                               minimum: 0
                               type: integer
                             responses:
@@ -261,11 +261,11 @@ spec:
                           default:
                             bytes: 0
                             responses: 0
-                          description: The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
+                          description: Taken from the tables that hold the most, on a broker at its guard's high mark or above `freeTo`.
                           properties:
                             bytes:
                               default: 0
-                              description: Their size.
+                              description: Their size on disk.
                               minimum: 0
                               type: integer
                             responses:
@@ -282,7 +282,7 @@ spec:
                           properties:
                             bytes:
                               default: 0
-                              description: Their size.
+                              description: Their size on disk.
                               minimum: 0
                               type: integer
                             responses:
@@ -304,7 +304,7 @@ spec:
                       type: integer
                     wouldFreeBytes:
                       default: 0
-                      description: The size of the responses that a dry run selected.
+                      description: The size on disk of the responses that a dry run selected.
                       minimum: 0
                       type: integer
                   required:
@@ -334,7 +334,7 @@ spec:
                 type: object
               bytesFreed:
                 default: 0
-                description: The size of the deleted responses.
+                description: The size on disk of the deleted responses.
                 minimum: 0
                 type: integer
               completionTime:
@@ -394,7 +394,7 @@ spec:
                   properties:
                     bytes:
                       default: 0
-                      description: Their size.
+                      description: Their size on disk.
                       minimum: 0
                       type: integer
                     name:
@@ -419,12 +419,12 @@ spec:
                 minimum: 0
                 type: integer
               largestTables:
-                description: The 10 tables with the most bytes, as listed before any delete.
+                description: The 10 tables that take the most disk space, as listed before any delete.
                 items:
                   properties:
                     bytes:
                       default: 0
-                      description: Their size.
+                      description: Their size on disk.
                       minimum: 0
                       type: integer
                     name:
@@ -485,7 +485,7 @@ spec:
                     properties:
                       bytes:
                         default: 0
-                        description: Their size.
+                        description: Their size on disk.
                         minimum: 0
                         type: integer
                       responses:
@@ -502,7 +502,7 @@ spec:
                     properties:
                       bytes:
                         default: 0
-                        description: Their size.
+                        description: Their size on disk.
                         minimum: 0
                         type: integer
                       responses:
@@ -515,11 +515,11 @@ spec:
                     default:
                       bytes: 0
                       responses: 0
-                    description: The oldest of the largest tables, on a broker at its guard's high mark or above `freeTo`.
+                    description: Taken from the tables that hold the most, on a broker at its guard's high mark or above `freeTo`.
                     properties:
                       bytes:
                         default: 0
-                        description: Their size.
+                        description: Their size on disk.
                         minimum: 0
                         type: integer
                       responses:
@@ -536,7 +536,7 @@ spec:
                     properties:
                       bytes:
                         default: 0
-                        description: Their size.
+                        description: Their size on disk.
                         minimum: 0
                         type: integer
                       responses:
@@ -579,7 +579,7 @@ spec:
                 type: integer
               wouldFreeBytes:
                 default: 0
-                description: The size of the responses that a dry run selected.
+                description: The size on disk of the responses that a dry run selected.
                 minimum: 0
                 type: integer
             type: object

@@ -1,4 +1,5 @@
 # Brokers that mount one claim. The capacity is that claim's, and counts for all of them together.
+# The sidecar finds what departed brokers have left there: see pinot-values.yaml.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:
@@ -7,6 +8,8 @@ spec:
   brokers:
     service: {name: pinot-broker}
   sharedStore: true
+  sidecar:
+    tokenSecret: response-store-sidecar
   guard:
     capacity: auto
     path: /cursors/data

@@ -65,9 +65,15 @@ jobs:
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --label "org.opencontainers.image.version=${GITHUB_REF_NAME#v}" .
           docker run --rm "$IMAGE" --version
-      - name: Take the static binary from it
+      # A static glibc binary can crash in a desktop's name services, so this one is static with musl.
+      - name: Build the kubectl plugin
         run: |
-          docker cp "$(docker create "$IMAGE"):/response-store-operator" .
+          target=$(uname -m)-unknown-linux-musl
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          rustup toolchain install 1.95 --profile minimal --target "$target"
+          CC=musl-gcc cargo +1.95 build --release --locked --target "$target"
+          cp "target/$target/release/response-store-operator" .
+          ./response-store-operator --version
           tar --create --gzip --file "$ARCHIVE" response-store-operator LICENSE
       - uses: actions/upload-artifact@v4
         with:

@@ -18,7 +18,7 @@ imagePullSecrets: []
 replicaCount: 2
 
 # Namespaces whose policies this release serves, with a Role in each; they must exist.
-# Empty: every namespace, with a ClusterRole.
+# If this is empty, the release serves every namespace, with a ClusterRole.
 watchNamespaces: []
 
 # ResponseStorePolicies to install with the operator, by name:
@@ -39,10 +39,11 @@ crds:
   keep: true
 
 # How policies may find brokers: any of service, pods, controllers, urls.
-# Empty: all four, or only service and pods when rbac.aggregateToEdit is on.
+# If this is empty, all four are allowed, or only service and pods when rbac.aggregateToEdit is on.
 brokerSources: []
 
-# Where `urls` and `controllers` may point: names, "*." suffixes and CIDRs. Empty: anywhere.
+# Where `urls` and `controllers` may point: names, "*." suffixes and CIDRs.
+# If this is empty, they may point anywhere.
 allowedHosts: []
 
 rbac:
@@ -50,12 +51,13 @@ rbac:
   create: true
   # Let the operator get the Secrets that policies name. If false, such a policy fails and says so.
   readSecrets: true
-  # Narrow that right to Secrets of these names. Empty: any name.
-  secretNames: []
+  # The Secrets that it may get, besides those that `policies` above name. ["*"] allows any name.
+  secretNames: [pinot-login, pinot-tls, response-store-sidecar]
   # Let whoever has `view`, `edit` or `admin` in a namespace read its policies and runs.
   # This takes a ClusterRole, so `auto` does it only when watchNamespaces is empty.
   aggregateToView: auto
-  # Let whoever has `edit` or `admin` in a namespace write its policies and runs. See brokerSources.
+  # Let whoever has `edit` or `admin` in a namespace write its policies and runs.
+  # Unless brokerSources is set, this stops every policy that uses `controllers` or `urls`.
   aggregateToEdit: false
 
 serviceAccount:
@@ -145,7 +147,7 @@ strategy:
 
 # Old ReplicaSets to keep.
 revisionHistoryLimit: 3
-# Time for a stopping leader to record its runs and release the Lease.
+# Time for a stopping leader to record its runs, release the Lease and wait for a successor.
 terminationGracePeriodSeconds: 30
 
 podDisruptionBudget:
@@ -191,25 +193,32 @@ podAnnotations: {}
 networkPolicy:
   # Allow the pods only the traffic below.
   enabled: false
-  # Who may reach the metrics port, as NetworkPolicy peers. Empty: anyone.
+  # Who may reach the metrics port, as NetworkPolicy peers. If this is empty, anyone may.
   metricsFrom: []
-  # Egress rules for DNS.
+  # Egress rules for DNS. OpenShift's DNS pods listen on 5353.
   dns:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+        - {port: 5353, protocol: UDP}
+        - {port: 5353, protocol: TCP}
   # Egress rules for the API server. Add `to` with its addresses to narrow them.
   apiServer:
     - ports:
         - {port: 443, protocol: TCP}
         - {port: 6443, protocol: TCP}
-  # Egress rules for brokers and controllers. These are the ports of Pinot's own chart.
+  # Egress rules for brokers, their sidecars and controllers, on their default ports.
   pinot:
     - ports:
         - {port: 8099, protocol: TCP}
+        - {port: 8199, protocol: TCP}
         - {port: 9000, protocol: TCP}
 
 metrics:
+  # Anyone who can reach the pod can read /metrics. So a policy that has credentials exports no
+  # table's name, unless this is true.
+  tableNames: false
+
   service:
     # Create a headless Service for /metrics. The ServiceMonitor needs it.
     enabled: true
@@ -223,7 +232,7 @@ metrics:
     labels: {}
     # Time between scrapes.
     interval: 30s
-    # Time allowed for one.
+    # Time allowed for one scrape.
     scrapeTimeout: 10s
     # Relabelings of the targets.
     relabelings: []
@@ -249,9 +258,9 @@ metrics:
       ResponseStoreNotGuarded: {enabled: true, for: 5m, severity: warning}
       # Responses younger than minAge are being deleted.
       ResponseStoreEvictingYoungCursors: {enabled: true, for: 1m, severity: warning}
-      # A broker was over its budget for most of the last hour, though it dips.
+      # A broker was over its budget for most of the last hour.
       ResponseStoreMostlyOverBudget: {enabled: true, for: 30m, severity: warning}
-      # A store keeps setting records under a policy that is dry, or has no budget or guard.
+      # A store keeps reaching new highs, and nothing limits it.
       ResponseStoreKeepsGrowing: {enabled: true, for: 3h, severity: warning}
       # No replica leads, or none is scraped.
       ResponseStoreNoLeader: {enabled: true, for: 5m, severity: critical}

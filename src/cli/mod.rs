@@ -16,6 +16,7 @@ mod plugin;
 mod preflight;
 mod request;
 mod run;
+#[cfg(target_os = "linux")]
 mod sidecar;
 mod spinner;
 mod sweep;
@@ -52,6 +53,7 @@ enum Command {
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Box<sweep::Args>),
     /// Read a broker's store from the disk for the operator, from inside the broker's pod
+    #[cfg(target_os = "linux")]
     Sidecar(Box<sidecar::Args>),
     /// Check that an installed operator works, as `helm test` does
     Check(check::Args),
@@ -122,6 +124,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Inspect(args) => return block_on(inspect::inspect(*args)),
         Command::Free(args) => return block_on(free::free(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
+        #[cfg(target_os = "linux")]
         Command::Sidecar(args) => return block_on(sidecar::sidecar(*args)),
         Command::Check(args) => return block_on(check::check(args)),
         Command::Crds { kind } => {

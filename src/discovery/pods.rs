@@ -195,9 +195,14 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         .iter()
         .flatten()
         .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    // A sidecar that is down makes its pod unready, while the broker still has the address.
+    let [main, sidecars] = [&status.container_statuses, &status.init_container_statuses]
+        .map(|statuses| statuses.as_deref().unwrap_or_default());
+    let lacks_only_a_sidecar =
+        !main.is_empty() && main.iter().all(|it| it.ready) && sidecars.iter().any(|it| !it.ready);
     Some(Broker {
         own_hosts,
-        confirmed: ready && pod.metadata.deletion_timestamp.is_none(),
+        confirmed: (ready || lacks_only_a_sidecar) && pod.metadata.deletion_timestamp.is_none(),
         ..Broker::new(pod.name_any(), endpoint)
     })
 }

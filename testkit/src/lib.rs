@@ -6,4 +6,5 @@ pub mod http;
 pub mod node;
 pub mod pinot;
 pub mod real;
+pub mod sidecar;
 pub mod sweep;

@@ -288,3 +288,29 @@ async fn a_broker_that_dies_is_unseen_and_once_it_has_left_an_event_says_what_it
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_capacity_above_the_pods_limit_is_uncertain_and_the_policy_is_still_ready() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 5).await;
+    let mut containers = ns.get(Kind::POD, "pinot-broker-0").await["spec"]["containers"].take();
+    containers[0]["resources"] = json!({"limits": {"ephemeral-storage": "50Mi"}});
+    containers[0]["volumeMounts"].take();
+    ns.delete(Kind::POD, "pinot-broker-0").await;
+    ns.broker_pod(
+        "pinot-broker-0",
+        &broker,
+        json!({"spec": {"containers": containers}}),
+    )
+    .await;
+    ns.install(json!({})).await;
+
+    ns.policy("pinot", guarded()).await;
+
+    assert!(
+        until_unguarded(&ns, "CapacityUncertain")
+            .await
+            .contains("allows 50.0Mi")
+    );
+    ns.until_ready("pinot").await;
+}

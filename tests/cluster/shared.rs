@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, assert_has, condition, until};
-use testkit::pinot::{Broker, Response};
+use testkit::pinot::{Broker, On, Response};
 
 const MI: u64 = 1 << 20;
 const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
@@ -36,71 +36,45 @@ fn older_than_five_minutes() -> Value {
 }
 
 #[tokio::test]
-async fn a_departed_brokers_responses_go_when_a_rule_selects_them_and_they_are_still_its_own() {
+async fn a_pod_that_is_relabelled_out_of_the_policy_keeps_its_responses() {
     let ns = Namespace::new().await;
-    let [survivor, leaver] = two_brokers(&ns).await;
-    let ids = leaver.add(10, ten_minutes_old());
-    share(&ns, json!({})).await;
-    leaver.stop();
-    ns.delete(Kind::POD, "pinot-broker-1").await;
-    survivor.add_as(&ids[0], Response::live().age(Duration::ZERO));
-    leaver.add_as(&ids[1], Response::live().age(Duration::ZERO));
-
-    let unselected = ns.run("unselected", json!({"policy": "pinot"})).await;
-    let selected = ns.run("selected", older_than_five_minutes()).await;
-    let again = ns.run("again", older_than_five_minutes()).await;
-
-    assert_has(
-        &unselected,
-        json!({"phase": "Succeeded", "deleted": 0, "brokerCount": 1}),
-    );
-    let row = json!({"name": "pinot-broker-1 (gone)", "reclaimed": 8, "alreadyGone": 2});
-    assert_has(
-        &selected,
-        json!({"phase": "Succeeded", "deleted": 8, "reclaimed": 8, "brokers": [row]}),
-    );
-    assert_has(&again, json!({"listed": 1, "deleted": 0, "alreadyGone": 0}));
-    assert_eq!([survivor.ids(), leaver.ids()].concat(), ids[..2]);
-}
-
-#[tokio::test]
-async fn a_broker_that_an_edit_takes_out_of_the_policy_has_not_departed() {
-    let ns = Namespace::new().await;
-    let [kept, dropped] = two_brokers(&ns).await;
+    let [_kept, dropped] = two_brokers(&ns).await;
     dropped.add(10, ten_minutes_old());
     share(&ns, json!({})).await;
 
-    ns.edit_policy(
-        "pinot",
-        json!({"brokers": {"service": null, "urls": [kept.url()]}}),
-    )
-    .await;
-    ns.until_ready("pinot").await;
+    let relabelled = json!({"metadata": {"labels": {"component": "other"}}});
+    ns.patch(Kind::POD, "pinot-broker-1", relabelled).await;
 
     let run = ns.run("later", older_than_five_minutes()).await;
     assert_has(&run, json!({"phase": "Succeeded", "listed": 0}));
     assert_eq!(dropped.live(), 10);
+    assert!(
+        ns.until_event("BrokerLeft")
+            .await
+            .contains("held 10 responses")
+    );
 }
 
 #[tokio::test]
-async fn a_guard_counts_what_a_departed_broker_left_and_takes_it_first_if_it_is_the_oldest() {
+async fn a_guard_counts_only_what_the_brokers_list_now_and_asks_for_the_sidecar() {
     let ns = Namespace::new().await;
     let [survivor, leaver] = two_brokers(&ns).await;
-    leaver.add(50, ten_minutes_old().bytes(MI - 8192));
+    let ids = leaver.add(60, ten_minutes_old().bytes(MI - 8192));
     share(&ns, json!({"guard": {"capacity": "100Mi"}})).await;
-    ns.until_condition("pinot", "Guarded", "True").await;
+    let policy = ns.until_condition("pinot", "Guarded", "False").await;
     leaver.stop();
     ns.delete(Kind::POD, "pinot-broker-1").await;
+    ids.iter().for_each(|id| survivor.remove(id));
 
-    survivor.add(40, Response::live().age(Duration::ZERO).bytes(MI - 8192));
+    survivor.add(25, ten_minutes_old().bytes(MI - 8192));
 
+    survivor
+        .until_asked(survivor.lists().len() + 4, On::List)
+        .await;
+    assert_eq!(condition(&policy, "Guarded")["reason"], "SidecarRequired");
+    assert_eq!(survivor.live(), 25);
+    survivor.add(60, ten_minutes_old().bytes(MI - 8192));
     until("the low mark", || survivor.disk_bytes() <= 60 * MI).await;
-    ns.until_any(
-        Kind::RUN,
-        json!({"status": {"phase": "Running", "reclaimed": 30}}),
-    )
-    .await;
-    assert_eq!((leaver.live(), survivor.live()), (20, 40));
 }
 
 #[tokio::test]

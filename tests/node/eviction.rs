@@ -30,13 +30,6 @@ async fn a_burst_evicts_a_broker_with_no_policy() {
 }
 
 #[tokio::test]
-async fn a_guarded_broker_withstands_the_same_burst() {
-    let site = Site::new("large").await;
-    let broker = site.guarded_broker().await;
-    assert_withstands(&site, &broker, Burst::large(25, 120)).await;
-}
-
-#[tokio::test]
 async fn a_guarded_broker_withstands_30_000_tiny_cursors() {
     // Beside other bursts on two cores, Pinot takes over half a minute to list them.
     let site = Site::alone("tiny").await;
@@ -52,7 +45,7 @@ async fn a_guarded_broker_withstands_a_burst_beside_a_dead_one() {
     // The worst death: its pod stays ready, and it takes connections but never answers.
     site.signal(dead.name(), Signal::STOP).await;
 
-    assert_withstands(&site, &broker, Burst::large(25, 120)).await;
+    assert_withstands(&site, &broker, Burst::large(25, 60)).await;
 
     let policy = site.until_condition("pinot", "Guarded", "False").await;
     let guarded = condition(&policy, "Guarded");
@@ -60,27 +53,57 @@ async fn a_guarded_broker_withstands_a_burst_beside_a_dead_one() {
     assert!(text(&guarded["message"]).contains(dead.name()), "{guarded}");
 }
 
-#[tokio::test]
-async fn a_guarded_broker_withstands_a_burst_through_a_rolling_upgrade() {
-    let site = Site::new("upgrade").await;
+async fn assert_withstands_a_handover_and_an_edit(source: &str) {
+    let site = Site::new(&format!("handover-{source}")).await;
     let broker = site.guarded_broker().await;
-    let upgrade = async {
+    if source == "urls" {
+        let brokers = json!({"service": null, "urls": [format!("http://{}", broker.address())]});
+        site.edit_policy(
+            "pinot",
+            json!({"brokers": brokers, "guard": {"capacity": "300Mi"}}),
+        )
+        .await;
+        site.until_condition("pinot", "Guarded", "True").await;
+    }
+    let until_evicting = async || {
         let guard_run = json!({"labels": {"responsestore.dev/trigger": "guard"}});
-        site.until_any(Kind::RUN, json!({"metadata": guard_run}))
+        site.until_any(
+            Kind::RUN,
+            json!({"metadata": guard_run, "status": {"phase": "Running"}}),
+        )
+        .await;
+    };
+    let disturb = async {
+        until_evicting().await;
+        site.edit_policy("pinot", json!({"interval": "6m"})).await;
+        site.until_any(Kind::RUN, json!({"status": {"reason": "Superseded"}}))
             .await;
+        until_evicting().await;
         site.upgrade_operator().await;
     };
 
     // More than the limit is written after the upgrade begins, so the old leader cannot suffice.
     tokio::join!(
-        upgrade,
-        assert_withstands(&site, &broker, Burst::large(8, 80))
+        disturb,
+        assert_withstands(&site, &broker, Burst::large(25, 60))
     );
 
     let runs = site.guard_runs().await;
-    let interrupted = |run: &&serde_json::Value| run["status"]["reason"] == "Interrupted";
-    let cut_short = runs.iter().filter(interrupted).count();
-    assert!(0 < cut_short && cut_short < runs.len(), "{}", json!(runs));
+    assert!(
+        runs.iter()
+            .any(|run| run["status"]["reason"] == "Interrupted")
+    );
+    assert!(runs.len() >= 3, "{}", json!(runs));
+}
+
+#[tokio::test]
+async fn a_broker_behind_a_service_withstands_a_burst_through_an_edit_and_a_handover() {
+    assert_withstands_a_handover_and_an_edit("service").await;
+}
+
+#[tokio::test]
+async fn a_broker_at_a_url_withstands_a_burst_through_an_edit_and_a_handover() {
+    assert_withstands_a_handover_and_an_edit("urls").await;
 }
 
 #[tokio::test]

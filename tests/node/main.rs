@@ -4,4 +4,5 @@ mod chart;
 mod eviction;
 mod forwarding;
 mod laptop;
+mod sidecar;
 mod takeover;

@@ -9,6 +9,7 @@ mod inspecting;
 mod listing;
 mod shared;
 mod sharing;
+mod sidecar;
 mod sources;
 
 use serde_json::{Value, json};

@@ -4,6 +4,7 @@
 mod command_line;
 mod controllers;
 mod credentials;
+mod defaults;
 mod deleting;
 mod files;
 mod inspecting;
@@ -12,6 +13,7 @@ mod pressure;
 mod retention;
 mod retrying;
 mod sickness;
+mod sidecar;
 mod tls;
 
 use serde_json::{Value, json};

@@ -1,7 +1,12 @@
-# The PrometheusRule template puts the release's matchers in place of $release, and adds `for`,
-# labels and the runbook link. Every query drops the pod, so that an alert outlasts a failover.
+# The PrometheusRule template puts the release's matchers in place of $release, and adds labels and
+# the runbook link. `for` and the severity are here too, because --reuse-values leaves a new alert
+# without values. Every query drops the pod, and `keep_firing_for` bridges the time without a
+# leader, so that an alert outlasts a failover.
 
 - alert: ResponseStoreNearCapacity
+  for: 1m
+  keep_firing_for: 3m
+  labels: {severity: critical}
   # The value is the size to free the broker to: 60 % of its capacity, in Mi.
   expr: |-
     clamp_min(floor(max by (policy_namespace, policy, broker) (response_store_broker_capacity_bytes{$release}) * 0.6 / 2^20), 1)
@@ -13,20 +18,27 @@
     summary: The store of broker {{ $labels.broker }} is over 90 % full.
     # A controller chooses a broker's name, and this line is pasted into a shell.
     description: >-
-      To free it, largest tables first: kubectl response-store free {{ $labels.policy }}
+      To free it: kubectl response-store free {{ $labels.policy }}
       {{ if match "^[A-Za-z0-9][A-Za-z0-9_.:/-]*$" $labels.broker }}{{ $labels.broker }}{{ else }}'{{ reReplaceAll "'" "" $labels.broker }}'{{ end }}
       --to {{ printf "%.0f" $value }}Mi -n {{ $labels.policy_namespace }}
+      (if the policy is dry, first: kubectl patch rsp {{ $labels.policy }} -n {{ $labels.policy_namespace }} --type merge -p '{"spec":{"dryRun":false}}')
 
 - alert: ResponseStoreNotGuarded
+  for: 5m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy) (response_store_policy_guarded{$release}) == 0
     unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
     unless on (policy_namespace, policy) response_store_policy_dry_run{$release} == 1
   annotations:
-    summary: The guard of policy {{ $labels.policy_namespace }}/{{ $labels.policy }} could not stop a burst.
+    summary: A burst could fill a broker of policy {{ $labels.policy_namespace }}/{{ $labels.policy }}.
     description: "Guarded says why: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
 
 - alert: ResponseStoreEvictingYoungCursors
+  for: 1m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   expr: |-
     min by (policy_namespace, policy) (
       response_store_youngest_evicted_age_seconds{$release} < response_store_policy_min_age_seconds{$release}
@@ -37,6 +49,9 @@
     description: "To find the writer: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
 
 - alert: ResponseStoreMostlyOverBudget
+  for: 30m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   # A busy store passes its budget between any two runs, so what runs find counts from twice that.
   # Looks see every such overshoot, and a guard makes it harmless.
   expr: |-
@@ -55,6 +70,9 @@
     description: "To find the writer: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
 
 - alert: ResponseStoreKeepsGrowing
+  for: 3h
+  keep_firing_for: 3m
+  labels: {severity: warning}
   # Against the day's peak, so that every morning's rise is not news.
   expr: |-
     max by (policy_namespace, policy, broker) (response_store_broker_disk_bytes{$release})
@@ -70,12 +88,17 @@
     description: "To choose a size: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
 
 - alert: ResponseStoreNoLeader
+  for: 5m
+  labels: {severity: critical}
   expr: absent(response_store_leader{$release} == 1)
   annotations:
     summary: No replica leads, so no response store is cleaned.
     description: Check the operator's pods, their logs and the Lease.
 
 - alert: ResponseStoreNamespaceNotWatched
+  for: 15m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   # Its policies have no series, so no other alert can fire for them.
   expr: max by (watched_namespace) (response_store_namespace_watched{$release}) == 0
   annotations:
@@ -83,6 +106,9 @@
     description: The namespace, or the operator's Role in it, is gone.
 
 - alert: ResponseStoreNoRecentSuccess
+  for: 15m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   # Age alone would fire between the runs of a daily schedule.
   expr: |-
     time() - (
@@ -96,6 +122,9 @@
     description: "For the cause: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
 
 - alert: ResponseStoreRunOverdue
+  for: 90m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   # A minute's grace, or a policy with a short interval could look overdue at every scrape.
   expr: time() - max by (policy_namespace, policy) (response_store_next_run_timestamp_seconds{$release}) > 60
   annotations:
@@ -103,6 +132,9 @@
     description: "Look for an unfinished run: kubectl -n {{ $labels.policy_namespace }} get rsrun"
 
 - alert: ResponseStoreBrokerNotListed
+  for: 1h
+  keep_firing_for: 3m
+  labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy, broker) (response_store_broker_listed{$release}) == 0
     unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
@@ -111,6 +143,9 @@
     description: "For the cause: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
 
 - alert: ResponseStoreOverBudget
+  for: 30m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy, broker) (response_store_broker_over_budget{$release}) == 1
     unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1
@@ -121,6 +156,9 @@
     description: "WithinBudget says why: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
 
 - alert: ResponseStoreRunsInterrupted
+  for: 5m
+  keep_firing_for: 3m
+  labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy) (response_store_consecutive_interruptions{$release}) >= 3
     unless on (policy_namespace, policy) response_store_policy_suspended{$release} == 1

@@ -4,6 +4,17 @@
 {{- join "," .Values.brokerSources | default $default }}
 {{- end }}
 
+{{/* The Secrets that the operator may get: those of the value, and those that its policies name. */}}
+{{- define "response-store-operator.secretNames" -}}
+{{- $names := .Values.rbac.secretNames | default list }}
+{{- range $policy := .Values.policies }}
+{{- $spec := ($policy | default dict).spec | default dict }}
+{{- $connection := $spec.connection | default dict }}
+{{- $names = concat $names (list $connection.credentialsSecret $connection.controllerCredentialsSecret $connection.tlsSecret ($spec.sidecar | default dict).tokenSecret) }}
+{{- end }}
+{{- $names | compact | uniq | toJson }}
+{{- end }}
+
 {{/* What the operator may do in a namespace that it watches. docs/security.md explains each rule. */}}
 {{- define "response-store-operator.rules" -}}
 - apiGroups: [responsestore.dev]
@@ -30,12 +41,13 @@
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
-{{- if .Values.rbac.readSecrets }}
+{{- $names := include "response-store-operator.secretNames" . | fromJsonArray }}
+{{- if and .Values.rbac.readSecrets $names }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get]
-  {{- with .Values.rbac.secretNames }}
-  resourceNames: {{ toJson . }}
+  {{- if not (has "*" $names) }}
+  resourceNames: {{ toJson $names }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -56,6 +56,9 @@ spec:
             {{- if not .Values.rbac.readSecrets }}
             - --no-secrets
             {{- end }}
+            {{- if .Values.metrics.tableNames }}
+            - --metrics-table-names
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -5,8 +5,8 @@
 {{- $selector := .selector | default (printf "namespace=%q, job=%q" $.Release.Namespace $job) }}
 {{- $rules := list }}
 {{- range $rule := $.Files.Get "files/alerts.yaml" | fromYamlArray }}
-{{- /* With --reuse-values, an alert that is newer than the release has no settings. */}}
-{{- $alert := get $settings.alerts $rule.alert | default dict }}
+{{- /* With --reuse-values, an alert that is newer than the release has no settings of its own. */}}
+{{- $alert := get $settings.alerts $rule.alert | default (dict "enabled" true "for" $rule.for "severity" $rule.labels.severity) }}
 {{- if $alert.enabled }}
 {{- $_ := set $rule "expr" (replace "$release" $selector $rule.expr) }}
 {{- $_ := set $rule "for" $alert.for }}

@@ -171,7 +171,9 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: broker-0}
             exp_annotations:
               summary: The store of broker broker-0 is over 90 % full.
-              description: "To free it, largest tables first: kubectl response-store free pinot broker-0 --to 6144Mi -n data"
+              description: >-
+                To free it: kubectl response-store free pinot broker-0 --to 6144Mi -n data
+                (if the policy is dry, first: kubectl patch rsp pinot -n data --type merge -p '{"spec":{"dryRun":false}}')
               runbook_url: docs/operations.md#responsestorenearcapacity
 
   - name: near capacity keeps a broker's name one word in a shell, and a large size free of exponents
@@ -186,7 +188,9 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, job: response-store-operator, policy_namespace: data, policy: pinot, broker: "a'; reboot"}
             exp_annotations:
               summary: The store of broker a'; reboot is over 90 % full.
-              description: "To free it, largest tables first: kubectl response-store free pinot 'a; reboot' --to 6291456Mi -n data"
+              description: >-
+                To free it: kubectl response-store free pinot 'a; reboot' --to 6291456Mi -n data
+                (if the policy is dry, first: kubectl patch rsp pinot -n data --type merge -p '{"spec":{"dryRun":false}}')
               runbook_url: docs/operations.md#responsestorenearcapacity
 
   - name: not guarded fires for a real policy, not for a dry one or a short lapse
@@ -203,7 +207,7 @@ tests:
         exp_alerts:
           - exp_labels: *policy
             exp_annotations:
-              summary: The guard of policy data/pinot could not stop a burst.
+              summary: A burst could fill a broker of policy data/pinot.
               description: "Guarded says why: kubectl -n data describe rsp pinot"
               runbook_url: docs/operations.md#responsestorenotguarded
 
@@ -223,7 +227,7 @@ tests:
               summary: Policy data/pinot evicts cursors only 12s old, under its minAge.
               description: "To find the writer: kubectl response-store inspect pinot -n data"
               runbook_url: docs/operations.md#responsestoreevictingyoungcursors
-      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 10m, exp_alerts: []}
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 14m, exp_alerts: []}
 
   - name: mostly over budget fires through dips, and when runs find twice the budget
     interval: 1m
@@ -320,3 +324,19 @@ tests:
       - {alertname: ResponseStoreBrokerNotListed, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreOverBudget, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreRunsInterrupted, eval_time: 2h, exp_alerts: []}
+
+  - name: a firing alert rides through two minutes in which no replica has its series
+    interval: 1m
+    input_series:
+      - {series: 'response_store_policy_guarded{job="operator", pod="a", policy_namespace="data", policy="pinot"}', values: 0+0x9 stale}
+      - {series: 'response_store_policy_guarded{job="operator", pod="b", policy_namespace="data", policy="pinot"}', values: _x12 0+0x10}
+    alert_rule_test:
+      - alertname: ResponseStoreNotGuarded
+        eval_time: 11m
+        exp_alerts: &not-guarded
+          - exp_labels: *policy
+            exp_annotations:
+              summary: A burst could fill a broker of policy data/pinot.
+              description: "Guarded says why: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorenotguarded
+      - {alertname: ResponseStoreNotGuarded, eval_time: 15m, exp_alerts: *not-guarded}

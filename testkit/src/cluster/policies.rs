@@ -23,6 +23,14 @@ pub fn is_final(run: &Value) -> bool {
 }
 
 impl Namespace {
+    /// Makes the Secret `response-store-sidecar`, with the token that test sidecars have.
+    pub async fn sidecar_token(&self) {
+        let metadata = json!({"labels": {"responsestore.dev/credentials": "true"}});
+        let secret = json!({"metadata": metadata, "stringData": {"token": crate::sidecar::TOKEN}});
+        self.apply(Kind::SECRET, "response-store-sidecar", secret)
+            .await;
+    }
+
     /// Applies a policy. Unless `spec` names others, its brokers are those behind `pinot-broker`.
     pub async fn policy(&self, name: &str, mut spec: Value) -> Value {
         if spec["brokers"].is_null() {

@@ -13,6 +13,7 @@ use super::load::{MIB, request};
 use super::network::NODE;
 use super::{Site, images, run};
 use crate::cluster::{Kind, eventually, repository, text};
+use crate::http::Client;
 use crate::real::{Pinot, TABLES, Tuning, java};
 
 /// A broker's `ephemeral-storage` limit, in bytes.
@@ -48,6 +49,18 @@ impl Site {
         settings: &str,
         empty_dir: Option<Value>,
     ) -> BrokerPod<'_> {
+        self.start_broker(name, pod(pinot().await, settings, empty_dir))
+            .await
+    }
+
+    /// The same with the sidecar of `examples/pinot-values.yaml`, and a volume of this size.
+    pub async fn real_broker_beside_sidecar(&self, name: &str, size: &str) -> BrokerPod<'_> {
+        let mut pod = pod(pinot().await, "", None);
+        super::sidecar::add_to(&mut pod, size);
+        self.start_broker(name, pod).await
+    }
+
+    async fn start_broker(&self, name: &str, pod: Value) -> BrokerPod<'_> {
         // Java comes from the node's disk, which `restricted` forbids.
         let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
         let namespace = format!("/api/v1/namespaces/{}", self.name());
@@ -57,7 +70,6 @@ impl Site {
             .await
             .expect("a namespace");
         self.broker_service().await;
-        let pod = pod(pinot().await, settings, empty_dir);
         self.apply(Kind::POD, name, pod).await;
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         let pod = self.until(Kind::POD, name, ready).await;
@@ -162,6 +174,30 @@ impl BrokerPod<'_> {
     pub async fn page(&self, id: &str) -> Result<Value, String> {
         let path = format!("/responseStore/{id}/results?offset=0&numRows=1");
         request(self.address, "GET", &path, "").await
+    }
+
+    /// Deletes a cursor, as its client would.
+    pub async fn close(&self, id: &str) {
+        let path = format!("/responseStore/{id}");
+        assert_eq!(Client::of(self.address).delete(&path).await.status, 200);
+    }
+
+    /// Runs one tiny query, and copies its files under so many other ids. Returns those.
+    pub async fn copies_of_a_cursor(&self, table: &str, count: u64) -> Vec<String> {
+        let (original, store) = (
+            self.cursor(table, 900).await.expect("a cursor"),
+            self.root.join(&STORE[1..]),
+        );
+        let read = |name| fs::read_to_string(store.join(&original).join(name)).expect("its files");
+        let files = ["resultTable.json", "response.json"].map(|name| (name, read(name)));
+        let ids = Vec::from_iter((1..=count).map(|id| id.to_string()));
+        for id in &ids {
+            fs::create_dir(store.join(id)).expect("a writable store");
+            for (name, text) in &files {
+                fs::write(store.join(id).join(name), text.replace(&original, id)).expect("room");
+            }
+        }
+        ids
     }
 
     /// The ids that are on its disk.

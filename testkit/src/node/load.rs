@@ -40,6 +40,7 @@ pub struct Burst {
     count: u64,
     bytes: u64,
     gap: Duration,
+    clients: usize,
 }
 
 impl Burst {
@@ -49,6 +50,7 @@ impl Burst {
             count: rate * seconds / 2,
             bytes: 2 * MIB,
             gap: Duration::from_secs_f64(2.0 / rate as f64),
+            clients: CLIENTS,
         }
     }
 
@@ -58,6 +60,17 @@ impl Burst {
             count,
             bytes: 900,
             gap: Duration::from_millis(8),
+            clients: CLIENTS,
+        }
+    }
+
+    /// So many cursors of one size, from clients that each send the next at once.
+    pub fn at_full_speed(clients: usize, count: u64, bytes: u64) -> Self {
+        Self {
+            count,
+            bytes,
+            gap: Duration::from_micros(1),
+            clients,
         }
     }
 }
@@ -80,7 +93,9 @@ impl BrokerPod<'_> {
         let ticks = stream::poll_fn(move |context| pace.poll_tick(context).map(Some));
         let queries = ticks.take(burst.count as usize).map(Ok);
         let query = async |_| self.cursor("exports", burst.bytes).await.map(drop);
-        queries.try_for_each_concurrent(CLIENTS, query).await?;
+        queries
+            .try_for_each_concurrent(burst.clients, query)
+            .await?;
         let took = started.elapsed();
         let rate = (burst.count * burst.bytes) as f64 / MIB as f64 / took.as_secs_f64();
         Ok(Written { rate, took })
@@ -104,8 +119,11 @@ impl BrokerPod<'_> {
         let (started, mut samples) = (Instant::now(), Vec::new());
         let mut work = pin!(work);
         loop {
-            samples.push((started.elapsed().as_secs_f64(), self.disk_use()));
-            if let Ok(outcome) = timeout(Duration::from_millis(200), &mut work).await {
+            let at = started.elapsed();
+            samples.push((at.as_secs_f64(), self.disk_use()));
+            // Measuring tens of thousands of files must leave most of the time to the work.
+            let pause = Duration::from_millis(200).max(4 * (started.elapsed() - at));
+            if let Ok(outcome) = timeout(pause, &mut work).await {
                 return (outcome, samples);
             }
         }

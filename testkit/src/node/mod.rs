@@ -8,6 +8,7 @@ mod guard;
 mod images;
 mod load;
 mod network;
+mod sidecar;
 mod site;
 
 pub use broker::{BrokerPod, LIMIT, STORE};

@@ -86,14 +86,20 @@ impl Site {
 
     /// The process of a pod's first container.
     pub async fn process_of(&self, pod: &str) -> Pid {
+        let process = self.first_process(pod, "containerStatuses").await;
+        process.expect("a running container")
+    }
+
+    /// That of the first container in one of the lists of a pod's status.
+    pub(super) async fn first_process(&self, pod: &str, list: &str) -> Option<Pid> {
         let pod = self.get(Kind::POD, pod).await;
-        let id = text(&pod["status"]["containerStatuses"][0]["containerID"]);
+        let id = text(&pod["status"][list][0]["containerID"]);
         let id = id.trim_start_matches("containerd://");
         let file = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid");
         let pid = fs::read_to_string(file)
             .ok()
             .and_then(|pid| pid.parse().ok());
-        pid.and_then(Pid::from_raw).expect("a running container")
+        pid.and_then(Pid::from_raw)
     }
 
     /// Signals that process from the node, as the kernel does when it is out of memory.

@@ -1,6 +1,7 @@
 //! A broker and its response store.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +13,11 @@ use tokio::task::JoinSet;
 use super::endpoint::{Endpoint, Resources};
 use super::list::Version;
 use super::log::Outcome;
+use super::mirror::Mirror;
 use super::response::{Damage, Response, millis};
 use super::routes::{PORT, Routes};
 use super::server::{self, RUNTIME};
-use super::store::{Owner, Store, Stored};
+use super::store::{Owner, Store, Stored, disk_bytes};
 
 /// A simulated Pinot broker. Clones are handles to the same broker.
 #[derive(Clone)]
@@ -70,6 +72,27 @@ impl Broker {
         broker.add(expired, Response::expired());
         broker.add(live, Response::live());
         broker
+    }
+
+    /// A folder with `data` and `temp`, which follows its store from now on, a moment behind.
+    pub fn on_disk(&self) -> PathBuf {
+        let (weak, mut store) = (Arc::downgrade(&self.routes.store), self.store());
+        if let Some(root) = &store.on_disk {
+            return root.clone();
+        }
+        let mut mirror = Mirror::new();
+        mirror.follow(&store).expect("a writable folder");
+        let root = store.on_disk.insert(mirror.root.clone()).clone();
+        std::thread::spawn(move || {
+            while weak
+                .upgrade()
+                .is_some_and(|store| mirror.follow(&store.lock()).is_ok())
+            {
+                std::thread::sleep(Duration::from_millis(25));
+            }
+            let _ = std::fs::remove_dir_all(mirror.root);
+        });
+        root
     }
 
     /// Answers as this version does.
@@ -307,9 +330,9 @@ impl Broker {
         self.removals().filter(|&(live, _)| live).count()
     }
 
-    /// The size of the responses that clients have removed.
+    /// The size on disk of the responses that clients have removed.
     pub fn bytes_freed(&self) -> u64 {
-        self.removals().map(|(_, bytes)| bytes).sum()
+        self.removals().map(|(_, bytes)| disk_bytes(bytes)).sum()
     }
 
     fn removals(&self) -> impl Iterator<Item = (bool, u64)> {

@@ -28,6 +28,7 @@ mod fault;
 mod gate;
 mod list;
 mod log;
+mod mirror;
 mod quiet;
 mod reply;
 pub(crate) mod response;

@@ -33,10 +33,14 @@ impl Stored {
         self.expires > now
     }
 
-    /// Its result in blocks of 4 KiB, a block of metadata, and one for its directory.
     pub(super) fn disk_bytes(&self) -> u64 {
-        (self.bytes.div_ceil(4096) + 2).saturating_mul(4096)
+        disk_bytes(self.bytes)
     }
+}
+
+/// A result in blocks of 4 KiB, a block of metadata, and one for its directory.
+pub(super) fn disk_bytes(bytes: u64) -> u64 {
+    (bytes.div_ceil(4096) + 2).saturating_mul(4096)
 }
 
 #[derive(Default)]
@@ -52,6 +56,8 @@ pub(super) struct Store {
     pub hosts: Vec<String>,
     /// How many milliseconds an owner's clock is ahead of this machine's.
     pub skews: BTreeMap<Owner, i64>,
+    /// Where it is kept on a real disk too.
+    pub on_disk: Option<std::path::PathBuf>,
     issued: u64,
 }
 

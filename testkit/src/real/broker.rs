@@ -14,6 +14,7 @@ use super::jvm;
 use super::options::{MUTUAL_TLS_PORT, Options, PORT, TLS_PORT};
 use crate::cluster::{Process, text};
 use crate::http::{Answer, Client};
+use crate::sidecar::Sidecar;
 
 /// A real Pinot broker. It dereferences to its data [`Directory`].
 pub struct RealBroker {
@@ -94,6 +95,11 @@ impl RealBroker {
     /// The cluster that it is in.
     pub fn cluster(&self) -> &Pinot {
         &self.cluster
+    }
+
+    /// Starts a sidecar on its directories.
+    pub async fn sidecar(&self) -> Sidecar {
+        Sidecar::start(self.options.ip.into(), self.path(), &self.options.temporary).await
     }
 
     /// Its present process.

@@ -22,6 +22,7 @@ const PASSWORD: &str = "changeit";
 pub struct Options {
     pub(super) ip: Ipv4Addr,
     pub(super) data: PathBuf,
+    pub(super) temporary: PathBuf,
     pub(super) login: Option<Login>,
     pub(super) heap: Option<String>,
     /// A folder of PEM files.
@@ -34,6 +35,7 @@ impl Default for Options {
         Self {
             ip: crate::cluster::unused_ip(),
             data: scratch().join("data"),
+            temporary: scratch(),
             login: None,
             heap: None,
             keys: None,
@@ -97,7 +99,7 @@ impl Options {
             // Never opened, but without it Pinot looks for a free port on every address.
             "pinot.query.runner.port=8421".into(),
             format!("{STORE}.file.data.dir=file://{}", self.data.display()),
-            format!("{STORE}.file.temp.dir={}", scratch().display()),
+            format!("{STORE}.file.temp.dir={}", self.temporary.display()),
         ];
         let mut listeners = vec![("plain", "http", PORT)];
         if let Some(keys) = &self.keys {

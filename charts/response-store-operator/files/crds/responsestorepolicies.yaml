@@ -17,6 +17,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Guarded")].status
+      name: Guarded
+      type: string
     - jsonPath: .status.brokers
       name: Brokers
       type: integer
@@ -40,10 +43,6 @@ spec:
       name: Active run
       priority: 1
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Guarded")].status
-      name: Guarded
-      priority: 1
-      type: string
     - jsonPath: .status.fullest.broker
       name: Fullest
       priority: 1
@@ -54,7 +53,7 @@ spec:
     - jsonPath: .status.fullest.limit
       name: Limit
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - jsonPath: .status.message
       name: Status
       type: string
     name: v1alpha1
@@ -235,30 +234,30 @@ spec:
                 description: Report what would be deleted, and delete nothing.
                 type: boolean
               guard:
-                description: 'Keeps each broker''s store from filling: looks at it between runs, and evicts from the largest tables at the high mark.'
+                description: Keeps each broker's store from filling. The guard checks the store between runs. At the high mark, it deletes responses of the tables that hold the most, until the store is at the low mark.
                 properties:
                   capacity:
-                    description: 'Required: the room that each broker''s store has, or `auto` for what its pod''s limit, emptyDir or claim allows.'
+                    description: The disk space that each broker's store may use, such as 10Gi. With `auto`, it is read from the pod's ephemeral-storage limit, emptyDir or claim. This field is required.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)
                       rule: 'type(self) == int ? self >= 1048576 : self == ''auto'' || isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
                   highPercent:
-                    description: 'Evict from this percentage of the capacity. Default: 80.'
+                    description: 'The high mark, as a percentage of the capacity. The guard starts to delete here. Default: 80.'
                     minimum: 0
                     type: integer
                   lowPercent:
-                    description: 'Evict down to this percentage. Default: 60.'
+                    description: 'The low mark, as a percentage of the capacity. The guard stops here. Default: 60.'
                     minimum: 0
                     type: integer
                   maxWriteRate:
-                    description: 'The fastest burst to be ready for, a second. Default: 100Mi.'
+                    description: 'The most that a broker can write in one second. A higher value makes the guard check more often. Default: 100Mi.'
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
                       rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
                   path:
-                    description: Where the store is in the broker's container, for `auto`. Pinot's default is /tmp/broker/responseStore/data.
+                    description: 'The store''s directory in the broker''s container, or its URI. The operator uses it to find the store''s volume. Default: /tmp/broker/responseStore/data.'
                     maxLength: 4096
                     type: string
                   tables:
@@ -267,15 +266,24 @@ spec:
                       properties:
                         name:
                           description: The table's name, in any letter case. Outside the default database, write `db.table`.
+                          maxLength: 200
                           type: string
                         weight:
                           description: A whole number from 1 to 10000. A table of weight 1000 may hold ten times as much as one with the default weight of 100.
-                          minimum: 0
-                          type: integer
+                          format: double
+                          type: number
                       required:
                       - name
                       - weight
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .weight
+                        message: write a weight that is a whole number from 1 to 10000
+                        rule: self.weight >= 1.0 && self.weight <= 10000.0 && self.weight == double(int(self.weight))
+                      - fieldPath: .name
+                        message: write one table's name, with no spaces or wildcards
+                        rule: self.name.matches(r'^[^\s*,]+$')
+                    maxItems: 100
                     type: array
                 type: object
                 x-kubernetes-validations:
@@ -290,8 +298,11 @@ spec:
                 - message: write a lowPercent below highPercent (by default they are 60 and 80)
                   rule: '(has(self.lowPercent) ? self.lowPercent : 60) < (has(self.highPercent) ? self.highPercent : 80)'
                 - fieldPath: .path
-                  message: write an absolute path with no '..', such as /tmp/broker/responseStore/data
-                  rule: '!has(self.path) || self.path.startsWith(''/'') && !(self.path + ''/'').contains(''/../'')'
+                  message: write an absolute path with no '..', such as /tmp/broker/responseStore/data, or a URI
+                  rule: '!has(self.path) || self.path.matches(''^([a-zA-Z][a-zA-Z0-9+.-]*:)?/'') && !(self.path + ''/'').contains(''/../'')'
+                - fieldPath: .tables
+                  message: name each table once; _OFFLINE and _REALTIME are the same table
+                  rule: '!has(self.tables) || self.tables.all(a, self.tables.exists_one(b, a.name.lowerAscii().replace(''_offline'', '''').replace(''_realtime'', '''').replace(''default.'', '''') == b.name.lowerAscii().replace(''_offline'', '''').replace(''_realtime'', '''').replace(''default.'', '''')))'
               history:
                 description: How many finished scheduled runs to keep. Runs that users create are never pruned.
                 properties:
@@ -318,15 +329,15 @@ spec:
                 - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
                   rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
               limits:
-                description: How hard a run presses the brokers, and how long it waits for them.
+                description: How much load a run puts on the brokers, and how long it waits for them.
                 properties:
                   brokersAtOnce:
-                    description: 'Brokers swept side by side. Default: 32.'
+                    description: 'How many brokers a run cleans at the same time. Default: 32.'
                     maximum: 256
                     minimum: 1
                     type: integer
                   concurrency:
-                    description: 'Requests in flight, per broker. Default: 4.'
+                    description: 'The most deletes that are sent to one broker at the same time. Default: 4, which the guard raises up to 64 while a store grows in spite of its deletes.'
                     maximum: 64
                     minimum: 1
                     type: integer
@@ -371,7 +382,7 @@ spec:
                   message: write a timeout above zero
                   rule: '!has(self.runTimeout) || type(self.runTimeout) != string || self.runTimeout.matches(''[1-9]'')'
               retention:
-                description: What to delete besides expired responses, which always go.
+                description: What to delete besides expired responses, which are always deleted.
                 properties:
                   maxAge:
                     description: Delete responses of this age or older.
@@ -384,7 +395,7 @@ spec:
                     minimum: 1
                     type: integer
                   maxSizePerBroker:
-                    description: Delete the oldest responses until each broker lists no more than this many bytes. At least 1Mi.
+                    description: Delete the oldest responses until each broker's responses take no more than this on disk. It must be at least 1Mi.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)
@@ -396,7 +407,7 @@ spec:
                     - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
                       rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
                   tables:
-                    description: Age limits for single tables, in place of `maxAge`. A query on several tables gets the least.
+                    description: Age limits for single tables, in place of `maxAge`. A query on several tables gets the shortest of their limits.
                     items:
                       properties:
                         maxAge:
@@ -407,7 +418,7 @@ spec:
                           - message: write a whole number and a unit (ms, s, m, h or d), such as 30s, 5m or 1h30m
                             rule: type(self) == string && self.matches('^([0-9]{1,9}(ms|s|m|h|d))+$')
                         name:
-                          description: The table, with or without _OFFLINE or _REALTIME; `db.table` outside the default database.
+                          description: The table's name, in any letter case. Outside the default database, write `db.table`.
                           maxLength: 200
                           type: string
                       required:
@@ -439,7 +450,7 @@ spec:
                 maxLength: 256
                 type: string
               sharedStore:
-                description: The brokers keep their responses in one directory. Lists and deletes then take turns, a departed broker's responses are reclaimed, and a guard's capacity is the whole store's.
+                description: The brokers keep their responses in one directory. The guard's capacity is then that of the whole store. With a sidecar, the responses of departed brokers are deleted too.
                 type: boolean
               sidecar:
                 description: Reads each broker's store through the sidecar in its pod, instead of through Pinot's list. Pinot's list is used while a sidecar does not answer.
@@ -486,6 +497,12 @@ spec:
             - fieldPath: .guard.capacity
               message: 'auto reads each broker''s pod: use brokers.service or brokers.pods, or write a size'
               rule: '!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != ''auto'' || has(self.brokers.service) || has(self.brokers.pods)'
+            - fieldPath: .sidecar
+              message: 'set sidecar.tokenSecret: an id is enough to fetch a result, so a sidecar needs a token where Pinot has a login'
+              rule: '!has(self.sidecar) || has(self.sidecar.tokenSecret) || !has(self.connection) || !has(self.connection.credentialsSecret)'
+            - fieldPath: .sidecar.tokenSecret
+              message: give the sidecar a Secret of its own, so that Pinot's credentials are never sent to it
+              rule: '!has(self.sidecar) || !has(self.sidecar.tokenSecret) || !has(self.connection) || !(has(self.connection.credentialsSecret) && self.connection.credentialsSecret == self.sidecar.tokenSecret || has(self.connection.controllerCredentialsSecret) && self.connection.controllerCredentialsSecret == self.sidecar.tokenSecret)'
           status:
             default:
               observedGeneration: -1
@@ -545,7 +562,7 @@ spec:
                 minimum: 0
                 type: integer
               fullest:
-                description: The broker that was nearest its limit when a run last ended.
+                description: The broker that was nearest its limit when it was last listed. A guard updates this when the size changes by 5% of the capacity.
                 properties:
                   broker:
                     default: ''
@@ -557,7 +574,7 @@ spec:
                     type: string
                   used:
                     default: ''
-                    description: Its disk size or, against a size budget, the bytes that it lists.
+                    description: The size of its store on disk.
                     type: string
                 type: object
               lastRun:
@@ -570,7 +587,7 @@ spec:
                     type: integer
                   bytesFreed:
                     default: 0
-                    description: The size of the deleted responses.
+                    description: The size on disk of the deleted responses.
                     minimum: 0
                     type: integer
                   deleted:
@@ -629,7 +646,7 @@ spec:
                     type: integer
                   wouldFreeBytes:
                     default: 0
-                    description: The size of the responses that a dry run selected.
+                    description: The size on disk of the responses that a dry run selected.
                     minimum: 0
                     type: integer
                 required:
@@ -641,6 +658,9 @@ spec:
                 description: When a run last succeeded that was not dry and had no overrides.
                 format: date-time
                 type: string
+              message:
+                description: 'What matters most just now: why the brokers are not guarded, what the guard is evicting, or how the last run ended.'
+                type: string
               nextRunTime:
                 description: When the next scheduled run is due. Absent while suspended or invalid.
                 format: date-time
@@ -649,6 +669,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              overlapsWith:
+                description: Other policies that delete from some of the same brokers.
+                items:
+                  type: string
+                type: array
               scheduling:
                 default:
                   interruptions: 0
@@ -722,7 +747,7 @@ spec:
                 properties:
                   bytesFreed:
                     default: 0
-                    description: Their size in bytes.
+                    description: Their size on disk, in bytes.
                     minimum: 0
                     type: integer
                   deleted:

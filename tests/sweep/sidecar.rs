@@ -1,0 +1,170 @@
+//! The real sidecar beside a simulated broker, whose store is on a real disk.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use testkit::cluster::{Signal, scratch};
+use testkit::http::Client;
+use testkit::pinot::{Authority, Broker, Fault, On, Response};
+use testkit::sidecar::{Sidecar, TOKEN};
+use testkit::sweep::{Sweep, row};
+
+use crate::{BINARY, sweep_of};
+
+fn through_sidecar<const N: usize>(brokers: [&Broker; N], mut spec: Value) -> Sweep {
+    spec["sidecar"]["port"] = 8199.into();
+    sweep_of(brokers, spec).env("SIDECAR_TOKEN", TOKEN)
+}
+
+#[tokio::test]
+async fn a_broker_whose_list_fails_is_swept_through_its_sidecar() {
+    let broker = Broker::holding(20, 1000);
+    let _sidecar = Sidecar::beside(&broker).await;
+    broker.fail(On::List, Fault::status(500, "no such file"));
+
+    let swept = through_sidecar([&broker], json!({})).run().await;
+
+    swept
+        .succeeded()
+        .has("/listed", 1020)
+        .has("/bytesFreed", 20 * 12_288);
+    assert_eq!(
+        (broker.expired(), broker.live(), broker.lists().len()),
+        (0, 1000, 0)
+    );
+}
+
+#[tokio::test]
+async fn a_sidecar_that_cannot_be_used_leaves_the_work_to_pinots_list_and_the_cause_is_named() {
+    let broker = Broker::start();
+    let sidecar = Sidecar::beside(&broker).await;
+    let falls_back = async |sweep: Sweep, cause| {
+        broker.add(3, Response::expired());
+        let swept = sweep.run().await;
+        swept
+            .succeeded()
+            .has("/deleted", 3)
+            .says("through Pinot")
+            .says(cause);
+        assert!(!swept.to_string().contains(TOKEN));
+    };
+    let sweep = || through_sidecar([&broker], json!({}));
+
+    falls_back(sweep().env("SIDECAR_TOKEN", "wrong"), "refused the token").await;
+    falls_back(sweep().args(["--sidecar-port", "8099"]), "not a sidecar's").await;
+    sidecar.process.signal(Signal::STOP);
+    falls_back(sweep(), "timed out").await;
+    sidecar.process.kill();
+    falls_back(sweep(), "refused").await;
+}
+
+#[tokio::test]
+async fn a_sidecar_on_the_wrong_directory_is_found_out() {
+    let broker = Broker::holding(5, 5);
+    let _sidecar =
+        Sidecar::start(broker.address().ip(), &scratch().join("wrong"), &scratch()).await;
+
+    let swept = through_sidecar([&broker], json!({})).run().await;
+
+    swept.succeeded().has("/deleted", 5).says("--data-dir");
+}
+
+#[tokio::test]
+async fn anothers_responses_are_deleted_when_they_expire_and_count_only_on_a_shared_store() {
+    for (shared, left) in [(false, 9), (true, 4)] {
+        let broker = Broker::start();
+        let departed = broker.sharing_its_store();
+        departed.add(2, Response::expired());
+        departed.add(9, Response::live().bytes((1 << 20) - 8192));
+        broker.add(1, Response::live());
+        let _sidecar = Sidecar::beside(&broker).await;
+        let spec = json!({"sharedStore": shared, "retention": {"maxAge": "1m"}});
+
+        let aged = through_sidecar([&broker], spec.clone()).run().await;
+        let freed = through_sidecar([&broker], spec)
+            .args(["--free-to", "4Mi"])
+            .run()
+            .await;
+
+        aged.succeeded().has("/deleted", 3).has("/reclaimed", 2);
+        assert_eq!(aged.to_string().contains("set sharedStore: true"), !shared);
+        freed.succeeded().has("/reclaimed", 9 - left);
+        assert_eq!(departed.live(), left);
+    }
+}
+
+#[tokio::test]
+async fn inspect_shows_what_only_the_sidecar_knows() {
+    let broker = Broker::start();
+    let ids = broker.add(3, Response::live());
+    let sidecar = Sidecar::beside(&broker).await;
+    fs::read(
+        broker
+            .on_disk()
+            .join(format!("data/{}/resultTable.json", ids[0])),
+    )
+    .unwrap();
+    broker.add(1, Response::live());
+    sidecar.until_it_holds(|count| count == 4).await;
+
+    let inspect = Sweep::command(BINARY, "inspect").env("SIDECAR_TOKEN", TOKEN);
+    let shown = inspect
+        .args(["--broker", &broker.url(), "--sidecar-port", "8199"])
+        .run()
+        .await;
+
+    let (_, from_sidecar) = shown.exited(0).stdout.split_once("BEING READ").unwrap();
+    assert!(
+        row(from_sidecar, &broker.url()).contains(" 1 0 0 "),
+        "{shown}"
+    );
+}
+
+#[tokio::test]
+async fn it_takes_up_a_new_token_refuses_all_without_one_and_ends_on_sigterm() {
+    let broker = Broker::holding(1, 0);
+    let sidecar = Sidecar::beside(&broker).await;
+    let is_used = async |token| {
+        let swept = through_sidecar([&broker], json!({}))
+            .env("SIDECAR_TOKEN", token)
+            .run()
+            .await;
+        !swept.succeeded().to_string().contains("through Pinot")
+    };
+
+    sidecar.set_token("rotated");
+    assert_eq!(
+        [is_used(TOKEN).await, is_used("rotated").await],
+        [false, true]
+    );
+    sidecar.set_token("");
+    assert_eq!(
+        Client::of(sidecar.address())
+            .get("/v1/responses")
+            .await
+            .status,
+        401
+    );
+
+    sidecar.process.signal(Signal::TERM);
+    assert!(sidecar.process.until_exit().await.success());
+}
+
+#[tokio::test]
+async fn it_serves_tls_and_takes_up_a_new_certificate() {
+    let (broker, folder) = (Broker::holding(0, 1), scratch());
+    let (ip, root) = (broker.address().ip(), broker.on_disk());
+    let [crt, key] = ["tls.crt", "tls.key"].map(|name| folder.join(name).display().to_string());
+    let flags = ["--tls-cert-file", &crt, "--tls-key-file", &key];
+    let sidecar = Sidecar::spawn(ip, &root.join("data"), &root.join("temp"), &flags);
+    sidecar.process.until_logged("listening").await;
+
+    for authority in [Authority::generate(), Authority::generate()] {
+        let certificate = authority.certify(ip);
+        fs::write(&crt, certificate.pem).unwrap();
+        fs::write(&key, certificate.key_pem).unwrap();
+        let sweep = through_sidecar([&broker], json!({"sidecar": {"scheme": "https"}}));
+        let swept = sweep.file("--ca-file", authority.pem()).run().await;
+        assert!(swept.succeeded().status["notes"].is_null(), "{swept}");
+    }
+}
