@@ -32,3 +32,15 @@ pub async fn bursts(report: &mut Report, rates: &[u64], seconds: u64) {
     }
     report.at_least("fastest burst survived", fastest as f64, "MiB/s", 60.0);
 }
+
+pub async fn at_full_speed(report: &mut Report, clients: usize, cursors: u64) {
+    let site = Site::new("full-speed").await;
+    let broker = site.broker_with_sidecar("300Mi").await;
+    let burst = Burst::at_full_speed(clients, cursors, 5_000_000);
+    let (written, samples) = broker.sampling(broker.withstand(burst)).await;
+    let peak = samples.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);
+    report.at_most("most on disk", peak as f64 / MIB as f64, "MiB", 300.0);
+    let written = written.expect("a broker that survived");
+    report.note("rate reached", written.rate, "MiB/s");
+    report.at_least("for", written.took.as_secs_f64(), "s", 300.0);
+}

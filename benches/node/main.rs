@@ -25,6 +25,15 @@ enum Scenario {
         #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..))]
         seconds: u64,
     },
+    /// Clients write cursors of 5 MB as fast as they can, to a broker with 300Mi and a sidecar
+    FullSpeed {
+        /// How many clients
+        #[arg(long, default_value_t = 4)]
+        clients: usize,
+        /// How many cursors they write between them
+        #[arg(long, default_value_t = 5000)]
+        cursors: u64,
+    },
     /// Print an SVG of disk use under no policy, a budget and the guard
     Picture,
     /// How soon a new leader takes over, and how soon an edit stops a run
@@ -40,6 +49,7 @@ async fn main() -> Result<()> {
     let mut report = Report::default();
     match Scenario::parse() {
         Scenario::Burst { rates, seconds } => guard::bursts(&mut report, &rates, seconds).await,
+        Scenario::FullSpeed { clients, cursors } => guard::at_full_speed(&mut report, clients, cursors).await,
         Scenario::Picture => print!("{}", picture::measure().await),
         Scenario::Takeover { rounds } => takeover::measure(rounds).await,
     }

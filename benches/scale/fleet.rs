@@ -17,6 +17,8 @@ pub const PLANS: &str = "BENCH_BROKERS";
 pub struct Plan {
     pub expired: usize,
     pub live: usize,
+    /// Among how many sets of tables the live ones are divided, if more than one.
+    pub table_sets: usize,
     /// How many workers it has, and the time for each request. Without them it answers at once.
     pub workers: Option<(usize, Duration)>,
     /// One more expired response arrives this often.
@@ -89,7 +91,12 @@ pub fn simulate(plans: &str) -> Result<()> {
 fn start(plan: &Plan) -> Broker {
     let broker = Broker::start();
     broker.add(plan.expired, Response::expired().bytes(50_000));
-    broker.add(plan.live, Response::live().bytes(50_000));
+    let sets = plan.table_sets.max(1);
+    for set in 0..sets {
+        let tables = [format!("fact{}", set / 64), format!("dimension{}", set % 64)];
+        let response = Response::live().bytes(50_000).tables(&[&tables[0], &tables[1]]);
+        broker.add((plan.live + set) / sets, response);
+    }
     if let Some((workers, time)) = plan.workers {
         broker.set_workers(workers, time);
     }

@@ -148,3 +148,21 @@ pub async fn of_500_brokers(report: &mut Report) -> Result<()> {
     report.at_most("API writes, the Lease aside", meter.writes()?, "", 0.0);
     Ok(())
 }
+
+pub async fn of_many_tables(report: &mut Report) -> Result<()> {
+    let ns = namespace().await;
+    let brokers = ns.brokers(200, 0, 0).await;
+    for (number, broker) in brokers.iter().enumerate() {
+        for table in 0..3000 {
+            broker.add(1, Response::live().tables(&[&format!("table_{number}_{table}")]));
+        }
+    }
+    let operator = Installed::new(&ns).await;
+
+    ns.policy("pinot", json!({"guard": {"capacity": "1Gi"}})).await;
+    ns.until_ready("pinot").await;
+    until("three looks at each", || brokers.iter().all(|it| it.lists().len() > 3)).await;
+
+    report.at_most("peak RSS", operator.process.peak_rss()?, "MiB", 128.0);
+    Ok(())
+}

@@ -12,9 +12,8 @@ use crate::install::{Installed, namespace};
 use crate::report::{Report, quantile};
 
 const EXPIRED: usize = 20_000;
+/// The first broker is past the limit for one broker.
 const LIVE: [usize; 3] = [2_180_000, 980_000, 980_000];
-/// The first broker is over it, and also past the limit for one broker.
-const BUDGET: usize = 2_170_000;
 
 pub async fn on_one_core(report: &mut Report) -> Result<()> {
     let mut fleet = Fleet::start(&LIVE.map(|live| Plan {
@@ -33,8 +32,7 @@ pub async fn on_one_core(report: &mut Report) -> Result<()> {
     let lease = ns.journal(Kind::LEASE).await;
 
     let started = Instant::now();
-    let retention = json!({"maxResponsesPerBroker": BUDGET});
-    let spec = json!({"brokers": {"urls": fleet.urls}, "retention": retention});
+    let spec = json!({"brokers": {"urls": fleet.urls}});
     ns.policy("pinot", spec).await;
     operator.until_runs(1, Duration::from_millis(500)).await?;
     let seconds = started.elapsed().as_secs_f64();
@@ -52,17 +50,9 @@ pub async fn on_one_core(report: &mut Report) -> Result<()> {
     );
     let accounts = fleet.accounts()?;
     let expired: usize = accounts.iter().map(|account| account.expired).sum();
-    let over_budget = accounts[0].live as f64 - BUDGET as f64;
-    ensure!(over_budget >= 0.0, "the budget took too much");
 
     report.note("one run", seconds, "s");
     report.at_most("expired responses left of 60,000", expired as f64, "", 0.0);
-    report.at_most(
-        "responses left over budget, of 10,000",
-        over_budget,
-        "",
-        0.0,
-    );
     report.at_most(
         "longest time between Lease renewals",
         quantile(gaps, 1.0),

@@ -17,6 +17,7 @@ mod listing;
 mod policies;
 mod process;
 mod report;
+mod sidecar;
 
 use std::time::Instant;
 
@@ -29,7 +30,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `policies` and `runs`, in about half an hour.
+    /// What to measure. Default: all but `policies` and `runs`, in about an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
@@ -44,11 +45,19 @@ enum Scenario {
     Guard,
     /// An idle guard on 500 simulated brokers
     Guards,
+    /// 200 guarded simulated brokers, each with 3,000 responses on distinct tables
+    Tables,
+    /// A real broker with 200,000 small responses and its sidecar: idle, and through a burst
+    Sidecar,
+    /// The sidecar with a million responses
+    SidecarMillion,
+    /// The operator with 30 sidecars of 200,000 responses, all evicting
+    Sidecars,
     /// 10 simulated brokers with 2,000 expired responses each, against the limit
     Sweep,
     /// The same with one broker hung
     Hung,
-    /// Listing 100,000 and 1,000,000 simulated responses, in a dry run with a size budget
+    /// Listing 100,000 and 1,000,000 simulated responses, in a dry run with a budget or rule 4
     Million,
     /// 4,200,000 responses on three simulated brokers, with the operator on one core
     Heaviest,
@@ -72,6 +81,10 @@ impl Scenario {
             Self::Cleaner => cleaner::beside_pinots_own(report).await,
             Self::Guard => guarding::of_a_real_broker(report).await,
             Self::Guards => guarding::of_500_brokers(report).await,
+            Self::Tables => guarding::of_many_tables(report).await,
+            Self::Sidecar => sidecar::beside_a_real_broker(report).await,
+            Self::SidecarMillion => sidecar::with_a_million(report).await,
+            Self::Sidecars => sidecar::thirty_at_once(report).await,
             Self::Sweep => deleting::against_the_limit(report).await,
             Self::Hung => deleting::beside_a_hung_broker(report).await,
             Self::Million => listing::a_million(report).await,

@@ -66,7 +66,7 @@ pub const DEFAULT_WEIGHT: u64 = 100;
 ]))]
 pub struct TableWeight {
     /// The table's name, in any letter case. Outside the default database, write `db.table`.
-    #[schemars(length(max = 200))]
+    #[schemars(length(max = 128))]
     pub name: String,
     /// A whole number from 1 to 10000. A table of weight 1000 may hold ten times as much as one with the default weight of 100.
     #[schemars(with = "f64")]
@@ -118,6 +118,11 @@ impl GuardSpec {
         require(entries.len() <= 100, TABLES, "write at most 100 tables")?;
         for TableWeight { name, weight } in entries {
             require(is_table_name(name), TABLES, TABLE_NAME)?;
+            require(
+                name.chars().count() <= 128,
+                TABLES,
+                "write a name of at most 128 characters",
+            )?;
             require(names.insert(TableName::parse(name)), TABLES, TABLE_TWICE)?;
             require((1..=10_000).contains(weight), TABLES, WEIGHT)?;
         }

@@ -57,7 +57,7 @@ fn random_play(seed: u64) -> Play {
         shared,
         sidecar,
         seconds: 12,
-        holding: (rng.u64(..2) * 8, rng.u64(56..70)),
+        holding: (rng.u64(..2) * 8, rng.u64(64..76)),
         deletes_per_second: (rng.u8(..5) == 0).then_some(30),
         clients_delete: rng.bool(),
         interval: rng.bool().then_some(5),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod eviction;
+mod first_hour;
 mod forwarding;
 mod laptop;
 mod sidecar;

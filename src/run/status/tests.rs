@@ -108,7 +108,9 @@ fn the_message_says_when_a_broker_left_with_responses_selected() {
     let message = status([swept(1), leaver], &Settings::default()).message;
 
     assert!(
-        message.ends_with("did not come back: b1 (with 476 responses still selected)"),
+        message.ends_with(
+            "b1 left during the run and did not come back, with 476 responses still selected"
+        ),
         "{message}"
     );
 }

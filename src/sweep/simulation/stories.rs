@@ -269,7 +269,10 @@ fn when_deleted_responses_are_listed_again_every_figure_takes_them_back() {
         Default::default()
     );
     assert_eq!(
-        (report.counters.failed, report.remaining),
+        (
+            report.counters.failed + report.counters.already_gone,
+            report.remaining
+        ),
         (19, Some(world.usage()))
     );
     assert_eq!(report.evicted.iter().count(), 0);

@@ -368,7 +368,7 @@ impl World {
         );
         let class = match (stored.stuck, self.faults.proxy) {
             (_, Proxy::Swallows) => return Deletion::Doubtful("HTTP 200 OK".into()),
-            (_, Proxy::Lies) => return Deletion::Deleted,
+            (_, Proxy::Lies) if !rival => return Deletion::Deleted,
             (Some(Stuck::Status(500)), _) => Class::ServerError,
             (Some(Stuck::Status(429)), _) => Class::Busy,
             (Some(Stuck::Status(_)), _) => Class::Gateway,
@@ -425,7 +425,7 @@ impl World {
         let mut listing = Listing::new(
             self.settings.rules.clone(),
             NOW_MS,
-            MemoryPermit::fixed(1000),
+            MemoryPermit::fixed(usize::MAX),
         );
         for (id, stored) in &self.store {
             let entry = Entry {

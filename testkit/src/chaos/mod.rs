@@ -1,9 +1,10 @@
-//! Random faults against three replicas and three filling brokers, and a verdict on what they did.
+//! Random faults against three replicas and five filling brokers, and a verdict on what they did.
 //!
 //! The seed fixes the faults and their lengths. It cannot fix how the processes interleave.
 
 mod evidence;
 mod faults;
+mod shared;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -16,12 +17,13 @@ use crate::cluster::{
 use crate::pinot::{Broker, Response, Version};
 use evidence::Evidence;
 use faults::Faults;
+use shared::SharedStore;
 
 /// Two policies on the same brokers, so that they also have to take turns. The first has a guard.
 const POLICIES: [&str; 2] = ["by-service", "by-pods"];
 /// That of [`short_lease`].
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
-/// The default of `limits.concurrency`.
+/// The policies' `limits.concurrency`.
 const CONCURRENCY: usize = 4;
 /// How long a response that arrives during the faults stays live.
 const LIFETIME: Duration = Duration::from_secs(2);
@@ -92,13 +94,14 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     }
     let (leases, runs) = (ns.journal(Kind::LEASE).await, ns.journal(Kind::RUN).await);
     let release = ns.install(short_lease(3)).await;
-    let mut spec = json!({"interval": "1s", "limits": {"retryFor": "15s"}});
+    let mut spec = json!({"interval": "1s", "limits": {"retryFor": "15s", "concurrency": CONCURRENCY}});
     // A run must outlast the gap that an API restart leaves in the watch, or it is never counted.
     spec["history"] = json!({"succeeded": 40, "failed": 40, "evicting": 40});
     let mut guarded = spec.clone();
     guarded["guard"] = json!({"capacity": format!("{CAPACITY}Mi")});
     // Or the last guard run would go on for its quiet minute.
     guarded["limits"]["runTimeout"] = "20s".into();
+    let shared = SharedStore::start(&ns, guarded.clone()).await;
     ns.policy(POLICIES[0], guarded).await;
     spec["brokers"] = json!({"pods": {"selector": {"matchLabels": {"component": "broker"}}}});
     ns.policy(POLICIES[1], spec).await;
@@ -113,7 +116,12 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     let mut faults = Faults::new(seed, &ns, &release, &brokers, &leases);
     let mut overreach = None;
     let story = async {
-        faults.inject_for(duration).await;
+        let halfway = async {
+            tokio::time::sleep(duration / 2).await;
+            shared.lose_a_sidecar();
+        };
+        tokio::join!(faults.inject_for(duration), halfway);
+        shared.settle().await;
         settle(&ns, &brokers).await;
     };
     let watch = async {
@@ -132,7 +140,7 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
         runs.first(json!({"metadata": version})).await;
     }
     let evidence = Evidence {
-        deletes: brokers.iter().map(|broker| broker.deletes()).collect(),
+        deletes: brokers.iter().chain(&shared.brokers).map(|broker| broker.deletes()).collect(),
         leases: leases.changes(),
         runs: runs.changes(),
         policies,
@@ -193,7 +201,7 @@ async fn settle(ns: &Namespace, brokers: &[Broker]) {
         left.is_empty().then_some(()).ok_or(left.join(", "))
     })
     .await;
-    for policy in POLICIES {
+    for policy in POLICIES.into_iter().chain([shared::POLICY]) {
         ns.edit_policy(policy, json!({"interval": "1d"})).await;
         ns.until_ready(policy).await;
         ns.until_status(policy, json!({"activeRun": null, "activeGuardRun": null}))

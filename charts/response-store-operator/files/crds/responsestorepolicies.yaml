@@ -266,7 +266,7 @@ spec:
                       properties:
                         name:
                           description: The table's name, in any letter case. Outside the default database, write `db.table`.
-                          maxLength: 200
+                          maxLength: 128
                           type: string
                         weight:
                           description: A whole number from 1 to 10000. A table of weight 1000 may hold ten times as much as one with the default weight of 100.

@@ -386,7 +386,7 @@ fn any_runs_listings_refresh_the_budget_and_the_fullest_broker() {
     for (sizes, within, used) in [
         ([Some(1), Some(150)], Truth::False, "150.0Mi"),
         ([Some(1), None], Truth::False, "1.0Mi"),
-        ([Some(10), Some(2)], Truth::True, "10.0Mi"),
+        ([Some(9), Some(2)], Truth::True, "9.0Mi"),
     ] {
         story.sees(&sizes);
         story.end("12:00:00", Reason::Succeeded, custom.clone());

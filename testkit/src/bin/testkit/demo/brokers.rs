@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use testkit::pinot::{self, Response};
 use testkit::real::{Options, Pinot, RealBroker};
+use testkit::sidecar::Sidecar;
 
 /// The first keeps its responses for Pinot's usual hour. On the others they soon expire.
 const EXPIRIES: [Duration; 3] = [Duration::from_secs(3600), BRIEF, BRIEF];
@@ -44,15 +45,39 @@ impl Broker {
         either!(self, address())
     }
 
-    /// Runs a cursor query on a table, whose result is of about this size.
-    pub async fn query(&self, table: &str, bytes: usize) {
+    /// Runs a cursor query on a table, whose result is of about this size. Returns its id.
+    pub async fn query(&self, table: &str, bytes: usize) -> String {
         match self {
-            Self::Real(broker) => drop(broker.cursor(Some(table), bytes).await),
+            Self::Real(broker) => broker.cursor(Some(table), bytes).await,
             Self::Simulated(broker, expiry) => {
                 let new = Response::live().age(Duration::ZERO).expires_in(*expiry);
-                broker.add(1, new.tables(&[table]).bytes(bytes as u64));
+                broker.add(1, new.tables(&[table]).bytes(bytes as u64)).remove(0)
             }
         }
+    }
+
+    pub async fn sidecar(&self) -> Sidecar {
+        match self {
+            Self::Real(broker) => broker.sidecar().await,
+            Self::Simulated(broker, _) => Sidecar::beside(broker).await,
+        }
+    }
+
+    /// Fetches a page of a cursor, and returns whether it is still there.
+    pub async fn page(&self, id: &str) -> bool {
+        match self {
+            Self::Real(broker) => broker.page(id, 0).await.status == 200,
+            // A sidecar sees a page as the opening of this file.
+            Self::Simulated(broker, _) => {
+                let result = broker.on_disk().join(format!("data/{id}/resultTable.json"));
+                drop(std::fs::File::open(result));
+                self.has(id)
+            }
+        }
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        either!(self, ids()).iter().any(|stored| stored == id)
     }
 
     pub fn add(&self, count: usize, response: Response) -> Vec<String> {

@@ -26,6 +26,8 @@ spec:
     service: {name: pinot-broker}
   guard:
     capacity: 300Mi
+  sidecar:
+    tokenSecret: response-store-sidecar
 ";
 
 const CAPACITY_MIB: u64 = 300;
@@ -34,11 +36,14 @@ const MIB: usize = 1 << 20;
 pub async fn show(simulated: bool, exit: bool) {
     step(match simulated {
         true => "Starting etcd, kube-apiserver and three simulated brokers",
-        false => "Starting etcd, kube-apiserver and Apache Pinot, with three brokers",
+        false => "Starting etcd, kube-apiserver and Apache Pinot, with three brokers and their sidecars",
     });
     let (plane, brokers) = tokio::join!(ControlPlane::start(), brokers::start(simulated));
     let ns = Namespace::on(&plane, "pinot").await;
     ns.brokers_at(brokers.iter().map(Broker::address)).await;
+
+    let _sidecars = futures::future::join_all(brokers.iter().map(Broker::sidecar)).await;
+    ns.sidecar_token().await;
 
     let cursor = fill(&brokers).await;
     install(&ns).await;
@@ -136,6 +141,9 @@ async fn crash(ns: &Namespace, broker: &Broker) {
 async fn burst(ns: &Namespace, broker: &Broker) {
     step("Exports write 25 MiB a second beside the dashboard's cursor, and the guard makes room");
     run(ns, "kubectl wait rsp/pinot --for=condition=Guarded").await;
+    println!("(a client pages through the first export meanwhile, and nobody reads the second)");
+    let paged = broker.query("exports", 5 * MIB).await;
+    let unread = broker.query("exports", 5 * MIB).await;
     let mut ticks = tokio::time::interval(Duration::from_millis(200));
     // Queries that were late are not made up for, which would be a faster burst.
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -143,6 +151,7 @@ async fn burst(ns: &Namespace, broker: &Broker) {
     for written in (5..=600).step_by(5) {
         ticks.tick().await;
         broker.query("exports", 5 * MIB).await;
+        assert!(written % 25 > 0 || broker.page(&paged).await, "the paged cursor was evicted");
         let size = broker.disk_mib();
         peak = peak.max(size);
         if written % 50 == 0 {
@@ -152,6 +161,9 @@ async fn burst(ns: &Namespace, broker: &Broker) {
     }
     println!("  At its fullest the store took {peak} MiB of {CAPACITY_MIB}.");
     assert!(peak < CAPACITY_MIB, "the store was overrun");
+    assert!(!broker.has(&unread));
+    println!("  The export that was being read is still there. The one beside it was evicted.");
+    run(ns, "kubectl get rsp").await;
     run(
         ns,
         "kubectl get rsrun --selector=responsestore.dev/trigger=guard",
@@ -161,13 +173,14 @@ async fn burst(ns: &Namespace, broker: &Broker) {
 
 async fn inspect(ns: &Namespace, plugins: &Path) {
     step("The kubectl plugin shows who fills which broker");
-    println!("$ kubectl response-store inspect pinot");
+    println!("(--direct, because this cluster has no kubelet to forward ports)");
+    println!("$ kubectl response-store inspect pinot --direct");
     let mut kubectl = Command::new(tool("kubectl"));
     kubectl
         .env_clear()
         .env("PATH", plugins)
         .env("KUBECONFIG", ns.kubeconfig());
-    kubectl.args(["response-store", "inspect", "pinot"]);
+    kubectl.args(["response-store", "inspect", "pinot", "--direct"]);
     print!("{}", Output::of(kubectl).await.succeeded());
 }
 
