@@ -49,7 +49,9 @@ async fn main() -> Result<()> {
     let mut report = Report::default();
     match Scenario::parse() {
         Scenario::Burst { rates, seconds } => guard::bursts(&mut report, &rates, seconds).await,
-        Scenario::FullSpeed { clients, cursors } => guard::at_full_speed(&mut report, clients, cursors).await,
+        Scenario::FullSpeed { clients, cursors } => {
+            guard::at_full_speed(&mut report, clients, cursors).await
+        }
         Scenario::Picture => print!("{}", picture::measure().await),
         Scenario::Takeover { rounds } => takeover::measure(rounds).await,
     }

@@ -93,8 +93,13 @@ fn start(plan: &Plan) -> Broker {
     broker.add(plan.expired, Response::expired().bytes(50_000));
     let sets = plan.table_sets.max(1);
     for set in 0..sets {
-        let tables = [format!("fact{}", set / 64), format!("dimension{}", set % 64)];
-        let response = Response::live().bytes(50_000).tables(&[&tables[0], &tables[1]]);
+        let tables = [
+            format!("fact{}", set / 64),
+            format!("dimension{}", set % 64),
+        ];
+        let response = Response::live()
+            .bytes(50_000)
+            .tables(&[&tables[0], &tables[1]]);
         broker.add((plan.live + set) / sets, response);
     }
     if let Some((workers, time)) = plan.workers {

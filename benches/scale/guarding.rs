@@ -154,14 +154,21 @@ pub async fn of_many_tables(report: &mut Report) -> Result<()> {
     let brokers = ns.brokers(200, 0, 0).await;
     for (number, broker) in brokers.iter().enumerate() {
         for table in 0..3000 {
-            broker.add(1, Response::live().tables(&[&format!("table_{number}_{table}")]));
+            broker.add(
+                1,
+                Response::live().tables(&[&format!("table_{number}_{table}")]),
+            );
         }
     }
     let operator = Installed::new(&ns).await;
 
-    ns.policy("pinot", json!({"guard": {"capacity": "1Gi"}})).await;
+    ns.policy("pinot", json!({"guard": {"capacity": "1Gi"}}))
+        .await;
     ns.until_ready("pinot").await;
-    until("three looks at each", || brokers.iter().all(|it| it.lists().len() > 3)).await;
+    until("three looks at each", || {
+        brokers.iter().all(|it| it.lists().len() > 3)
+    })
+    .await;
 
     report.at_most("peak RSS", operator.process.peak_rss()?, "MiB", 128.0);
     Ok(())

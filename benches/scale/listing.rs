@@ -49,7 +49,12 @@ pub async fn a_million(report: &mut Report) -> Result<()> {
     report.at_most("their ratio", whole / tenth, "x", 11.0);
     report.at_least("parsed per CPU-second", megabytes / cpu, "MB", 500.0);
     let with_rule_4 = quantile(freeing.iter().map(|cost| cost.cpu.as_secs_f64()), 0.5);
-    report.at_most("the CPU that rule 4 takes more than a budget", with_rule_4 - cpu, "s", 1.0);
+    report.at_most(
+        "the CPU that rule 4 takes more than a budget",
+        with_rule_4 - cpu,
+        "s",
+        1.0,
+    );
     report.at_most("peak RSS", peak, "MiB", 64.0);
     Ok(())
 }

@@ -43,12 +43,19 @@ pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
     let broker = Pinot::tuned(Tuning::Chart).await.broker().await;
     let (jvm, mut small) = (Process(broker.process().pid()), Vec::new());
     for (responses, lists) in [(1000, 40), (30_000, 3), (RESPONSES, 1)] {
-        small.extend(broker.add(responses - small.len(), Response::live().tables(&["clicks"])));
+        small.extend(broker.add(
+            responses - small.len(),
+            Response::live().tables(&["clicks"]),
+        ));
         // The last list is measured, after the others have warmed the JVM.
         let (mut cpu, mut status) = (Duration::ZERO, 0);
         for _ in 0..lists {
             let before = jvm.cpu()?;
-            status = broker.client().ask("HEAD", "/responseStore", "").await.status;
+            status = broker
+                .client()
+                .ask("HEAD", "/responseStore", "")
+                .await
+                .status;
             cpu = jvm.cpu()? - before;
         }
         let what = format!("Pinot's CPU for one list of {responses} (HTTP {status})");
@@ -58,7 +65,11 @@ pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
 
     let started = Instant::now();
     let sidecar = broker.sidecar().await;
-    report.note("the sidecar's first scan, warm", started.elapsed().as_secs_f64(), "s");
+    report.note(
+        "the sidecar's first scan, warm",
+        started.elapsed().as_secs_f64(),
+        "s",
+    );
     let (ns, own) = (namespace().await, Process(sidecar.process.pid()));
     let [unwatched] = percents([jvm], sleep(20 * SECOND)).await;
     ns.brokers_at([broker.address()]).await;
@@ -74,10 +85,22 @@ pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
     let bursting = async { outcome = burst(&broker, &mut small).await };
     let [busy, leader] = percents([own, operator.process], bursting).await;
     let is_lapse = |policy: &Value| condition(policy, "Guarded")["status"] != "True";
-    let lapses = journal.changes().into_iter().filter(|it| is_lapse(&it.object));
+    let lapses = journal
+        .changes()
+        .into_iter()
+        .filter(|it| is_lapse(&it.object));
     let lapses = lapses.inspect(|it| println!("  {}", condition(&it.object, "Guarded")));
-    report.at_most("status writes with Guarded not True", lapses.count() as f64, "", 0.0);
-    report.note("the rate that was reached, for five minutes", outcome.0, "MiB/s");
+    report.at_most(
+        "status writes with Guarded not True",
+        lapses.count() as f64,
+        "",
+        0.0,
+    );
+    report.note(
+        "the rate that was reached, for five minutes",
+        outcome.0,
+        "MiB/s",
+    );
     report.at_most("the store's peak", (outcome.1 / MIB) as f64, "MiB", 4096.0);
     report.note("small responses left", broker.ids().len() as f64, "");
     report.at_most("the sidecar's CPU meanwhile", busy, "%", 5.0);
@@ -89,18 +112,24 @@ pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
 /// 70 MiB/s for five minutes, beside five deletes a second. Returns the rate, and the store's peak.
 async fn burst(broker: &RealBroker, small: &mut Vec<String>) -> (f64, u64) {
     // Walking the store takes seconds, so its size is taken from what its file system has used.
-    let used = || rustix::fs::statvfs(broker.path()).map(|it| (it.f_blocks - it.f_bfree) * it.f_frsize);
+    let used =
+        || rustix::fs::statvfs(broker.path()).map(|it| (it.f_blocks - it.f_bfree) * it.f_frsize);
     let used = || used().expect("a file system");
     let (others, started, mut peak) = (used() - small.len() as u64 * SMALL, Instant::now(), 0);
     let mut pace = interval(SECOND / 14);
     pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let ticks = stream::poll_fn(|context| pace.poll_tick(context).map(Some));
-    let queries = ticks.take_until(sleep(300 * SECOND)).map(|_| broker.cursor(Some("exports"), 5 << 20));
+    let queries = ticks
+        .take_until(sleep(300 * SECOND))
+        .map(|_| broker.cursor(Some("exports"), 5 << 20));
     let closing = async {
         let mut ticks = interval(SECOND / 5);
         while let Some(id) = small.pop() {
             ticks.tick().await;
-            broker.client().delete(&format!("/responseStore/{id}")).await;
+            broker
+                .client()
+                .delete(&format!("/responseStore/{id}"))
+                .await;
             peak = peak.max(used().saturating_sub(others));
         }
     };
@@ -133,7 +162,12 @@ pub async fn with_a_million(report: &mut Report) -> Result<()> {
     let sidecar = Sidecar::start(Ipv4Addr::new(127, 0, 81, 99).into(), &data, &scratch()).await;
     sidecar.until_it_holds(|count| count == 1_000_000).await;
     report.note("the first scan, warm", started.elapsed().as_secs_f64(), "s");
-    report.at_most("peak RSS", Process(sidecar.process.pid()).peak_rss()?, "MiB", 128.0);
+    report.at_most(
+        "peak RSS",
+        Process(sidecar.process.pid()).peak_rss()?,
+        "MiB",
+        128.0,
+    );
     Ok(fs::remove_dir_all(data)?)
 }
 
@@ -149,7 +183,10 @@ pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
     ns.until_ready("pinot").await;
     let [cpu] = percents([operator.process], sleep(45 * SECOND)).await;
 
-    ensure!(brokers.iter().all(|it| it.deletes().len() > 1000), "a broker was not evicted from");
+    ensure!(
+        brokers.iter().all(|it| it.deletes().len() > 1000),
+        "a broker was not evicted from"
+    );
     report.note("the operator's CPU", cpu, "%");
     report.at_most("its peak RSS", operator.process.peak_rss()?, "MiB", 128.0);
     drop(sidecars);

@@ -1,4 +1,4 @@
-# Objects as release 0.1 stores them, with every field set. Add to this file; never change it.
+# Objects as the releases store them, with every field set. Add to this file; never change it.
 kind: ResponseStorePolicy
 apiVersion: responsestore.dev/v1alpha1
 metadata: {name: pinot, namespace: pinot, generation: 2}
@@ -109,3 +109,12 @@ status:
   scheduling:
     retryBrokers: [pinot-broker-1]
     readyByRuns: {type: Ready, status: "True", reason: Succeeded, lastTransitionTime: "2026-06-01T12:00:01Z"}
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: weighted, namespace: pinot}
+spec:
+  brokers: {service: {name: pinot-broker}}
+  guard: {capacity: 10Gi, path: "s3://cursors/data", tables: [{name: finance, weight: 1000}]}
+  sidecar: {tokenSecret: response-store-sidecar, port: 8199, scheme: https}
+status: {message: the guard is evicting, overlapsWith: [copy]}

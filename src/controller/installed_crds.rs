@@ -54,6 +54,7 @@ impl Operator {
     /// Checks at the start, and then for as long as they are old, or a status write shows them to be.
     pub(super) async fn follow_crds(&self) -> ! {
         let (mut suspicions, mut were_old) = (self.old_crds.subscribe(), false);
+        let mut is_first = true;
         loop {
             if let Ok(old) = are_old(&self.client).await {
                 self.old_crds.send_replace(old);
@@ -63,7 +64,10 @@ impl Operator {
                     _ => {}
                 }
             }
-            drop(suspicions.wait_for(|&old| old).await);
+            // A schema is published a moment after it is installed, so one look is not enough.
+            if !std::mem::take(&mut is_first) {
+                drop(suspicions.wait_for(|&old| old).await);
+            }
             sleep(RECHECK).await;
         }
     }

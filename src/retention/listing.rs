@@ -144,7 +144,8 @@ impl Listing {
         let Some(id) = entry.id.clone() else {
             return self.summary.verdicts[Verdict::Skipped as usize] += usage;
         };
-        if !foreign {
+        // A sidecar, which measures the size on disk, shows the responses of any broker.
+        if entry.disk.is_none() {
             self.summary.broker = self.summary.broker.or(entry.broker);
         }
         if let (Some(submitted @ 1..), Some(expires @ 1..)) = (entry.submitted_ms, entry.expires_ms)

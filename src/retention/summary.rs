@@ -9,7 +9,7 @@ use crate::{api::TableName, pinot::BrokerId, sidecar::Overview};
 pub struct Summary {
     /// The time at which the responses were judged.
     pub now_ms: i64,
-    /// Whose they are, by the first entry's word.
+    /// Whose they are, by the word of the first entry of Pinot's list.
     pub broker: Option<BrokerId>,
     pub origin: Origin,
     pub(super) verdicts: [Usage; Verdict::COUNT],

@@ -5,10 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::pinot::{Link, Network, Probe};
+
 /// Within this, the operator's clock serves.
 const TOLERANCE_MS: i64 = 2000;
 /// Pinot rounds its uptime down to whole seconds.
 const RESOLUTION_MS: i64 = 1000;
+/// How often a clock that is ahead, and so makes responses older, is asked again.
+const CONFIRMATIONS: usize = 6;
 const FRESH_FOR: Duration = Duration::from_secs(60);
 
 /// A reading of a broker's clock. It is never ahead of that clock, so it makes nothing older.
@@ -20,7 +24,22 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(started: Timestamp, uptime: Duration) -> Self {
+    /// Behind a load balancer, one broker's start time and another's uptime can add up to any time.
+    pub async fn read(link: &dyn Link, network: &dyn Network, started: Timestamp) -> Option<Self> {
+        let clock = Self::new(started, link.uptime().await?);
+        let is_ahead = clock.ahead_of(network.now_ms()) > Some(0);
+        for _ in 0..CONFIRMATIONS * usize::from(is_ahead) {
+            let again = Self::new(started, link.uptime().await?);
+            let is_same =
+                matches!(link.start_time().await, Probe::Started(time) if time == started);
+            if !is_same || clock.ahead_of(again.time_ms).is_some() {
+                return None;
+            }
+        }
+        Some(clock)
+    }
+
+    fn new(started: Timestamp, uptime: Duration) -> Self {
         Self {
             started,
             read: Instant::now(),

@@ -212,8 +212,9 @@ impl Source {
         let Some(started) = started.filter(|started| !is_known(started)) else {
             return last;
         };
-        let uptime = self.link.uptime().await;
-        let clock = uptime.map(|uptime| Clock::new(started, uptime)).or(last);
+        let clock = Clock::read(&*self.link, &*self.network, started)
+            .await
+            .or(last);
         stores.with(&self.name, |known| known.clock = clock);
         clock
     }

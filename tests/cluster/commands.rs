@@ -43,8 +43,9 @@ async fn kubectl_runs_inspect_as_a_plugin_with_the_policys_secret() {
         kubectl.env("KUBECONFIG", plugins.join("none"));
         kubectl.args([
             "response-store",
-            "inspect",
             "--context=local",
+            "inspect",
+            "--direct",
             "--kubeconfig",
         ]);
         kubectl.arg(elsewhere.kubeconfig()).args(args);
@@ -82,16 +83,56 @@ async fn a_slip_in_a_name_is_answered_with_the_names_there_are() {
 }
 
 #[tokio::test]
-async fn a_pod_that_cannot_be_reached_either_way_says_why_for_both() {
+async fn a_pod_is_not_dialled_when_its_port_forward_fails() {
     let ns = Namespace::new().await;
-    ns.broker(0, 1).await.stop();
+    let broker = ns.broker(0, 1).await;
     ns.policy("pinot", json!({})).await;
 
     let shown = command(&ns, "inspect").args(["pinot"]).run().await;
 
-    shown
+    shown.exited(1).says("no port-forward").says("--direct");
+    assert_eq!(broker.requests().len(), 0);
+}
+
+#[tokio::test]
+async fn free_names_the_rights_that_it_needs_and_records_who_asked() {
+    let ns = Namespace::new().await;
+    let _brokers = crowded(&ns, 1).await;
+    ns.operator(&[]);
+    let free = || {
+        command(&ns, "free")
+            .args(["pinot", "--to=60Mi", "--as=on-call"])
+            .run()
+    };
+    ns.kubectl(&["create", "role", "read", "--verb=get", "--resource=rsp"])
+        .await;
+    ns.kubectl(&[
+        "create",
+        "rolebinding",
+        "read",
+        "--role=read",
+        "--user=on-call",
+    ])
+    .await;
+    free()
+        .await
         .exited(1)
-        .says("connection refused, and no port-forward");
+        .says("You need get, create and delete on cleanupruns");
+
+    let role = fs::read_to_string(repository().join("examples/free-role.yaml")).unwrap();
+    ns.kubectl_apply(&role).await.succeeded();
+    ns.kubectl(&[
+        "create",
+        "rolebinding",
+        "free",
+        "--role=response-store-free",
+        "--user=on-call",
+    ])
+    .await;
+
+    free().await.exited(0);
+    let annotations = &ns.list(Kind::RUN).await[0]["metadata"]["annotations"];
+    assert_eq!(annotations["responsestore.dev/requested-by"], "on-call");
 }
 
 #[tokio::test]
@@ -158,23 +199,41 @@ async fn with_no_operator_free_leaves_no_run_to_start_later() {
 }
 
 #[tokio::test]
-async fn free_creates_no_run_where_the_crd_is_missing_or_would_drop_its_size() {
+async fn missing_crds_are_named_and_with_old_ones_the_operator_cleans_and_says_so() {
     let ns = Namespace::on(&ControlPlane::start().await, "pinot").await;
-    let free = || command(&ns, "free").args(["pinot", "--to=60Mi"]).run();
-    free().await.exited(1).says("not installed");
+    let free = command(&ns, "free").args(["pinot", "--to=60Mi"]).run();
+    free.await.exited(1).says("not installed");
+    let install = async |change: fn(String) -> String| {
+        for file in fs::read_dir(repository().join("crds")).unwrap() {
+            let crd = fs::read_to_string(file.unwrap().path()).unwrap();
+            ns.kubectl_apply(&change(crd)).await.succeeded();
+        }
+        ns.kubectl(&["wait", "crd", "--all", "--for=condition=Established"])
+            .await;
+    };
+    // This CRD lacks the policy's `status.message`.
+    install(|crd| {
+        crd.replace(
+            "message:\n                description: 'What",
+            "other:\n                description: 'What",
+        )
+    })
+    .await;
+    let (broker, operator) = (ns.broker(3, 0).await, ns.operator(&[]));
 
-    for file in fs::read_dir(repository().join("crds")).unwrap() {
-        let crd = fs::read_to_string(file.unwrap().path()).unwrap();
-        ns.kubectl_apply(&crd.replace("freeTo", "other"))
-            .await
-            .succeeded();
-    }
-    ns.kubectl(&["wait", "crd", "--all", "--for=condition=Established"])
-        .await;
     ns.policy("pinot", json!({})).await;
 
-    free().await.exited(1).says("has no freeTo");
-    assert_eq!(ns.list(Kind::RUN).await.len(), 0);
+    ns.until_condition("pinot", "CrdsCurrent", "False").await;
+    broker.until_clean().await;
+    operator.until_logged("the CRDs are older").await;
+    command(&ns, "check")
+        .run()
+        .await
+        .exited(1)
+        .says("the CRDs are older");
+
+    install(|crd| crd).await;
+    operator.until_logged("the CRDs are up to date").await;
 }
 
 #[tokio::test]

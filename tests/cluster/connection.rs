@@ -42,7 +42,7 @@ async fn a_wrong_password_for_https_brokers_is_diagnosed_from_describe_and_then_
         json!({"username": "cleaner", "password": "wrong"}),
     )
     .await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
     let connection = json!({"credentialsSecret": "pinot-login", "tlsSecret": "pinot-tls", "serverName": "broker.pinot.svc"});
     let service = json!({"service": {"name": "pinot-broker", "scheme": "https"}});
     ns.policy(
@@ -87,7 +87,7 @@ async fn a_trailing_newline_in_a_secret_does_no_harm() {
     )
     .await;
     secret(&ns, "bearer", json!({"token": "t0ken\n"})).await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
 
     for (name, broker) in [("basic", &basic), ("bearer", &bearer)] {
         ns.policy(name, spec_for(broker, json!({"credentialsSecret": name})))
@@ -100,7 +100,7 @@ async fn a_trailing_newline_in_a_secret_does_no_harm() {
 #[tokio::test]
 async fn the_next_run_uses_a_rotated_token_authority_and_client_certificate() {
     let (ns, broker) = (Namespace::new().await, Broker::start());
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
     let connection = json!({"credentialsSecret": "pinot", "tlsSecret": "pinot"});
 
     for token in ["first", "second"] {
@@ -140,7 +140,7 @@ async fn controllers_have_their_own_login_over_mutual_tls() {
         json!({"ca.crt": authority.pem(), "tls.crt": client.pem, "tls.key": client.key_pem}),
     )
     .await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
 
     let source = json!({"controllers": {"urls": [controller.url()], "brokerScheme": "https"}});
     let connection =
@@ -187,7 +187,7 @@ async fn each_unusable_secret_has_its_own_message_and_nothing_is_sent() {
         json!({"ca.crt": authority.pem(), "tls.crt": one.pem, "tls.key": another.key_pem}),
     )
     .await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
 
     for (field, name, words) in [
         ("credentialsSecret", "absent", "not found"),
@@ -217,7 +217,7 @@ async fn missing_and_insufficient_credentials_have_their_own_messages() {
     locked.require(Login::bearer("t0ken"));
     forbidding.fail(On::Any, Fault::status(403, "Permission denied"));
     secret(&ns, "login", json!({"token": "t0ken"})).await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
 
     ns.policy("anonymous", spec_for(&locked, json!({}))).await;
     ns.policy(
@@ -257,7 +257,7 @@ async fn each_certificate_failure_has_its_own_message() {
         json!({"ca.crt": ours.pem(), "tls.crt": stranger.pem, "tls.key": stranger.key_pem}),
     )
     .await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["*"]}})).await;
 
     for (name, certificate, mutual, tls, words) in [
         ("untrusted", theirs.certify("pinot"), false, "ca", "ca.crt"),
@@ -325,7 +325,9 @@ async fn no_secret_appears_in_trace_logs_status_events_or_metrics() {
         json!({"token": format!("{TOKEN}\n{TOKEN}")}),
     )
     .await;
-    let release = ns.install(json!({"logLevel": "trace"})).await;
+    let release = ns
+        .install(json!({"rbac": {"secretNames": ["*"]}, "logLevel": "trace"}))
+        .await;
 
     ns.policy(
         "working",

@@ -92,11 +92,13 @@ async fn a_broker_that_joins_during_a_run_is_swept_by_it() {
     let ns = Namespace::new().await;
     let (first, joining) = (ns.broker(20, 0).await, Broker::holding(7, 0));
     first.hold_deletes_after(5);
-    ns.install(json!({})).await;
+    let release = ns.install(json!({})).await;
     ns.policy("pinot", json!({})).await;
     first.until_held(4).await;
 
     ns.broker_pod(&pod(1), &joining, json!({})).await;
+    // A run does not look the brokers up again within moments of the last time.
+    release.until_renewed(2).await;
     first.restart();
     first.release();
 
@@ -123,8 +125,8 @@ async fn only_running_pods_that_the_selector_picks_are_brokers() {
 
     ns.until_ready("pinot").await;
     let requests: Vec<_> = brokers.iter().map(|b| b.requests().len()).collect();
-    // Its start time, its list and five deletes.
-    assert_eq!(requests, [7, 0, 0]);
+    // Its start time, its uptime, its list and five deletes.
+    assert_eq!(requests, [8, 0, 0]);
 }
 
 #[tokio::test]

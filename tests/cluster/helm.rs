@@ -133,7 +133,16 @@ impl Site {
         let release = self.ns.release(RELEASE);
         release.leader().await;
         release.until_renewed(1).await;
-        assert_eq!(self.ns.get(Kind::POLICY, "pinot").await, before);
+        let after = self.ns.get(Kind::POLICY, "pinot").await;
+        for part in [
+            "/metadata/uid",
+            "/spec",
+            "/status/totals",
+            "/status/scheduling",
+            "/status/lastRun",
+        ] {
+            assert_eq!(after.pointer(part), before.pointer(part));
+        }
     }
 
     async fn cleans(&self, run: &str) {

@@ -10,6 +10,7 @@ use testkit::cluster::{
     short_lease, text,
 };
 use testkit::pinot::{Broker, Fault, On, Response};
+use testkit::sidecar::Sidecar;
 
 const MI: u64 = 1 << 20;
 const POLICY: (&str, &str) = ("policy", "pinot");
@@ -53,9 +54,11 @@ async fn busy_policy(ns: &Namespace) -> Vec<Broker> {
 }
 
 /// The policy `guarded`, whose guard has to evict young responses.
-async fn guarded_policy(ns: &Namespace) -> Broker {
+async fn guarded_policy(ns: &Namespace) -> (Broker, Sidecar) {
     let broker = Broker::start();
-    let spec = json!({"brokers": {"urls": [broker.url()]}, "guard": {"capacity": "100Mi"}, "interval": "1d"});
+    let (sidecar, ()) = tokio::join!(Sidecar::beside(&broker), ns.sidecar_token());
+    let mut spec = json!({"brokers": {"urls": [broker.url()]}, "guard": {"capacity": "100Mi"}, "interval": "1d"});
+    spec["sidecar"] = json!({"tokenSecret": "response-store-sidecar"});
     ns.apply(Kind::POLICY, "guarded", json!({"spec": spec}))
         .await;
     ns.until_ready("guarded").await;
@@ -67,7 +70,7 @@ async fn guarded_policy(ns: &Namespace) -> Broker {
             .bytes(MI)
             .tables(&["exports"]),
     );
-    broker
+    (broker, sidecar)
 }
 
 #[tokio::test]
@@ -130,7 +133,7 @@ async fn a_store_is_shown_as_it_was_found_and_what_was_evicted_by_rule() {
     let (broker, minutes) = (ns.broker(0, 0).await, |n: u64| Duration::from_secs(60 * n));
     let cursor = |table, age| {
         Response::live()
-            .bytes(MI)
+            .bytes(MI - 8192)
             .tables(&[table])
             .age(minutes(age))
     };
@@ -157,7 +160,7 @@ async fn a_store_is_shown_as_it_was_found_and_what_was_evicted_by_rule() {
         Some(found / 11.0 * 10.0)
     );
     assert_eq!(
-        value("broker_bytes", POLICY),
+        value("broker_bytes", POLICY).map(|written| written + 4.0 * 8192.0),
         value("broker_budget_bytes", POLICY)
     );
     assert_eq!(value("broker_capacity_bytes", POLICY), None);
@@ -379,4 +382,45 @@ async fn the_manual_lists_exactly_the_metrics_that_are_served() {
     let served: String = samples.map(|line| family(line) + "\n").collect();
     let manual = fs::read_to_string(repository().join("docs/metrics.md")).expect("the manual");
     assert_eq!(names_in(&served), names_in(&manual));
+}
+
+#[tokio::test]
+async fn a_policy_with_credentials_exports_no_tables_name_unless_that_is_turned_on() {
+    for names in [false, true] {
+        let ns = Namespace::new().await;
+        let _broker = ns.broker(0, 3).await;
+        crate::connection::secret(&ns, "pinot-login", json!({"token": "t0ken"})).await;
+        let leader = ns
+            .install(json!({"metrics": {"tableNames": names}}))
+            .await
+            .leader()
+            .await;
+
+        let connection = json!({"credentialsSecret": "pinot-login"});
+        ns.policy(
+            "pinot",
+            json!({"connection": connection, "retention": {"maxResponsesPerBroker": 1}}),
+        )
+        .await;
+
+        let metrics = until_metrics(&leader, "a success", has_succeeded).await;
+        assert_eq!(metrics.0.contains(r#""events""#), names, "{}", metrics.0);
+    }
+}
+
+#[tokio::test]
+async fn a_broker_that_can_no_longer_be_listed_keeps_its_last_size() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 3).await;
+    let leader = ns.install(json!({})).await.leader().await;
+    ns.policy("pinot", json!({"guard": {"capacity": "100Mi"}}))
+        .await;
+    ns.until_ready("pinot").await;
+
+    broker.stop();
+
+    let is_unlisted = |it: &Metrics| it.value("response_store_broker_listed", &[]) == Some(0.0);
+    let metrics = until_metrics(&leader, "a failed listing", is_unlisted).await;
+    let size = metrics.value("response_store_broker_disk_bytes", &[]);
+    assert_eq!(size, Some(broker.disk_bytes() as f64));
 }

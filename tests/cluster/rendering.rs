@@ -184,3 +184,22 @@ async fn expired_deletes_are_logged_only_on_request() {
         assert_eq!(found, flags);
     }
 }
+
+#[tokio::test]
+async fn an_alert_that_reused_values_do_not_know_is_rendered_with_its_defaults() {
+    let ns = Namespace::new().await;
+    let rules = async |more: &str| {
+        let values = format!("--set=metrics.prometheusRule.enabled=true{more}");
+        let manifest = ns.tool("helm", &["template", &chart(), &values]).await;
+        object(&manifest.succeeded(), "PrometheusRule")["spec"].take()
+    };
+    let all = rules("").await;
+    let unknown = (all["groups"][0]["rules"].as_array().unwrap().iter()).map(|rule| {
+        format!(
+            ",metrics.prometheusRule.alerts.{}=null",
+            text(&rule["alert"])
+        )
+    });
+
+    assert_eq!(rules(&unknown.collect::<String>()).await, all);
+}

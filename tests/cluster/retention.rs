@@ -12,7 +12,7 @@ const MI: u64 = 1 << 20;
 async fn a_budget_takes_the_oldest_logs_each_and_sets_within_budget() {
     let ns = Namespace::new().await;
     let broker = ns.broker(2, 0).await;
-    let live = broker.add(10, Response::live().bytes(MI).tables(&["clicks"]));
+    let live = broker.add(10, Response::live().bytes(MI - 8192).tables(&["clicks"]));
     let release = ns.install(json!({})).await;
 
     ns.policy("pinot", json!({"retention": {"maxSizePerBroker": "4Mi"}}))
@@ -22,7 +22,7 @@ async fn a_budget_takes_the_oldest_logs_each_and_sets_within_budget() {
     assert_eq!(broker.ids(), live[6..]);
     let run = json!({
         "rules": {"expired": {"responses": 2}, "overBudget": {"responses": 6, "bytes": 6 * MI}},
-        "brokers": [{"name": "pinot-broker-0", "remainingBytes": 4 * MI}],
+        "brokers": [{"name": "pinot-broker-0", "remainingDiskBytes": 4 * MI}],
         "largestTables": [{"name": "clicks", "responses": 10}],
     });
     assert_has(&ns.last_run("pinot").await, run);
@@ -120,7 +120,8 @@ async fn one_dry_run_tries_other_rules_and_leaves_the_policys_conditions_alone()
         json!({"policy": "pinot", "dryRun": true, "retention": {"maxResponsesPerBroker": 4}});
     let run = ns.run("what-if", spec).await;
 
-    let brokers = json!([{"name": "pinot-broker-0", "wouldDelete": 6, "wouldFreeBytes": 6000}]);
+    let brokers =
+        json!([{"name": "pinot-broker-0", "wouldDelete": 6, "wouldFreeBytes": 6 * 12_288}]);
     assert_has(&run, json!({"reason": "DryRun", "brokers": brokers}));
     assert_eq!(broker.deletes().len(), 0);
     let after = ns.until_status("pinot", json!({"activeRun": null})).await;

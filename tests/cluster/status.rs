@@ -24,7 +24,7 @@ async fn kubectl_get_shows_how_a_policy_and_its_runs_are_doing() {
     let policies = ns.kubectl(&["get", "rsp"]).await;
     let runs = ns.kubectl(&["get", "rsrun"]).await;
 
-    let head = "NAME,READY,BROKERS,LAST RUN,DELETED,FREED,NEXT RUN,USED,LIMIT,STATUS";
+    let head = "NAME,READY,GUARDED,BROKERS,LAST RUN,DELETED,FREED,NEXT RUN,USED,LIMIT,STATUS";
     assert_eq!(cells(&policies, 0).join(","), head);
     let (row, next) = (cells(&policies, 1), text(&policy["status"]["nextRunTime"]));
     let message = text(&condition(&policy, "Ready")["message"]);

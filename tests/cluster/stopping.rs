@@ -54,7 +54,7 @@ async fn suspending_cancels_the_run_and_those_that_wait_and_is_no_failure() {
         assert_has(&ns.until_final(run).await, json!({"reason": "Cancelled"}));
     }
     assert_stopped(&ns, &broker).await;
-    let ready = json!([{"type": "Ready", "status": "Unknown", "reason": "Suspended"}]);
+    let ready = json!([{"type": "Ready", "status": "True", "reason": "Suspended"}]);
     ns.until_status("pinot", json!({"activeRun": null, "conditions": ready}))
         .await;
 }

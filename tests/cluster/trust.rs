@@ -27,19 +27,34 @@ pub fn account(ns: &Namespace) -> String {
 async fn the_operator_uses_a_secret_without_the_right_to_list_or_watch_any() {
     let (ns, broker) = (Namespace::new().await, Broker::holding(3, 0));
     broker.require(Login::bearer("t0ken"));
-    secret(&ns, "login", json!({"token": "t0ken"})).await;
-    let release = ns.install(json!({"logLevel": "debug"})).await;
+    secret(&ns, "pinot-login", json!({"token": "t0ken"})).await;
+    let own = json!({"suspend": true, "brokers": {"urls": [broker.url()]}, "connection": {"tlsSecret": "named"}});
+    let release = ns
+        .install(json!({"logLevel": "debug", "policies": {"own": {"spec": own}}}))
+        .await;
 
     ns.policy(
         "pinot",
-        spec_for(&broker, json!({"credentialsSecret": "login"})),
+        spec_for(&broker, json!({"credentialsSecret": "pinot-login"})),
     )
     .await;
     ns.until_ready("pinot").await;
 
     assert!(!release.logs().to_lowercase().contains("forbidden"));
-    assert!(can(&ns, &account(&ns), "get secrets").await);
+    assert!(can(&ns, &account(&ns), "get secrets/named").await);
+    ns.policy(
+        "other",
+        spec_for(&broker, json!({"credentialsSecret": "other"})),
+    )
+    .await;
+    assert!(
+        ns.until_failing("other")
+            .await
+            .1
+            .contains("rbac.secretNames")
+    );
     for what in [
+        "get secrets/other",
         "list secrets",
         "watch secrets",
         "update rsp",

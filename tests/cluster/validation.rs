@@ -115,6 +115,34 @@ const BAD: &[(&str, &str)] = &[
         "at least 1Mi",
     ),
     ("guard: {capacity: 1Gi, path: data}", "absolute path"),
+    (
+        "guard: {capacity: 1Gi, tables: [{name: a, weight: 0}]}",
+        "from 1 to 10000",
+    ),
+    (
+        "guard: {capacity: 1Gi, tables: [{name: a, weight: 10001}]}",
+        "from 1 to 10000",
+    ),
+    (
+        "guard: {capacity: 1Gi, tables: [{name: a, weight: 1.5}]}",
+        "whole number",
+    ),
+    (
+        "guard: {capacity: 1Gi, tables: [{name: '', weight: 1}]}",
+        "one table's name",
+    ),
+    (
+        "guard: {capacity: 1Gi, tables: [{name: a, weight: 1}, {name: default.A_OFFLINE, weight: 2}]}",
+        "each table once",
+    ),
+    (
+        "{sidecar: {}, connection: {credentialsSecret: a}}",
+        "set sidecar.tokenSecret",
+    ),
+    (
+        "{sidecar: {tokenSecret: a}, connection: {credentialsSecret: a}}",
+        "a Secret of its own",
+    ),
 ];
 
 const GOOD: &[&str] = &[
@@ -126,6 +154,8 @@ const GOOD: &[&str] = &[
     "retention: {maxSizePerBroker: 2G, tables: [{name: db.a_OFFLINE, maxAge: 1d}, {name: a, maxAge: 1s}]}",
     "limits: {retryFor: 0s, deletesPerSecond: 1}",
     "guard: {capacity: 1Mi, highPercent: 99, lowPercent: 1, maxWriteRate: 1Gi}",
+    "guard: {capacity: 1Gi, path: 's3://bucket/cursors', tables: [{name: a, weight: 1}, {name: db.a, weight: 10000}]}",
+    "sidecar: {port: 1, scheme: https}",
 ];
 
 /// What the API server and `sweep` say of a policy. Unless it names brokers, it gets this one.
@@ -177,6 +207,8 @@ async fn every_example_is_taken() {
     let examples: Vec<_> = fs::read_dir(repository().join("examples"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        // It is for Pinot's chart. The node's tests make pods of it.
+        .filter(|path| !path.ends_with("pinot-values.yaml"))
         .collect();
     assert!(!examples.is_empty());
     for path in examples {
@@ -190,7 +222,7 @@ async fn every_example_is_taken() {
 
         // The rest of a policy must also pass what only the operator checks.
         let mut spec = serde_yaml::from_str::<Value>(&text).unwrap()["spec"].take();
-        if spec.get("policy").is_none() {
+        if spec.get("brokers").is_some() && spec.get("policy").is_none() {
             spec.as_object_mut()
                 .unwrap()
                 .retain(|field, _| !["brokers", "connection"].contains(&field.as_str()));

@@ -109,7 +109,8 @@ async fn a_controller_gives_the_plain_port_and_broker_port_replaces_it() {
 #[tokio::test]
 async fn mutual_tls_needs_the_client_certificate_of_a_policys_secret() {
     let ns = Namespace::new().await;
-    ns.install(json!({})).await;
+    ns.install(json!({"rbac": {"secretNames": ["pinot"]}}))
+        .await;
     let broker = secured().await;
     broker.add(20, Response::expired());
 

@@ -32,6 +32,9 @@ async fn the_text_of_the_near_capacity_alert_frees_the_right_table_on_the_right_
     let (_, arguments) = text(&alert["annotations"]["description"])
         .split_once("kubectl response-store ")
         .expect("a command");
+    let (arguments, _) = arguments
+        .split_once(" (if")
+        .expect("the advice for a dry policy");
     let mut command = Command::new(operator_binary());
     command
         .args(arguments.split(' '))

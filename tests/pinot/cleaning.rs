@@ -54,20 +54,21 @@ async fn an_age_limit_takes_the_old_and_a_tables_limit_only_its_own() {
 }
 
 #[tokio::test]
-async fn a_size_budget_takes_the_oldest_by_pinots_own_count_of_bytes() {
+async fn a_size_budget_takes_the_oldest_and_frees_what_du_says() {
     let broker = &cluster().await.brokers[0];
     let mut cursors = Vec::new();
     for _ in 0..10 {
         cursors.push(broker.cursor(Some("exports"), 1_000_000).await);
     }
 
+    let before = broker.disk_bytes();
     let budget = |min_age| json!({"retention": {"maxSizePerBroker": "4Mi", "minAge": min_age}});
     let too_young = sweep_of([broker.url()], budget("1h")).run().await;
     let old_enough = sweep_of([broker.url()], budget("0s")).run().await;
 
     too_young.has("/deleted", 0);
     old_enough.succeeded().has("/rules/overBudget/responses", 6);
-    assert_eq!(old_enough.count("bytesFreed") / 1000, 6000);
+    assert_eq!(old_enough.count("bytesFreed"), before - broker.disk_bytes());
     assert_eq!(broker.ids(), cursors[6..]);
 }
 

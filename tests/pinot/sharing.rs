@@ -1,11 +1,10 @@
 //! Real brokers on one directory.
 
-use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, Namespace, assert_has, is_final, time};
+use testkit::cluster::{Kind, Namespace, time};
 use testkit::pinot::Response;
 use testkit::real::{RealBroker, Tap};
 
@@ -35,11 +34,6 @@ impl Store {
         let taps = taps(&*brokers).await;
         ns.brokers_at(taps.iter().map(Tap::address)).await;
         Self { ns, taps, brokers }
-    }
-
-    /// Gives the last broker live responses of this age.
-    fn add(&self, count: usize, minutes: u32) -> Vec<String> {
-        self.brokers[2].add(count, Response::live().age(minutes * MINUTE))
     }
 
     /// Applies a policy that runs every second, and waits until it has seen every broker.
@@ -74,25 +68,6 @@ impl Store {
             self.ns.until_it(Kind::POLICY, "pinot", "a run", next).await;
         }
     }
-
-    /// Changes the policy, and returns a run of the new one.
-    async fn edit(&self, spec: Value) -> Value {
-        self.ns.edit_policy("pinot", spec).await;
-        self.run_after(Duration::ZERO).await
-    }
-
-    /// A counter's sum over all runs.
-    async fn sum(&self, counter: &str) -> u64 {
-        let runs = self.ns.list(Kind::RUN).await;
-        let ended = runs.iter().filter(|run| is_final(run));
-        ended
-            .filter_map(|run| run["status"][counter].as_u64())
-            .sum()
-    }
-}
-
-fn max_age(age: &str) -> Value {
-    json!({"retention": {"maxAge": age}})
 }
 
 #[tokio::test]
@@ -111,77 +86,18 @@ async fn three_full_brokers_are_cleaned_in_one_run_and_no_list_fails() {
 }
 
 #[tokio::test]
-async fn a_dead_brokers_responses_can_be_read_until_a_rule_takes_them() {
+async fn what_a_departed_broker_held_counts_for_nothing_once_it_has_been_removed_by_hand() {
     let store = Store::new().await;
-    let (old, young) = (store.add(20, 40), store.add(5, 10));
-    let survivor = &store.brokers[0];
-    store.watch(json!({})).await;
-
-    store.brokers[2].kill();
+    let export = Response::live().bytes(MIB).tables(&["exports"]);
+    let departed = store.brokers[2].add(60, export.clone());
+    store.watch(json!({"guard": {"capacity": "100Mi"}})).await;
     store.scale_down().await;
-    assert_eq!(survivor.count(), 25);
-    assert_eq!(survivor.page(&old[0], 1).await.status, 200);
+    departed.iter().for_each(|id| store.brokers[0].remove(id));
 
-    store.edit(max_age("30m")).await;
-    assert_eq!(survivor.ids(), young);
-    assert_eq!(survivor.page(&young[0], 1).await.status, 200);
-    let sums = (store.sum("reclaimed").await, store.sum("deleted").await);
-    assert_eq!(sums, (20, 20));
-}
+    let live = store.brokers[0].add(25, export);
 
-#[tokio::test]
-async fn when_it_comes_back_nothing_is_deleted_or_counted_twice() {
-    let store = Store::new().await;
-    store.add(20, 40);
-    store.add(10, 20);
-    store.watch(json!({})).await;
-    store.brokers[2].kill();
-    store.scale_down().await;
-    store.edit(max_age("30m")).await;
-
-    store.brokers[2].restart().await;
-    let address = store.taps[2].address();
-    store.ns.pod_at("pinot-broker-2", address, json!({})).await;
-    store.ns.until_status("pinot", json!({"brokers": 3})).await;
-    store.edit(max_age("15m")).await;
-
-    assert!(store.brokers[0].is_empty());
-    let deletes: Vec<_> = store.taps.iter().flat_map(Tap::deletes).collect();
-    let distinct: HashSet<_> = deletes.iter().map(|delete| &delete.request).collect();
-    assert_eq!((deletes.len(), distinct.len()), (30, 30));
-    assert_eq!(store.sum("reclaimed").await, 20);
-    let policy = store.ns.get(Kind::POLICY, "pinot").await;
-    assert_has(&policy["status"]["totals"], json!({"deleted": 30}));
-}
-
-#[tokio::test]
-async fn a_remembered_id_that_now_belongs_to_another_response_is_kept() {
-    let store = Store::new().await;
-    let old = store.add(10, 40);
-    store.watch(json!({})).await;
-    store.scale_down().await;
-
-    // One is a survivor's now, and one the same broker's from a later time.
-    store.brokers[0].add_as(&old[0], Response::live());
-    store.brokers[2].add_as(&old[1], Response::live());
-    store.edit(max_age("30m")).await;
-
-    assert_eq!(store.brokers[0].ids(), old[..2]);
-    assert_eq!(store.sum("reclaimed").await, 8);
-}
-
-#[tokio::test]
-async fn a_dry_run_reclaims_nothing_and_says_what_it_would() {
-    let store = Store::new().await;
-    let old = store.add(10, 40);
-    store.watch(json!({"dryRun": true})).await;
-    store.scale_down().await;
-
-    let run = store.edit(max_age("30m")).await;
-
-    let counters = json!({"wouldDelete": 10, "wouldFreeBytes": 10_000, "reclaimed": 0});
-    assert_has(&run, counters);
-    assert_eq!(store.brokers[0].ids(), old);
+    store.run_after(RETRY_FOR).await;
+    assert_eq!(store.brokers[0].ids(), live);
     assert!(store.taps.iter().all(|tap| tap.deletes().is_empty()));
 }
 

@@ -19,7 +19,7 @@ async fn assert_cleans(ns: &Namespace, cluster: &Cluster, source: Value, name: &
     ns.policy("pinot", json!({"brokers": source})).await;
     ns.until_ready("pinot").await;
 
-    let counts = json!({"listed": 153, "deleted": 150, "bytesFreed": 150_000});
+    let counts = json!({"listed": 153, "deleted": 150, "bytesFreed": 150 * 12_288});
     let run = ns.last_run("pinot").await;
     assert_has(&run, counts);
     assert_has(&run, json!({"brokers": [{"name": name, "deleted": 50}]}));

@@ -13,7 +13,7 @@ use crate::{BINARY, bare_sweep, sweep_of};
 #[tokio::test]
 async fn flags_alone_apply_a_size_budget_and_print_a_table() {
     let (first, second) = (Broker::start(), Broker::holding(3, 0));
-    let live = first.add(10, Response::live().bytes(1 << 30));
+    let live = first.add(10, Response::live().bytes((1 << 30) - 8192));
 
     let brokers = ["--broker", &first.url(), "--broker", &second.url()];
     let swept = bare_sweep()

@@ -55,12 +55,16 @@ async fn a_token_with_its_scheme_is_sent_as_written_and_never_shown() {
         Fault::status(418, &format!("{token} is admin:{PASSWORD}")),
     );
 
-    sweep()
-        .run()
-        .await
+    let swept = sweep().run().await;
+
+    swept
         .exited(1)
         .says("is admin:[redacted]")
         .says("418: [redacted]");
+    assert!(swept.stderr.contains("418: [redacted]"), "{swept}");
+    for secret in [token.trim_end_matches('='), PASSWORD] {
+        assert!(!swept.to_string().contains(secret), "{swept}");
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use testkit::pinot::{Broker, Response};
+use testkit::pinot::{Broker, Fault, On, Response};
 
 use crate::sweep_of;
 
@@ -20,6 +20,28 @@ async fn ages_go_by_the_brokers_clock_and_a_run_notes_the_difference() {
 
     swept.succeeded().has("/deleted", 2).says("behind this one");
     assert_eq!(broker.live(), 10);
+}
+
+#[tokio::test]
+async fn a_clock_that_is_ahead_is_believed_only_if_it_says_so_every_time() {
+    let broker = Broker::holding(0, 10);
+    // As from a load balancer that hands this request to a broker that has run for a day.
+    broker.fail_times(1, On::Uptime, Fault::status(200, "86400"));
+
+    sweep_of([&broker], json!({}))
+        .run()
+        .await
+        .succeeded()
+        .has("/deleted", 0);
+
+    let ahead = Broker::start();
+    ahead.set_clock_ahead(Duration::from_secs(7200));
+    ahead.add(2, Response::expired());
+    sweep_of([&ahead], json!({}))
+        .run()
+        .await
+        .has("/deleted", 2)
+        .says("ahead of this one");
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ async fn every_version_of_pinot_loses_what_has_expired_and_keeps_the_rest() {
         let swept = sweep_of([&broker], json!({})).run().await;
 
         swept.succeeded().has("/listed", 150).has("/deleted", 120);
-        swept.has("/bytesFreed", 60_000);
+        swept.has("/bytesFreed", 120 * 12_288);
         assert_eq!(broker.ids(), live, "{version:?}");
         assert_eq!((broker.lists().len(), broker.deletes().len()), (1, 120));
     }
@@ -240,5 +240,5 @@ async fn every_request_says_who_sent_it() {
         .into_iter()
         .map(|r| r.user_agent)
         .collect();
-    assert_eq!(agents, [agent.as_str(); 3]);
+    assert_eq!(agents, [agent.as_str(); 4]);
 }

@@ -253,3 +253,12 @@ async fn a_policy_that_needs_a_cluster_says_so_when_there_is_none() {
 
     assert_ne!(swept.says("cluster").code, Some(0));
 }
+
+#[tokio::test]
+async fn a_no_break_space_from_a_web_page_is_named_with_its_line() {
+    let pasted = POLICY.replace("urls: ", "urls:\u{a0}");
+
+    let swept = bare_sweep().file("-f", pasted).run().await;
+
+    swept.exited(2).says("line 7 has a no-break space");
+}

@@ -36,9 +36,17 @@ async fn it_shows_the_store_and_whose_responses_would_go_and_deletes_nothing() {
     let shown = inspect(&broker).args(["--capacity", "100Mi"]).run().await;
 
     let (text, url) = (&shown.exited(0).stdout, broker.url());
-    // 60Mi came in the last ten minutes, and the low mark is 60Mi.
-    let store = format!("{url} 13 85.0Mi 102.4Ki/s ██████████████░░ 85% of 100.0Mi 10m");
-    assert_eq!(row(text, &url), store);
+    // 60Mi, which is the low mark, came at once five minutes ago.
+    let store = row(text, &url);
+    assert!(
+        store.starts_with(&format!("{url} 13 85.0Mi 102.4Ki/s 6.0Mi/s ")),
+        "{store}"
+    );
+    assert!(
+        store.ends_with("██████████████░░ 85% of 100.0Mi 1s"),
+        "{store}"
+    );
+    assert!(text.contains("Suggested capacity: 200.0Mi"), "{text}");
     let exports = "exports 8 80.0Mi ████████████████ - 60.0Mi 20.0Mi -";
     assert_eq!(row(text, "exports"), exports);
     assert_eq!(row(text, "clicks"), "clicks 5 5.0Mi █ - - - 5.0Mi");
@@ -49,6 +57,33 @@ async fn it_shows_the_store_and_whose_responses_would_go_and_deletes_nothing() {
     );
     assert!(!losses.contains("clicks"), "{shown}");
     assert_eq!((broker.deletes().len(), &*shown.stderr), (0, ""));
+}
+
+#[tokio::test]
+async fn keeps_is_no_longer_than_the_expiry_and_a_budget_shows_where_there_is_no_guard() {
+    let broker = Broker::start();
+    broker.add(1, stored("clicks", 1, 0));
+
+    let guarded = inspect(&broker).args(["--capacity", "100Gi"]).run().await;
+    let budgeted = inspect(&broker).args(["--max-size", "10Mi"]).run().await;
+
+    assert!(
+        row(&guarded.stdout, &broker.url()).ends_with(" 60m"),
+        "{guarded}"
+    );
+    assert!(row(&budgeted.stdout, &broker.url()).ends_with("10% of 10.0Mi (budget)"));
+}
+
+#[test]
+fn an_error_for_a_reader_that_has_gone_ends_it_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = std::process::Command::new(BINARY);
+    let status = command
+        .args(["inspect", "-f", "absent"])
+        .stderr(writer)
+        .status();
+    assert_eq!(status.unwrap().code(), Some(2));
 }
 
 #[tokio::test]

@@ -74,7 +74,7 @@ async fn tiny_responses_count_as_the_disk_counts_them() {
     budgeted
         .succeeded()
         .has("/deleted", 0)
-        .says("6.8Ki of 1.2Mi");
+        .has("/budget/reason", "MinAge");
     guarded.succeeded().has("/brokers/0/remainingResponses", 68);
 }
 

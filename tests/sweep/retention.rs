@@ -75,9 +75,9 @@ async fn a_table_rule_that_matches_nothing_on_any_broker_is_mentioned() {
 #[tokio::test]
 async fn a_size_budget_takes_the_oldest_and_no_more_than_it_needs_on_each_broker() {
     let (full, roomy) = (Broker::start(), Broker::start());
-    full.add(2, Response::expired().bytes(MI));
-    let live = full.add(10, aged(10).bytes(MI));
-    roomy.add(4, aged(50).bytes(MI));
+    full.add(2, Response::expired().bytes(MI - 8192));
+    let live = full.add(10, aged(10).bytes(MI - 8192));
+    roomy.add(4, aged(50).bytes(MI - 8192));
 
     let spec = json!({"retention": {"maxSizePerBroker": "4Mi"}});
     let swept = sweep_of([&full, &roomy], spec).run().await;
@@ -88,7 +88,7 @@ async fn a_size_budget_takes_the_oldest_and_no_more_than_it_needs_on_each_broker
         "/rules/overBudget",
         json!({"responses": 6, "bytes": 6 * MI}),
     );
-    swept.has("/brokers/0/remainingBytes", 4 * MI);
+    swept.has("/brokers/0/remainingDiskBytes", 4 * MI);
     assert_eq!(full.ids(), live[6..]);
     assert_eq!(roomy.deletes().len(), 0);
 }
@@ -137,7 +137,7 @@ async fn a_failed_delete_never_makes_a_budget_take_more() {
 #[tokio::test]
 async fn a_budget_counts_a_repeated_id_once_and_leaves_out_skipped_entries() {
     let broker = Broker::start();
-    let live = broker.add(6, aged(10).bytes(MI));
+    let live = broker.add(6, aged(10).bytes(MI - 8192));
     broker.repeat_entries();
     broker.add_verbatim(json!({"requestId": "7", "bytesWritten": 100 * MI}));
 
@@ -167,7 +167,9 @@ async fn the_ten_largest_tables_are_reported_across_brokers() {
         for size in 1..=12 {
             broker.add(
                 1,
-                aged(10).bytes(size).tables(&[&format!("t{size}_OFFLINE")]),
+                aged(10)
+                    .bytes(size << 12)
+                    .tables(&[&format!("t{size}_OFFLINE")]),
             );
         }
     }
@@ -176,7 +178,7 @@ async fn the_ten_largest_tables_are_reported_across_brokers() {
 
     swept.has(
         "/largestTables/0",
-        json!({"name": "t12", "responses": 2, "bytes": 24}),
+        json!({"name": "t12", "responses": 2, "bytes": 2 * (14 << 12)}),
     );
     swept.has("/largestTables/9/name", "t3");
     assert!(swept.status["largestTables"][10].is_null());
@@ -194,7 +196,8 @@ async fn a_dry_run_sends_no_delete_and_foretells_the_real_run_by_rule_and_by_bro
         .await;
 
     dry.succeeded().has("/reason", "DryRun").has("/deleted", 0);
-    dry.has("/wouldDelete", 9).has("/wouldFreeBytes", 9000);
+    dry.has("/wouldDelete", 9)
+        .has("/wouldFreeBytes", 9 * 12_288);
     dry.has("/brokers/0/wouldDelete", 9);
     dry.has("/brokers/0/rules/overBudget/responses", 4);
     assert_eq!(broker.deletes().len(), 0);

@@ -108,12 +108,17 @@ async fn a_retry_after_beyond_the_budget_is_not_waited_for() {
 #[tokio::test]
 async fn the_budget_is_not_renewed_by_a_list() {
     let broker = Broker::holding(5, 0);
-    broker.fail(On::Delete, Fault::status(503, "no healthy upstream"));
+    // With no start time to rule out a restart, each broken connection causes another list.
+    broker.fail(On::StartTime, Fault::status(403, ""));
+    broker.fail(On::Delete, Fault::Close);
 
     let swept = sweep_of([&broker], impatient()).run().await;
 
-    swept.has("/phase", "PartiallyFailed").says("503");
-    swept.has("/listed", 5).has("/deleted", 0);
+    swept
+        .has("/phase", "PartiallyFailed")
+        .has("/listed", 5)
+        .has("/deleted", 0);
+    assert!(broker.lists().len() > 1);
 }
 
 #[tokio::test]
@@ -142,7 +147,14 @@ async fn a_broker_that_moves_is_looked_up_and_listed_again() {
     let swept = sweeping.finish().await;
     swept.succeeded().has("/listed", 55).has("/deleted", 50);
     let there = broker.requests_that(|request| request.host == broker.address().to_string());
-    assert!(there[0].is_start_time() && there[1].is_list());
+    assert!(
+        there[0].is_start_time()
+            && there
+                .iter()
+                .find(|it| !it.is_about_time())
+                .unwrap()
+                .is_list()
+    );
 }
 
 #[tokio::test]

@@ -1,11 +1,9 @@
 # The PrometheusRule template puts the release's matchers in place of $release, and adds labels and
 # the runbook link. `for` and the severity are here too, because --reuse-values leaves a new alert
-# without values. Every query drops the pod, and `keep_firing_for` bridges the time without a
-# leader, so that an alert outlasts a failover.
+# without values. Every query drops the pod, so that an alert outlasts a failover.
 
 - alert: ResponseStoreNearCapacity
   for: 1m
-  keep_firing_for: 3m
   labels: {severity: critical}
   # The value is the size to free the broker to: 60 % of its capacity, in Mi.
   expr: |-
@@ -25,7 +23,6 @@
 
 - alert: ResponseStoreNotGuarded
   for: 5m
-  keep_firing_for: 3m
   labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy) (response_store_policy_guarded{$release}) == 0
@@ -37,7 +34,6 @@
 
 - alert: ResponseStoreEvictingYoungCursors
   for: 1m
-  keep_firing_for: 3m
   labels: {severity: warning}
   expr: |-
     min by (policy_namespace, policy) (
@@ -50,7 +46,6 @@
 
 - alert: ResponseStoreMostlyOverBudget
   for: 30m
-  keep_firing_for: 3m
   labels: {severity: warning}
   # A busy store passes its budget between any two runs, so what runs find counts from twice that.
   # Looks see every such overshoot, and a guard makes it harmless.
@@ -71,7 +66,6 @@
 
 - alert: ResponseStoreKeepsGrowing
   for: 3h
-  keep_firing_for: 3m
   labels: {severity: warning}
   # Against the day's peak, so that every morning's rise is not news.
   expr: |-
@@ -97,7 +91,6 @@
 
 - alert: ResponseStoreNamespaceNotWatched
   for: 15m
-  keep_firing_for: 3m
   labels: {severity: warning}
   # Its policies have no series, so no other alert can fire for them.
   expr: max by (watched_namespace) (response_store_namespace_watched{$release}) == 0
@@ -107,7 +100,6 @@
 
 - alert: ResponseStoreNoRecentSuccess
   for: 15m
-  keep_firing_for: 3m
   labels: {severity: warning}
   # Age alone would fire between the runs of a daily schedule.
   expr: |-
@@ -123,7 +115,6 @@
 
 - alert: ResponseStoreRunOverdue
   for: 90m
-  keep_firing_for: 3m
   labels: {severity: warning}
   # A minute's grace, or a policy with a short interval could look overdue at every scrape.
   expr: time() - max by (policy_namespace, policy) (response_store_next_run_timestamp_seconds{$release}) > 60
@@ -133,7 +124,6 @@
 
 - alert: ResponseStoreBrokerNotListed
   for: 1h
-  keep_firing_for: 3m
   labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy, broker) (response_store_broker_listed{$release}) == 0
@@ -144,7 +134,6 @@
 
 - alert: ResponseStoreOverBudget
   for: 30m
-  keep_firing_for: 3m
   labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy, broker) (response_store_broker_over_budget{$release}) == 1
@@ -157,7 +146,6 @@
 
 - alert: ResponseStoreRunsInterrupted
   for: 5m
-  keep_firing_for: 3m
   labels: {severity: warning}
   expr: |-
     max by (policy_namespace, policy) (response_store_consecutive_interruptions{$release}) >= 3

@@ -8,6 +8,12 @@
 {{- /* With --reuse-values, an alert that is newer than the release has no settings of its own. */}}
 {{- $alert := get $settings.alerts $rule.alert | default (dict "enabled" true "for" $rule.for "severity" $rule.labels.severity) }}
 {{- if $alert.enabled }}
+{{- /* Until a new leader has led for a minute, what last held still holds. `keep_firing_for` would do
+       it for firing alerts only, and a Prometheus before 2.42 refuses a file that has it. */}}
+{{- if ne $rule.alert "ResponseStoreNoLeader" }}
+{{- $settled := "response_store_leader{$release} == 1 and response_store_leader{$release} offset 1m == 1" }}
+{{- $_ := set $rule "expr" (printf "(%[1]s)\nor (last_over_time((%[1]s)[3m:30s]) unless on () (%[2]s))" $rule.expr $settled) }}
+{{- end }}
 {{- $_ := set $rule "expr" (replace "$release" $selector $rule.expr) }}
 {{- $_ := set $rule "for" $alert.for }}
 {{- $_ := set $rule "labels" (merge (dict "severity" $alert.severity) ($settings.alertLabels | default dict) (dict "namespace" $.Release.Namespace "job" $job)) }}

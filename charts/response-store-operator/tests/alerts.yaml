@@ -156,6 +156,7 @@ tests:
   - name: near capacity gives the whole command, and is quiet at the high mark or over a short peak
     interval: 1m
     input_series:
+      - {series: 'response_store_leader{job="operator"}', values: 1+0x20}
       - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 10737418240+0x10}
       - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 10737418240+0x10}
       - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-2"}', values: 10737418240+0x10}
@@ -196,6 +197,7 @@ tests:
   - name: not guarded fires for a real policy, not for a dry one or a short lapse
     interval: 1m
     input_series:
+      - {series: 'response_store_leader{job="operator"}', values: 1+0x20}
       - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x10}
       - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="lapse"}', values: 1 1 0 0 0 0 1+0x5}
       - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="trial"}', values: 0+0x10}
@@ -214,6 +216,7 @@ tests:
   - name: evicting young cursors goes by each policy's own minAge, and ends with the evictions
     interval: 1m
     input_series:
+      - {series: 'response_store_leader{job="operator"}', values: 1+0x20}
       - {series: 'response_store_youngest_evicted_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 12+0x9 stale}
       - {series: 'response_store_policy_min_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 60+0x20}
       - {series: 'response_store_youngest_evicted_age_seconds{job="operator", policy_namespace="data", policy="brisk"}', values: 12+0x20}
@@ -227,7 +230,7 @@ tests:
               summary: Policy data/pinot evicts cursors only 12s old, under its minAge.
               description: "To find the writer: kubectl response-store inspect pinot -n data"
               runbook_url: docs/operations.md#responsestoreevictingyoungcursors
-      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 14m, exp_alerts: []}
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 10m, exp_alerts: []}
 
   - name: mostly over budget fires through dips, and when runs find twice the budget
     interval: 1m
@@ -328,6 +331,8 @@ tests:
   - name: a firing alert rides through two minutes in which no replica has its series
     interval: 1m
     input_series:
+      - {series: 'response_store_leader{job="operator", pod="a"}', values: 1+0x9 stale}
+      - {series: 'response_store_leader{job="operator", pod="b"}', values: 0+0x11 1+0x10}
       - {series: 'response_store_policy_guarded{job="operator", pod="a", policy_namespace="data", policy="pinot"}', values: 0+0x9 stale}
       - {series: 'response_store_policy_guarded{job="operator", pod="b", policy_namespace="data", policy="pinot"}', values: _x12 0+0x10}
     alert_rule_test:

@@ -94,7 +94,8 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
     }
     let (leases, runs) = (ns.journal(Kind::LEASE).await, ns.journal(Kind::RUN).await);
     let release = ns.install(short_lease(3)).await;
-    let mut spec = json!({"interval": "1s", "limits": {"retryFor": "15s", "concurrency": CONCURRENCY}});
+    let mut spec =
+        json!({"interval": "1s", "limits": {"retryFor": "15s", "concurrency": CONCURRENCY}});
     // A run must outlast the gap that an API restart leaves in the watch, or it is never counted.
     spec["history"] = json!({"succeeded": 40, "failed": 40, "evicting": 40});
     let mut guarded = spec.clone();
@@ -140,7 +141,11 @@ pub async fn run(seed: u64, duration: Duration) -> Report {
         runs.first(json!({"metadata": version})).await;
     }
     let evidence = Evidence {
-        deletes: brokers.iter().chain(&shared.brokers).map(|broker| broker.deletes()).collect(),
+        deletes: brokers
+            .iter()
+            .chain(&shared.brokers)
+            .map(|broker| broker.deletes())
+            .collect(),
         leases: leases.changes(),
         runs: runs.changes(),
         policies,

@@ -21,19 +21,29 @@ pub(super) struct SharedStore {
 impl SharedStore {
     /// Applies a policy with this guarded `spec`, and starts filling.
     pub async fn start(ns: &Namespace, mut spec: Value) -> Self {
-        let (departed, export) = (Broker::start(), Response::live().bytes(EXPORT).tables(&["exports"]));
+        let (departed, export) = (
+            Broker::start(),
+            Response::live().bytes(EXPORT).tables(&["exports"]),
+        );
         departed.add(20, Response::expired());
         departed.add(20, Response::live());
         departed.add(60, export.clone());
         let brokers = [departed.sharing_its_store(), departed.sharing_its_store()];
-        let sidecars = [Sidecar::beside(&brokers[0]).await, Sidecar::beside(&brokers[1]).await];
+        let sidecars = [
+            Sidecar::beside(&brokers[0]).await,
+            Sidecar::beside(&brokers[1]).await,
+        ];
         ns.sidecar_token().await;
         spec["brokers"] = json!({"urls": brokers.each_ref().map(|broker| broker.url())});
         spec["sidecar"] = json!({"tokenSecret": "response-store-sidecar"});
         spec["sharedStore"] = true.into();
         ns.policy(POLICY, spec).await;
         for broker in &brokers {
-            broker.keep_filling(Duration::from_millis(200), Response::live().expires_in(LIFETIME), 200);
+            broker.keep_filling(
+                Duration::from_millis(200),
+                Response::live().expires_in(LIFETIME),
+                200,
+            );
             broker.keep_filling(Duration::from_millis(500), export.clone(), 300);
         }
         Self {
@@ -52,7 +62,8 @@ impl SharedStore {
         self.brokers.iter().for_each(Broker::stop_filling);
         until("the shared store to be clean", || {
             let mut all = self.brokers.iter().chain([&self.departed]);
-            all.all(|it| it.expired() == 0) && self.departed.disk_bytes() < (CAPACITY << 20) * 80 / 100
+            all.all(|it| it.expired() == 0)
+                && self.departed.disk_bytes() < (CAPACITY << 20) * 80 / 100
         })
         .await;
     }

@@ -48,10 +48,10 @@ impl Resources for RoundRobin {
         request: &'a Request,
         path: &'a str,
     ) -> BoxFuture<'a, (Outcome, Reply)> {
-        // The start time takes no turn, so that the first broker gets the first list.
+        // Questions about the time take no turn, so that the first broker gets the first list.
         let turn = self
             .turn
-            .fetch_add(usize::from(!request.is_start_time()), Ordering::Relaxed);
+            .fetch_add(usize::from(!request.is_about_time()), Ordering::Relaxed);
         self.brokers[turn % self.brokers.len()].answer(request, path)
     }
 }

@@ -101,7 +101,8 @@ impl Request {
         self.path.ends_with("/uptime")
     }
 
-    pub(super) fn is_about_time(&self) -> bool {
+    /// Whether this asks for the start time or the uptime.
+    pub fn is_about_time(&self) -> bool {
         self.is_start_time() || self.is_uptime()
     }
 

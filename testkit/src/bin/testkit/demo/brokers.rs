@@ -51,7 +51,9 @@ impl Broker {
             Self::Real(broker) => broker.cursor(Some(table), bytes).await,
             Self::Simulated(broker, expiry) => {
                 let new = Response::live().age(Duration::ZERO).expires_in(*expiry);
-                broker.add(1, new.tables(&[table]).bytes(bytes as u64)).remove(0)
+                broker
+                    .add(1, new.tables(&[table]).bytes(bytes as u64))
+                    .remove(0)
             }
         }
     }

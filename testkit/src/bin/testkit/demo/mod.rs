@@ -36,7 +36,9 @@ const MIB: usize = 1 << 20;
 pub async fn show(simulated: bool, exit: bool) {
     step(match simulated {
         true => "Starting etcd, kube-apiserver and three simulated brokers",
-        false => "Starting etcd, kube-apiserver and Apache Pinot, with three brokers and their sidecars",
+        false => {
+            "Starting etcd, kube-apiserver and Apache Pinot, with three brokers and their sidecars"
+        }
     });
     let (plane, brokers) = tokio::join!(ControlPlane::start(), brokers::start(simulated));
     let ns = Namespace::on(&plane, "pinot").await;
@@ -151,7 +153,10 @@ async fn burst(ns: &Namespace, broker: &Broker) {
     for written in (5..=600).step_by(5) {
         ticks.tick().await;
         broker.query("exports", 5 * MIB).await;
-        assert!(written % 25 > 0 || broker.page(&paged).await, "the paged cursor was evicted");
+        assert!(
+            written % 25 > 0 || broker.page(&paged).await,
+            "the paged cursor was evicted"
+        );
         let size = broker.disk_mib();
         peak = peak.max(size);
         if written % 50 == 0 {
