@@ -17,6 +17,7 @@ const BROKER: Plan = Plan {
     workers: Some((WORKERS, Duration::from_millis(10))),
     fills_every: None,
     hung: false,
+    table_sets: 0,
 };
 
 #[derive(Clone, Copy)]

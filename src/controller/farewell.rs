@@ -67,7 +67,7 @@ impl Operator {
                 found.extend(
                     list.items
                         .into_iter()
-                        .flat_map(|it| it.0)
+                        .filter_map(|it| it.0.ok())
                         .filter(is_guarded),
                 );
                 if page.continue_token.is_none() {

@@ -48,11 +48,13 @@ pub fn notes(report: &Report, settings: &Settings) -> Vec<String> {
     notes
 }
 
-/// Each of these continues a sentence that begins with the broker's name.
+/// Continues a sentence that begins with the broker's name, if there is something to say.
+type Note<'a> = &'a dyn Fn(&BrokerReport) -> Option<String>;
+
 fn of_brokers(report: &Report, settings: &Settings) -> Vec<String> {
     let of_listing =
         |note: fn(&Summary) -> Option<String>| move |it: &BrokerReport| note(it.first.as_ref()?);
-    let kinds: [&dyn Fn(&BrokerReport) -> Option<String>; 8] = [
+    let kinds: [Note; 8] = [
         &|broker| {
             let selected = format!(
                 ", with {} still selected",

@@ -47,11 +47,13 @@ pub(super) struct Shared<'a> {
     pub survey: Survey,
 }
 
+/// The way to a broker, and all brokers as they were when it was found.
+type Route = (Arc<Source>, Arc<[Broker]>);
+
 pub struct Driver {
     pub name: String,
     machine: Mutex<BrokerSweep>,
-    /// The way to the broker, and all brokers as they were when it was found.
-    source: Mutex<Option<(Arc<Source>, Arc<[Broker]>)>>,
+    source: Mutex<Option<Route>>,
     permit: Mutex<Option<BrokerPermit>>,
     /// Entries listed and deletes answered.
     pub(super) activity: AtomicU64,

@@ -36,7 +36,7 @@ pub async fn of(cluster: &Cluster, policy: &ResponseStorePolicy) -> Vec<String> 
     let others = listed
         .into_iter()
         .flatten()
-        .flat_map(|it| it.0)
+        .filter_map(|it| it.0.ok())
         .filter(overlaps);
     let others = others
         .map(|other| other.name_any())
