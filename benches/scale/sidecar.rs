@@ -2,14 +2,15 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch};
 use testkit::pinot::Response;
-use testkit::real::{Pinot, RealBroker, Tuning};
+use testkit::real::{Pinot, RealBroker, Tuning, home};
 use testkit::sidecar::Sidecar;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -39,6 +40,17 @@ async fn percents<const N: usize>(of: [Process; N], work: impl Future<Output = (
     std::array::from_fn(|at| (cpu(of[at]) - before[at]).div_duration_f64(started.elapsed()) * 100.0)
 }
 
+/// What the JVM has taken for its heap, in MiB. It starts with 256.
+fn heap(jvm: Process) -> Result<f64> {
+    let mut jcmd = Command::new(home().join("jdk/bin/jcmd"));
+    let said = jcmd.args([&jvm.0.to_string(), "GC.heap_info"]).output()?;
+    let said = String::from_utf8(said.stdout)?;
+    let total = said
+        .split_once("total ")
+        .and_then(|it| it.1.split_once('K'));
+    Ok(total.context("jcmd named no total")?.0.parse::<f64>()? / 1024.0)
+}
+
 pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
     let broker = Pinot::tuned(Tuning::Chart).await.broker().await;
     let (jvm, mut small) = (Process(broker.process().pid()), Vec::new());
@@ -60,7 +72,10 @@ pub async fn beside_a_real_broker(report: &mut Report) -> Result<()> {
         }
         let what = format!("Pinot's CPU for one list of {responses} (HTTP {status})");
         report.note(&what, cpu.as_secs_f64(), "s");
-        report.note("  its peak RSS so far", jvm.peak_rss()?, "MiB");
+        report.note("  the size that its heap has grown to", heap(jvm)?, "MiB");
+        let sidecar = broker.sidecar().await;
+        let own = Process(sidecar.process.pid());
+        report.note("  a sidecar's peak RSS", own.peak_rss()?, "MiB");
     }
 
     let started = Instant::now();
