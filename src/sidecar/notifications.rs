@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     ffi::{OsStr, OsString},
     path::Path,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
@@ -14,6 +14,8 @@ use super::disk::parse_id;
 
 /// The limit on watches is for each user on the whole node, and can be as low as 8,192.
 const MAX_WATCHED_RESULTS: usize = 1024;
+/// The size of an event that has the longest name.
+const MAX_EVENT: usize = 16 + 256;
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
@@ -34,6 +36,8 @@ pub struct Notifications {
     largest: BTreeMap<(u64, u64), WatchDescriptor>,
     results: HashMap<WatchDescriptor, (u64, u64)>,
     buffer: Vec<u8>,
+    /// All that the kernel had reported by this time has been handed out.
+    pub drained_at: Instant,
 }
 
 impl Notifications {
@@ -45,6 +49,7 @@ impl Notifications {
             largest: BTreeMap::new(),
             results: HashMap::new(),
             buffer: vec![0; 64 << 10],
+            drained_at: Instant::now(),
         }
     }
 
@@ -109,12 +114,14 @@ impl Notifications {
 
     /// Some of the changes that are waiting, without blocking.
     pub fn changes(&mut self) -> Vec<Change> {
+        let (asked, mut room) = (Instant::now(), self.buffer.len() / MAX_EVENT);
         let events = self
             .inotify
             .as_mut()
             .and_then(|it| it.read_events(&mut self.buffer).ok());
         let mut changes = Vec::new();
         for event in events.into_iter().flatten() {
+            room = room.saturating_sub(1);
             let directory = self
                 .directories
                 .iter()
@@ -131,6 +138,9 @@ impl Notifications {
                 }
                 _ => self.results.get(&event.wd).map(|&(_, id)| Change::Read(id)),
             });
+        }
+        if room > 0 {
+            self.drained_at = asked;
         }
         changes
     }

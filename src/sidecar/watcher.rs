@@ -105,9 +105,10 @@ impl Watcher {
         self.written_ms.retain(|_, at| now_ms - *at < FIRST_READ_MS);
 
         let overview = self.overview();
-        let true_at = match self.last_scan {
-            Some((scanned, _)) if self.is_behind => scanned,
-            _ => Instant::now(),
+        let scanned = self.last_scan.map_or(began, |(at, _)| at);
+        let true_at = match self.is_behind {
+            true => scanned,
+            false => scanned.max(self.notifications.drained_at),
         };
         self.index.lock().state = Ok((overview, true_at));
         overview.writing_bytes > 0
@@ -233,7 +234,7 @@ impl Watcher {
         if let Ok((_, at)) = &mut self.index.lock().state
             && !self.last_read.1
         {
-            *at = Instant::now();
+            *at = self.notifications.drained_at.max(*at);
         }
     }
 

@@ -124,7 +124,14 @@ impl Source {
                 }
             },
         };
-        match self.read_pinot(context, request).await {
+        // Pinot can take a minute to list a busy store. A sidecar that only stumbled is back sooner.
+        let is_absent = matches!(trouble, SidecarTrouble::Absent(_));
+        let listed = tokio::select! {
+            biased;
+            listed = self.read_pinot(context, request) => listed,
+            read = self.sidecar_again(context, request, limit), if is_absent => return Ok(read),
+        };
+        match listed {
             Ok(mut read) => {
                 read.origin.sidecar_trouble = Some(trouble);
                 Ok(read)
@@ -133,6 +140,22 @@ impl Source {
                 message: format!("{failure}; it {}", trouble.explain()),
                 ..failure
             }),
+        }
+    }
+
+    /// Asks until the sidecar shows so many responses that it needs no check against Pinot.
+    async fn sidecar_again<'a>(
+        &self,
+        context: Context<'a>,
+        request: &'a Request<'a>,
+        limit: Option<usize>,
+    ) -> Collector<'a> {
+        loop {
+            sleep(CATCH_UP).await;
+            match self.read_sidecar(context, request, limit).await {
+                Ok(read) if counted(context, &read) >= FEW => return read,
+                _ => {}
+            }
         }
     }
 

@@ -73,8 +73,13 @@ impl Sidecar {
 
     /// Waits until the number of responses that it knows is `wanted`.
     pub async fn until_it_holds(&self, wanted: impl Fn(u64) -> bool) {
+        Self::until_one_holds(self.address, wanted).await;
+    }
+
+    /// The same for the sidecar at an address.
+    pub async fn until_one_holds(address: SocketAddr, wanted: impl Fn(u64) -> bool) {
         eventually("the sidecar to read the store", || async {
-            let mut client = Client::of(self.address).with(Some(Login::bearer(TOKEN)));
+            let mut client = Client::of(address).with(Some(Login::bearer(TOKEN)));
             let answer = client.send("GET", "/v1/responses?limit=1", "").await;
             let body = answer.map_err(|error| error.to_string())?.body;
             let first = serde_json::from_str(body.lines().next().unwrap_or_default());

@@ -84,3 +84,36 @@ async fn a_real_broker_pod_is_cleaned() {
     assert_has(&status, json!({"brokers": 2}));
     lasting.page(&live).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_command_in_a_pod_uses_the_pods_account_only_if_no_kubeconfig_is_set() {
+    let site = Site::new("in-a-pod").await;
+    site.install_operator(json!({})).await;
+    let leader = site.leader().await;
+    let operator = site.get(Kind::POD, &leader).await["spec"].clone();
+    let container = &operator["containers"][0];
+
+    for (name, kubeconfig, phase, said) in [
+        ("unset", "", "Succeeded", &*leader),
+        ("absent", "/staging:/absent", "Failed", "no cluster found"),
+    ] {
+        let spec = json!({
+            "restartPolicy": "Never",
+            "serviceAccountName": operator["serviceAccountName"],
+            "securityContext": operator["securityContext"],
+            "containers": [{
+                "name": "command",
+                "image": container["image"],
+                "securityContext": container["securityContext"],
+                "args": ["check", "--watch-namespaces", site.name()],
+                "env": [{"name": "KUBECONFIG", "value": kubeconfig}],
+            }],
+        });
+        site.apply(Kind::POD, name, json!({"spec": spec})).await;
+
+        site.until(Kind::POD, name, json!({"status": {"phase": phase}}))
+            .await;
+        let log = site.kubectl(&["logs", name]).await;
+        assert!(log.contains(said), "{log}");
+    }
+}

@@ -23,7 +23,7 @@ helm() {
 async fn the_first_hour_works_as_it_is_written() {
     let site = Site::new("pinot").await;
     let broker = site
-        .real_broker_beside_sidecar("pinot-broker-0", "300Mi")
+        .real_broker_beside_sidecar("pinot-broker-0", json!({"sizeLimit": "300Mi"}))
         .await;
     broker.cursor("clicks", 1000).await.unwrap();
     let page = fs::read_to_string(repository().join("docs/first-hour.md")).unwrap();

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testkit::cluster::{Kind, condition, text};
 use testkit::node::{BrokerPod, Burst, KIB, LIMIT, MIB, Site};
 use tokio::time::interval;
@@ -29,8 +29,8 @@ async fn a_busy_broker_withstands_a_burst_and_keeps_its_small_cursors_and_the_on
     let site = Site::new("busy").await;
     let broker = site.broker_with_sidecar("1Gi").await;
     let mut small = broker.copies_of_a_cursor("clicks", 20_000).await;
-    let paged = broker.cursor("exports", 2 * MIB).await.unwrap();
-    let unread = broker.cursor("exports", 2 * MIB).await.unwrap();
+    let paged = broker.cursor_with_a_row("exports", 2 * MIB).await.unwrap();
+    let unread = broker.cursor_with_a_row("exports", 2 * MIB).await.unwrap();
     let clients = async {
         let mut ticks = interval(Duration::from_millis(200));
         for tick in 0.. {
@@ -84,4 +84,17 @@ async fn a_broker_whose_sidecar_is_killed_is_guarded_through_pinots_list() {
 
     assert!(peak < LIMIT);
     broker.page(&small).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_volume_with_few_inodes_never_runs_out_of_them() {
+    let site = Site::new("inodes").await;
+    let in_memory = json!({"medium": "Memory", "sizeLimit": "300Mi"});
+    let broker = site.broker_with_sidecar_on(in_memory).await;
+    broker.limit_inodes(7500).await;
+
+    // These take 13,500 inodes and under 40 MiB. A query fails if its files cannot be created.
+    broker.write(Burst::tiny(4500)).await.unwrap();
+
+    assert!((1000..2500).contains(&broker.stored().len()));
 }

@@ -1,9 +1,10 @@
 //! The real sidecar beside a simulated broker, whose store is on a real disk.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use testkit::cluster::{Signal, scratch};
+use testkit::cluster::{Signal, scratch, until};
 use testkit::http::Client;
 use testkit::pinot::{Authority, Broker, Fault, On, Response};
 use testkit::sidecar::{Sidecar, TOKEN};
@@ -59,6 +60,23 @@ async fn a_sidecar_that_cannot_be_used_leaves_the_work_to_pinots_list_and_the_ca
 }
 
 #[tokio::test]
+async fn a_sidecar_that_comes_back_is_used_without_waiting_for_pinots_list() {
+    let broker = Broker::holding(20, 1000);
+    let sidecar = Sidecar::beside(&broker).await;
+    broker.fail(On::List, Fault::Hang);
+    sidecar.set_token("");
+    let mending = async {
+        until("Pinot's list", || !broker.lists().is_empty()).await;
+        sidecar.set_token(TOKEN);
+    };
+
+    let (swept, ()) = tokio::join!(through_sidecar([&broker], json!({})).run(), mending);
+
+    swept.succeeded().has("/deleted", 20);
+    assert_eq!(broker.lists().len(), 1);
+}
+
+#[tokio::test]
 async fn a_sidecar_on_the_wrong_directory_is_found_out() {
     let broker = Broker::holding(5, 5);
     let _sidecar =
@@ -77,12 +95,14 @@ async fn anothers_responses_are_deleted_when_they_expire_and_count_only_on_a_sha
         departed.add(2, Response::expired());
         departed.add(9, Response::live().bytes((1 << 20) - 8192));
         broker.add(1, Response::live());
+        // This one stays. Without it, the directory would have one writer, and count as the broker's.
+        broker.add(1, Response::live().age(Duration::ZERO));
         let _sidecar = Sidecar::beside(&broker).await;
         let spec = json!({"sharedStore": shared, "retention": {"maxAge": "1m"}});
 
         let aged = through_sidecar([&broker], spec.clone()).run().await;
         let freed = through_sidecar([&broker], spec)
-            .args(["--free-to", "4Mi"])
+            .args(["--free-to", "4608Ki"])
             .run()
             .await;
 

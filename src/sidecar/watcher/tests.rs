@@ -182,3 +182,21 @@ fn a_directory_that_comes_later_or_is_replaced_is_found() {
         assert_eq!(store.known(), [(id, 1)].into());
     }
 }
+
+#[test]
+fn it_does_not_claim_to_be_up_to_date_while_notifications_are_waiting() {
+    let mut store = Store::new(usize::MAX);
+    store.known();
+    let true_at = |store: &Store| {
+        store.watcher.keep_alive();
+        store.watcher.index.lock().state.clone().unwrap().1
+    };
+    (1..=600).for_each(|id| store.write(id, 0));
+    let written = Instant::now();
+
+    store.watcher.apply_changes();
+    assert!(true_at(&store) < written);
+
+    while store.watcher.apply_changes() {}
+    assert!(true_at(&store) >= written);
+}

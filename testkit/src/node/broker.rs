@@ -15,6 +15,7 @@ use super::{Site, images, run};
 use crate::cluster::{Kind, eventually, repository, text};
 use crate::http::Client;
 use crate::real::{Pinot, TABLES, Tuning, java};
+use crate::sidecar::Sidecar;
 
 /// A broker's `ephemeral-storage` limit, in bytes.
 pub const LIMIT: u64 = 300 * MIB;
@@ -53,10 +54,10 @@ impl Site {
             .await
     }
 
-    /// The same with the sidecar of `examples/pinot-values.yaml`, and a volume of this size.
-    pub async fn real_broker_beside_sidecar(&self, name: &str, size: &str) -> BrokerPod<'_> {
+    /// The same with the sidecar of `examples/pinot-values.yaml`, and its store on this `emptyDir`.
+    pub async fn real_broker_beside_sidecar(&self, name: &str, empty_dir: Value) -> BrokerPod<'_> {
         let mut pod = pod(pinot().await, "", None);
-        super::sidecar::add_to(&mut pod, size);
+        super::sidecar::add_to(&mut pod, empty_dir);
         self.start_broker(name, pod).await
     }
 
@@ -160,8 +161,20 @@ impl BrokerPod<'_> {
     pub async fn cursor(&self, table: &str, bytes: u64) -> Result<String, String> {
         // No server has rows. The size is in a column's name, which is stored but not sent back.
         // It is of a character that JSON writes as six, which halves the broker's work.
-        let length = bytes.div_ceil(6);
-        let query = json!({"sql": format!("select url, repeat(chr(1), {length}) from {table}")});
+        let bulk = format!("repeat(chr(1), {})", bytes.div_ceil(6));
+        self.store(&format!("select url, {bulk} from {table}"), bytes)
+            .await
+    }
+
+    /// The same with one row. Pinot opens a result for a page only if it has rows.
+    pub async fn cursor_with_a_row(&self, table: &str, bytes: u64) -> Result<String, String> {
+        let bulk = format!("distinctcount(repeat('x', {bytes}))");
+        self.store(&format!("select {bulk} from {table}"), bytes)
+            .await
+    }
+
+    async fn store(&self, sql: &str, bytes: u64) -> Result<String, String> {
+        let query = json!({"sql": sql});
         let path = "/query/sql?getCursor=true&numRows=1";
         let reply = request(self.address, "POST", path, &query.to_string()).await?;
         match reply["bytesWritten"].as_u64() {
@@ -182,7 +195,8 @@ impl BrokerPod<'_> {
         assert_eq!(Client::of(self.address).delete(&path).await.status, 200);
     }
 
-    /// Runs one tiny query, and copies its files under so many other ids. Returns those.
+    /// Runs one tiny query, and copies its files under so many other ids. Returns those, once the
+    /// pod's sidecar has caught up: copying is far faster than any client.
     pub async fn copies_of_a_cursor(&self, table: &str, count: u64) -> Vec<String> {
         let (original, store) = (
             self.cursor(table, 900).await.expect("a cursor"),
@@ -197,6 +211,8 @@ impl BrokerPod<'_> {
                 fs::write(store.join(id).join(name), text.replace(&original, id)).expect("room");
             }
         }
+        let sidecar = SocketAddr::new(self.address.ip(), 8199);
+        Sidecar::until_one_holds(sidecar, |held| held >= count).await;
         ids
     }
 
@@ -223,9 +239,18 @@ impl BrokerPod<'_> {
 
     /// Makes its container's files read-only, as a failing disk does.
     pub async fn make_read_only(&self) {
-        let remount = "/busybox mount -o remount,bind,ro /";
+        self.remount("bind,ro /").await;
+    }
+
+    /// Gives its store's volume, which must be in memory, so many inodes.
+    pub async fn limit_inodes(&self, inodes: u64) {
+        self.remount(&format!("nr_inodes={inodes} /tmp/broker/responseStore"))
+            .await;
+    }
+
+    async fn remount(&self, how: &str) {
         let pid = self.site.process_of(&self.name).await.as_raw_nonzero();
-        let line = format!("nsenter --target={pid} --mount --pid {remount}");
+        let line = format!("nsenter --target={pid} --mount --pid /busybox mount -o remount,{how}");
         run(&line, Path::new("/")).await;
     }
 

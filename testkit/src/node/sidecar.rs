@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use super::{BrokerPod, Site, images};
 use crate::cluster::{Signal, repository};
 
-/// Adds the example's volumes and sidecar to a broker's pod. The store's volume has this size.
-pub(super) fn add_to(pod: &mut Value, size: &str) {
+/// Adds the example's volumes and sidecar to a broker's pod. The store is on this `emptyDir`.
+pub(super) fn add_to(pod: &mut Value, empty_dir: Value) {
     let example = fs::read_to_string(repository().join("examples/pinot-values.yaml"));
     let example: Value = serde_yaml::from_str(&example.expect("the example")).expect("YAML");
     let (mut broker, spec) = (example["broker"].clone(), &mut pod["spec"]);
-    broker["persistence"]["extraVolumes"][0]["emptyDir"]["sizeLimit"] = size.into();
+    broker["persistence"]["extraVolumes"][0]["emptyDir"] = empty_dir;
     broker["initContainers"][0]["image"] =
         format!("response-store-operator:{}", images::TAG).into();
     // Several of these pods share two cores.
-    broker["initContainers"][0]["resources"]["requests"]["cpu"] = "10m".into();
+    broker["initContainers"][0]["resources"]["requests"]["cpu"] = "100m".into();
     let append = |to: &mut Value, more: &Value| {
         let more = more.as_array().expect("a list").clone();
         to.as_array_mut().expect("a list").extend(more);
@@ -33,8 +33,14 @@ pub(super) fn add_to(pod: &mut Value, size: &str) {
 impl Site {
     /// The operator, and `pinot-broker-0` with a sidecar and a volume of this size, under a guard.
     pub async fn broker_with_sidecar(&self, size: &str) -> BrokerPod<'_> {
+        self.broker_with_sidecar_on(json!({"sizeLimit": size}))
+            .await
+    }
+
+    /// The same, on any `emptyDir`.
+    pub async fn broker_with_sidecar_on(&self, empty_dir: Value) -> BrokerPod<'_> {
         self.sidecar_token().await;
-        let broker = self.real_broker_beside_sidecar("pinot-broker-0", size);
+        let broker = self.real_broker_beside_sidecar("pinot-broker-0", empty_dir);
         let (broker, ()) =
             tokio::join!(broker, self.install_operator(json!({"logLevel": "debug"})));
         let sidecar = json!({"tokenSecret": "response-store-sidecar"});
