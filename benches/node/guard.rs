@@ -1,5 +1,6 @@
 //! The fastest burst that the guard withstands.
 
+use serde_json::json;
 use testkit::node::{Burst, MIB, Site};
 
 use crate::report::Report;
@@ -36,6 +37,10 @@ pub async fn bursts(report: &mut Report, rates: &[u64], seconds: u64) {
 pub async fn at_full_speed(report: &mut Report, clients: usize, cursors: u64) {
     let site = Site::new("full-speed").await;
     let broker = site.broker_with_sidecar("300Mi").await;
+    site.edit_policy("pinot", json!({"guard": {"maxWriteRate": "500Mi"}}))
+        .await;
+    site.until_status("pinot", json!({"observedGeneration": 2}))
+        .await;
     let burst = Burst::at_full_speed(clients, cursors, 5_000_000);
     let (written, samples) = broker.sampling(broker.withstand(burst)).await;
     let peak = samples.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);

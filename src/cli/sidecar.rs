@@ -47,7 +47,7 @@ pub struct Args {
     /// The certificate's key, as PEM
     #[arg(long, value_name = "PATH", requires = "tls_cert_file")]
     tls_key_file: Option<PathBuf>,
-    /// The most responses to keep track of; a million take about 80 MiB of memory
+    /// The most responses to keep track of; a million take about 70 MiB of memory
     #[arg(long, value_name = "COUNT", default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_responses: u32,
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 const SHORTEST: Duration = Duration::from_millis(250);
+/// In a burst so fast that [`SHORTEST`] would use up the headroom.
+const HURRIED: Duration = Duration::from_millis(25);
 const LONGEST: Duration = Duration::from_secs(60);
 /// After a look or a delete that failed.
 const RETRY: Duration = Duration::from_secs(2);
@@ -14,6 +16,8 @@ pub struct Pace {
     pub low_mark: f64,
     pub capacity: f64,
     pub rate_seen: f64,
+    /// The highest rate of the last looks. It fades by half in a second.
+    pub peak_rate: f64,
     pub max_rate: f64,
     /// How long a listing takes.
     pub took: Duration,
@@ -40,7 +44,15 @@ impl Pace {
         let rate = self.max_rate.max(2.0 * self.rate_seen);
         seconds(self.room() / 2.0 / rate)
             .clamp(SHORTEST, LONGEST)
+            .min(self.hurried_gap().unwrap_or(LONGEST))
             .max(self.least_gap())
+    }
+
+    /// Before an eighth of what lies above the low mark is written, if that is sooner than
+    /// [`SHORTEST`] and listing then takes no more than a tenth of the time.
+    fn hurried_gap(self) -> Option<Duration> {
+        let gap = seconds((self.capacity - self.low_mark) / 8.0 / self.peak_rate);
+        Some(gap.max(HURRIED).max(10 * self.took)).filter(|&gap| gap < SHORTEST)
     }
 
     /// When something is left undone.
@@ -75,6 +87,7 @@ mod tests {
             low_mark: 600.0,
             capacity: 1000.0,
             rate_seen,
+            peak_rate: 0.0,
             max_rate: 100.0,
             took,
         }
@@ -97,6 +110,25 @@ mod tests {
             gaps.map(|look| look.gap().as_millis()),
             [5000, 1000, 1000, 250, 60_000]
         );
+    }
+
+    #[test]
+    fn a_very_fast_burst_is_looked_at_more_often_if_listing_is_cheap() {
+        let gaps = [
+            (200.0, 1),
+            (1000.0, 1),
+            (9000.0, 1),
+            (9000.0, 10),
+            (9000.0, 30),
+        ];
+        let gaps = gaps.map(|(peak_rate, took_ms)| {
+            let pace = Pace {
+                peak_rate,
+                ..look(800.0, 0.0, took_ms)
+            };
+            pace.gap().as_millis()
+        });
+        assert_eq!(gaps, [1000, 50, 25, 100, 1000]);
     }
 
     #[test]

@@ -302,11 +302,15 @@ impl StoreGuard {
         let written = |before: Room| size + self.removed.disk as f64 - before.size as f64;
         let rate =
             |(time, before): (Duration, Room)| written(before) / time.as_secs_f64().max(0.001);
+        let rate_seen = before.map_or(0.0, rate).max(0.0);
+        let faded = (before.zip(self.last))
+            .map(|((time, _), (.., last))| last.peak_rate * 0.5f64.powf(time.as_secs_f64()));
         Pace {
             size,
             low_mark: room.map_or(f64::INFINITY, |room| room.low as f64),
             capacity: room.map_or(f64::INFINITY, |room| size + room.free() as f64),
-            rate_seen: before.map_or(0.0, rate).max(0.0),
+            rate_seen,
+            peak_rate: rate_seen.max(faded.unwrap_or_default()),
             max_rate: write_rate as f64,
             took: self.took[1],
         }

@@ -99,6 +99,7 @@ async fn a_command_in_a_pod_uses_the_pods_account_only_if_no_kubeconfig_is_set()
     ] {
         let spec = json!({
             "restartPolicy": "Never",
+            "automountServiceAccountToken": true,
             "serviceAccountName": operator["serviceAccountName"],
             "securityContext": operator["securityContext"],
             "containers": [{
