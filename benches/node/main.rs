@@ -31,7 +31,7 @@ enum Scenario {
         #[arg(long, default_value_t = 4)]
         clients: usize,
         /// How many cursors they write between them
-        #[arg(long, default_value_t = 25_000)]
+        #[arg(long, default_value_t = 27_000)]
         cursors: u64,
     },
     /// Print an SVG of disk use under no policy, a budget and the guard
