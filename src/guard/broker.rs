@@ -59,6 +59,8 @@ struct Waiting {
     responses: VecDeque<Response>,
     sets: Arc<TableSets>,
     now_ms: i64,
+    /// Whether a new look began before all was sent. That look has to pick the rest again.
+    is_cut_short: bool,
     _permit: MemoryPermit,
 }
 
@@ -110,8 +112,12 @@ impl BrokerGuard {
     }
 
     pub fn begin_look(&mut self, now: Instant, number: u64) -> LookOrder {
-        (self.look, self.waiting, self.wants_look) =
-            ((number, Some(now)), Waiting::default(), false);
+        let is_queued = self.in_flight.values().any(|it| it.0 == Flight::Queued);
+        self.waiting = Waiting {
+            is_cut_short: is_queued || self.has_unsent(),
+            ..Waiting::default()
+        };
+        (self.look, self.wants_look) = ((number, Some(now)), false);
         let claimed = self.claimed.keys().map(|&key| (key, false));
         let watched: HashMap<_, _> = claimed.chain(self.strikes.all(now)).collect();
         LookOrder {
@@ -173,8 +179,13 @@ impl BrokerGuard {
             responses: responses.into(),
             sets: selection.sets.into(),
             now_ms: selection.summary.now_ms,
+            is_cut_short: false,
             _permit: selection.permit,
         };
+    }
+
+    fn has_unsent(&self) -> bool {
+        !self.waiting.responses.is_empty() || self.waiting.is_cut_short || self.wants_look
     }
 
     pub fn is_idle(&self) -> bool {
@@ -262,7 +273,7 @@ impl BrokerGuard {
             }
         }
         self.freshness.hear(now);
-        self.is_behind &= !self.has_sent_all() || self.wants_look || self.failures_in_a_row > 0;
+        self.is_behind &= !self.has_sent_all() || self.has_unsent() || self.failures_in_a_row > 0;
     }
 
     fn succeed(&mut self, key: u64) {
