@@ -283,3 +283,17 @@ fn only_a_sidecar_lets_a_guard_count_and_reclaim_what_a_departed_broker_left() {
         assert_eq!(played.conditions.last().unwrap().reason, reason);
     }
 }
+
+#[test]
+fn a_store_reaches_the_low_mark_wherever_a_look_falls_among_its_deletes() {
+    // The second look comes when about 250 have been deleted.
+    for responses in 240..290 {
+        let play = Play {
+            scripts: vec![Script::default()],
+            seconds: 8,
+            holding: (0, 4 * responses),
+            ..Play::default()
+        };
+        assert_eq!(play.run().state.evictions, responses - 15, "{play:?}");
+    }
+}
