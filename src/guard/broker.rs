@@ -316,3 +316,56 @@ impl BrokerGuard {
         (self.waiting, self.wants_look) = (Waiting::default(), true);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        pinot::ResponseId,
+        retention::{TableSet, Verdict},
+    };
+
+    /// A guard that has just heard from its broker, and a pick of its latest look.
+    fn with_a_pick(now: Instant) -> (BrokerGuard, Pick) {
+        let nowhere = Err(Failure::new(Class::Unknown, "nothing is sent"));
+        let mut guard = BrokerGuard::new(Broker::new("b".into(), nowhere), now);
+        guard.freshness.hear(now);
+        let response = Response {
+            id: ResponseId::parse("1").unwrap(),
+            submitted_ms: 0,
+            bytes: 1,
+            disk_kib: 0,
+            tables: TableSet::default(),
+            verdict: Verdict::Pressure,
+            foreign: false,
+        };
+        let pick = Pick {
+            broker: "b".into(),
+            response,
+            sets: Arc::default(),
+            now_ms: 0,
+            look: guard.look.0,
+            successes: 0,
+        };
+        (guard, pick)
+    }
+
+    #[test]
+    fn a_queued_delete_is_turned_away_after_a_new_look_a_doubt_or_a_silence() {
+        let now = Instant::now();
+        let (guard, pick) = with_a_pick(now);
+        assert!(guard.may_delete(now, &pick));
+        assert!(!guard.may_delete(now + Duration::from_secs(5), &pick));
+
+        let changes: [&dyn Fn(&mut BrokerGuard); 3] = [
+            &|guard| drop(guard.begin_look(now, 1)),
+            &BrokerGuard::doubt,
+            &BrokerGuard::drop_waiting,
+        ];
+        for change in changes {
+            let (mut guard, pick) = with_a_pick(now);
+            change(&mut guard);
+            assert!(!guard.may_delete(now, &pick));
+        }
+    }
+}
