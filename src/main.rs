@@ -9,10 +9,11 @@ mod guard;
 mod kubeconfig;
 mod leader;
 mod pinot;
+mod protocol;
 mod retention;
 mod run;
 mod sidecar;
-mod store;
+mod source;
 mod sweep;
 mod telemetry;
 

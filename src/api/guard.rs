@@ -12,9 +12,7 @@ use super::{
     values::{bad, scalar},
 };
 
-pub(super) const AUTO_NEEDS_PODS: &str =
-    "auto reads each broker's pod: use brokers.service or brokers.pods, or write a size";
-const NO_CAPACITY: &str = "write the room that the store has, such as capacity: 10Gi, or auto";
+pub(super) const AUTO_NEEDS_PODS: &str = "the default, auto, reads each broker's pod: use brokers.service or brokers.pods, or write a size such as capacity: 10Gi";
 const CAPACITY_ADVICE: &str =
     "write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)";
 const PERCENT: &str = "write a whole percentage from 1 to 99";
@@ -27,7 +25,6 @@ const WEIGHT: &str = "write a weight that is a whole number from 1 to 10000";
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.capacity)", "message": NO_CAPACITY},
     {"rule": "!has(self.highPercent) || self.highPercent >= 1 && self.highPercent <= 99", "message": PERCENT, "fieldPath": ".highPercent"},
     {"rule": "!has(self.lowPercent) || self.lowPercent >= 1 && self.lowPercent <= 99", "message": PERCENT, "fieldPath": ".lowPercent"},
     {"rule": "(has(self.lowPercent) ? self.lowPercent : 60) < (has(self.highPercent) ? self.highPercent : 80)", "message": MARKS},
@@ -39,7 +36,7 @@ const WEIGHT: &str = "write a weight that is a whole number from 1 to 10000";
     },
 ]))]
 pub struct GuardSpec {
-    /// The disk space that each broker's store may use, such as 10Gi. With `auto`, it is read from the pod's ephemeral-storage limit, emptyDir or claim. This field is required.
+    /// The disk space that each broker's store may use, such as 10Gi. With `auto`, it is read from the pod's ephemeral-storage limit, emptyDir or claim. Default: auto.
     pub capacity: Option<Capacity>,
     /// The store's directory in the broker's container, or its URI. The operator uses it to find the store's volume. Default: /tmp/broker/responseStore/data.
     #[schemars(length(max = 4096))]
@@ -74,6 +71,10 @@ pub struct TableWeight {
 }
 
 impl GuardSpec {
+    pub fn capacity(&self) -> Capacity {
+        self.capacity.unwrap_or(Capacity::Auto)
+    }
+
     /// The low and the high mark, as percentages.
     pub fn percents(&self) -> (u64, u64) {
         (
@@ -95,12 +96,10 @@ impl GuardSpec {
     }
 
     pub(super) fn check(&self, source: &Source) -> Result<(), Invalid> {
-        const CAPACITY: &str = "spec.guard.capacity";
-        require(self.capacity.is_some(), CAPACITY, NO_CAPACITY)?;
         let has_pods = matches!(source, Source::Service(_) | Source::Pods { .. });
         require(
-            has_pods || self.capacity != Some(Capacity::Auto),
-            CAPACITY,
+            has_pods || self.capacity() != Capacity::Auto,
+            "spec.guard.capacity",
             AUTO_NEEDS_PODS,
         )?;
         let (low, high) = self.percents();

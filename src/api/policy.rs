@@ -58,7 +58,7 @@ pub(super) const TABLE_NAME: &str = "write one table's name, with no spaces or w
         "fieldPath": ".interval",
     },
     {
-        "rule": "!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != 'auto' || has(self.brokers.service) || has(self.brokers.pods)",
+        "rule": "!has(self.guard) || has(self.guard.capacity) && (type(self.guard.capacity) != string || self.guard.capacity != 'auto') || has(self.brokers.service) || has(self.brokers.pods)",
         "message": AUTO_NEEDS_PODS,
         "fieldPath": ".guard.capacity",
     },

@@ -14,7 +14,7 @@ use crate::{
     guard::{Connect, Guard},
     pinot::Network,
     run::{Overrides, ResolvedSpec, clients},
-    store::Stores,
+    source::Stores,
 };
 
 /// It stops looking when it is dropped, so a guard run keeps it until its deletes are counted.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::ResponseStorePolicy,
     run::{Environment, Overrides, ResolvedSpec, Secrets},
-    store::Overlaps,
+    source::Overlaps,
     telemetry::Metrics,
 };
 

@@ -28,7 +28,7 @@ use crate::{
     },
     apiserver::Error,
     guard::GuardState,
-    store::overlap_note,
+    source::overlap_note,
 };
 
 /// The wall clock can be stepped, and timers do not follow it.

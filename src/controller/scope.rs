@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ResponseStorePolicy, Runner},
     leader::Term,
-    store::{Member, Stores},
+    source::{Member, Stores},
 };
 
 /// One watched namespace, or all of them, for one term.

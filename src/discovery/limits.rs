@@ -3,7 +3,7 @@
 use super::capacity::{Placement, Room};
 use crate::{
     api::{Capacity, show_bytes},
-    store::Broker,
+    source::Broker,
 };
 
 /// On NFS a claim's size is only a token, and believing it would delete everything.

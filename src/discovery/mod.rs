@@ -13,7 +13,7 @@ use url::Url;
 use crate::{
     api::{Capacity, ControllersSource, GuardSpec, Scheme, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
-    store::{Broker, Discover},
+    source::{Broker, Discover},
 };
 pub use claims::Claims;
 pub use pods::Namespace;

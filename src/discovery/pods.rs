@@ -17,7 +17,7 @@ use crate::{
     api::{GuardSpec, Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
     pinot::{Class, Endpoint, Failure},
-    store::Broker,
+    source::Broker,
 };
 
 /// The policy's guard, and whether its brokers share a store.
@@ -100,7 +100,7 @@ impl Namespace<'_> {
                 bytes,
                 stores: others.count().max(1) as u64,
             };
-            room.apply_to(&mut broker, guard.and_then(|guard| guard.capacity));
+            room.apply_to(&mut broker, guard.map(GuardSpec::capacity));
             Some(broker)
         });
         Ok(found.collect())

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     pinot::{Class, Deletion, Failure},
-    retention::{MemoryPermit, Response, Selection, TableSets},
-    store::{Broker, Doubt, Freshness, Look},
+    retention::{MemoryPermit, Response, Selection},
+    source::{Broker, Doubt, Freshness, Look},
 };
 
 /// A delete that takes this long may have hung. It then holds up no other.
@@ -37,7 +37,7 @@ const LOOK_LIMIT: usize = 1024;
 pub struct Pick {
     pub broker: Arc<str>,
     pub response: Response,
-    pub sets: Arc<TableSets>,
+    pub sets: Arc<crate::retention::Details>,
     /// The time of the look that picked it, and that look's number.
     pub now_ms: i64,
     pub look: u64,
@@ -57,7 +57,7 @@ enum Flight {
 #[derive(Default)]
 struct Waiting {
     responses: VecDeque<Response>,
-    sets: Arc<TableSets>,
+    sets: Arc<crate::retention::Details>,
     now_ms: i64,
     /// Whether a new look began before all was sent. That look has to pick the rest again.
     is_cut_short: bool,
@@ -177,7 +177,7 @@ impl BrokerGuard {
             .take_if(|_| responses.is_empty() && !self.strikes.is_unproven);
         self.waiting = Waiting {
             responses: responses.into(),
-            sets: selection.sets.into(),
+            sets: selection.details,
             now_ms: selection.summary.now_ms,
             is_cut_short: false,
             _permit: selection.permit,

@@ -9,7 +9,7 @@ use crate::{
     api::{Reason, Truth, show_bytes},
     pinot::Failure,
     retention::{Room, SidecarTrouble, Summary, Verdict},
-    store::Settings,
+    source::Settings,
 };
 
 /// The least time without a look, discovery or a guard run that is worth telling.

@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     pinot::Network,
-    store::{Broker, Discover},
+    source::{Broker, Discover},
 };
 
 /// How long a new broker can go unnoticed.

@@ -30,7 +30,7 @@ use crate::{
     pinot::{Class, Entry, Failure, Fence, Network, Probe},
     retention::Verdict,
     run::Stop,
-    store::{Broker, Context, Request, Source, log_deletion},
+    source::{Broker, Context, Request, Source, log_deletion},
     sweep::Progress,
 };
 
@@ -227,12 +227,7 @@ impl Driver<'_> {
             (Outcome::Deleted, _)
                 if response.verdict != Verdict::Expired || self.context.settings.log_expired =>
             {
-                log_deletion(
-                    broker,
-                    response,
-                    &pick.sets.joined(response.tables),
-                    response.age(pick.now_ms),
-                );
+                log_deletion(broker, response, &pick.sets);
             }
             (Outcome::Failed(failure), Some((_, _, warnings))) if *warnings < MAX_WARNINGS => {
                 *warnings += 1;

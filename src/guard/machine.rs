@@ -20,7 +20,7 @@ use crate::{
     pinot::{Deletion, Failure, Probe},
     retention::{Listing, Summary},
     run::{count, evicting},
-    store::{Broker, Look, Settings},
+    source::{Broker, Look, Settings},
     sweep::Report,
 };
 

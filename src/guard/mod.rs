@@ -25,7 +25,7 @@ use tracing::Span;
 use crate::{
     api::{Fullest, RunStatus},
     run::Run,
-    store::{Context, Settings},
+    source::{Context, Settings},
 };
 pub use condition::Guarded;
 pub use discover::Connect;

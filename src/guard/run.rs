@@ -14,7 +14,7 @@ use crate::{
     pinot::{Class, Failure},
     retention::{Evicted, EvictedByTable, Summary, Usage, Verdict},
     run::GRACE,
-    store::Broker,
+    source::Broker,
     sweep::{BrokerReport, Ending, Report},
 };
 
@@ -96,6 +96,7 @@ impl GuardRun {
         let Pick { response, sets, .. } = pick;
         let (usage, rule) = (response.usage(), response.verdict as usize);
         let tables = sets
+            .sets
             .names(response.tables)
             .filter(|_| response.verdict != Verdict::Expired);
         let youngest = response.age(pick.now_ms);

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     pinot::{Class, Failure},
     retention::{Burst, Listing, Room, Usage, apply_pressure},
-    store::{Settings, join_shared},
+    source::{Settings, join_shared},
     sweep::race,
 };
 

@@ -1,4 +1,4 @@
-//! The ids of a response and of its broker.
+//! The id of a response.
 
 use std::{
     fmt,
@@ -55,16 +55,6 @@ impl fmt::Display for ResponseId {
             Repr::Number(number) => number.fmt(f),
             Repr::Text(text) => text.fmt(f),
         }
-    }
-}
-
-/// A hash of a `brokerId`, which is only ever compared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct BrokerId(u64);
-
-impl BrokerId {
-    pub fn of(text: &str) -> Self {
-        Self(fingerprint(text))
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     Access, BrokerClient, Deletion, Endpoint, Entry, Failure, Fence, Probe, ResponseId,
     sidecar::SidecarClient,
 };
-use crate::{api::SidecarSpec, sidecar::Overview};
+use crate::{api::SidecarSpec, protocol::Overview};
 
 /// The way to a policy's brokers, with one set of credentials.
 pub trait Network: Send + Sync {

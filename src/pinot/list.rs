@@ -5,9 +5,10 @@
 
 use std::{borrow::Cow, mem};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{BrokerId, ResponseId};
+use super::ResponseId;
+use crate::protocol::{Batch, BrokerId};
 
 /// An entry is passed over as it comes, so this only ends one that never would.
 const MAX_ENTRY: usize = 64 << 20;
@@ -32,16 +33,6 @@ pub struct Entry {
     pub read_ms: Option<i64>,
     /// Set if the entry stands for several responses, which a sidecar has summed up.
     pub batch: Option<Batch>,
-}
-
-/// Responses of one broker, one set of tables and one size class, written at about the same time.
-/// Their entry has their summed sizes, and the id and the times of the first of them.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Batch {
-    pub responses: u64,
-    /// The latest time at which one of them was submitted.
-    pub last_submitted_ms: i64,
 }
 
 impl Default for Entry {

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
-    Access, Class, Endpoint, Failure, Sink,
+    Access, Class, Endpoint, Entry, Failure, ResponseId, Sink,
     connection::{Connection, timed_out},
 };
 use crate::{
     api::SidecarSpec,
-    sidecar::{Line, PATH},
+    protocol::{Batch, Item, Line, PATH},
 };
 
 /// A sidecar answers from memory. While one is waited for, Pinot's list could be read instead.
@@ -95,6 +95,29 @@ impl SidecarClient {
     }
 }
 
+impl From<Item> for Entry {
+    fn from(item: Item) -> Self {
+        let batch = item.batch.filter(|batch| batch.responses > 1);
+        Self {
+            id: ResponseId::parse(&item.id),
+            submitted_ms: Some(item.submitted_ms),
+            expires_ms: Some(item.expires_ms),
+            bytes: Some(item.bytes),
+            broker: item.writer.broker,
+            broker_host: item.writer.host,
+            broker_port: item.writer.port,
+            tables: item.writer.tables,
+            disk: Some(item.disk_bytes),
+            read_ms: item.read_ms,
+            // The cap keeps every sum of a reply's counts far from overflowing.
+            batch: batch.map(|batch| Batch {
+                responses: batch.responses.min(u32::MAX.into()),
+                ..batch
+            }),
+        }
+    }
+}
+
 fn cut_off() -> Failure {
     Failure::new(Class::ServerError, "its reply was cut off")
 }
@@ -159,7 +182,7 @@ mod tests {
     use futures::{FutureExt, future::BoxFuture};
 
     use super::*;
-    use crate::{pinot::Entry, sidecar::Overview};
+    use crate::{pinot::Entry, protocol::Overview};
 
     /// A reply of protocol version 1, with a field that a later release might add.
     const REPLY: &str = r#"{"overview":{"nowMs":9,"ageMs":0,"responses":4,"severalBrokers":false,"truncated":false,"writingBytes":0,"otherBytes":0,"otherInodes":0,"fileSystem":null,"later":1}}

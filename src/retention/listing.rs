@@ -9,7 +9,8 @@ use std::{
 };
 
 use super::{
-    MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict, response::disk_kib,
+    Details, MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict,
+    response::disk_kib,
 };
 use crate::{
     api::TableName,
@@ -77,7 +78,7 @@ pub struct Selection {
     /// The responses to delete, most urgent first.
     pub selected: Vec<Response>,
     pub permit: MemoryPermit,
-    pub sets: TableSets,
+    pub details: Arc<Details>,
     pub summary: Summary,
 }
 
@@ -219,17 +220,30 @@ impl Listing {
 
     pub fn into_selection(mut self) -> Selection {
         self.count();
+        let is_selected = |response: &&Response| response.verdict.is_selected();
+        let read = |response: &Response| Some((response.id.clone(), self.read_ms(response)?));
+        let read_ms = self
+            .held
+            .iter()
+            .filter(is_selected)
+            .filter_map(read)
+            .collect();
         let mut selected = self.held;
         // A batch's responses are deleted once a later listing names them.
         selected.retain(|it| it.verdict.is_selected() && self.extras.of(it).responses == 1);
         selected.sort_unstable_by(|a, b| a.urgency().cmp(&b.urgency()));
         selected.shrink_to_fit();
         (self.permit).shrink_to(selected.iter().map(Response::weight).sum());
-        Selection {
+        let details = Details {
+            now_ms: self.summary.now_ms,
             sets: match selected.is_empty() {
                 true => TableSets::default(),
                 false => self.sets,
             },
+            read_ms,
+        };
+        Selection {
+            details: details.into(),
             selected,
             permit: self.permit,
             summary: self.summary,

@@ -8,7 +8,7 @@ use super::{
     pressure::{Measure, Need, select, unselect},
     response::storable,
 };
-use crate::sidecar::{FileSystem, Overview};
+use crate::protocol::{FileSystem, Overview};
 
 /// A response is a directory and two files.
 pub(super) const INODES_PER_RESPONSE: u128 = 3;

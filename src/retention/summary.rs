@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Room, Usage, Verdict, response::storable};
-use crate::{api::TableName, pinot::BrokerId, sidecar::Overview};
+use crate::{
+    api::TableName,
+    protocol::{BrokerId, Overview},
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Summary {

@@ -3,7 +3,7 @@
 use super::words::{count, few};
 use crate::{
     api::{ApiDuration, BudgetStatus, Reason, Truth, show_bytes},
-    store::Settings,
+    source::Settings,
     sweep::{BrokerReport, OverBudgetCause, Report},
 };
 

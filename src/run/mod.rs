@@ -19,7 +19,7 @@ use crate::{
     api::{ApiDuration, Reason, RunStatus},
     discovery::explain_empty,
     pinot::{Class, Network},
-    store::{Discover, Settings, Stores, overlap_note},
+    source::{Discover, Settings, Stores, overlap_note},
     sweep::{ListingObserver, Progress, Sweep},
 };
 pub use clients::{Cluster, clients};

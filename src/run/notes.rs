@@ -6,7 +6,7 @@ use super::words::{count, few};
 use crate::{
     api::{ApiDuration, TableName, show_bytes},
     retention::Summary,
-    store::Settings,
+    source::Settings,
     sweep::{BrokerReport, Report, race},
 };
 

@@ -5,7 +5,7 @@ use crate::{
     api::{Phase, Reason, RunStatus, show_bytes},
     pinot::Class,
     retention::{Summary, Usage},
-    store::Settings,
+    source::Settings,
     sweep::{BrokerReport, Ending, Report},
 };
 

@@ -12,7 +12,7 @@ use crate::{
     discovery::Claims,
     pinot::{AllowedHosts, Controllers, Tunnel},
     retention::Rules,
-    store::Settings,
+    source::Settings,
     sweep::Resources,
 };
 

@@ -8,7 +8,7 @@ use super::{Cause, budget, notes::notes, outcome::outcome};
 use crate::{
     api::{ApiDuration, BrokerStatus, EvictedStatus, Phase, Reason, RunStatus, TableStatus, clip},
     retention::{NO_TABLE, Usage},
-    store::Settings,
+    source::Settings,
     sweep::{BrokerReport, Report},
 };
 

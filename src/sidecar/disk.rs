@@ -11,8 +11,11 @@ use std::{
 
 use rustix::fs::{Mode, OFlags, open, openat, statvfs};
 
-use super::protocol::{FileSystem, Writer};
-use crate::pinot::{Entry, ListParser};
+use super::index::Stored;
+use crate::{
+    pinot::{Entry, ListParser},
+    protocol::{FileSystem, Writer},
+};
 
 /// Metadata with a trace can take megabytes.
 const MAX_METADATA: u64 = 64 << 20;
@@ -25,16 +28,6 @@ const MAX_TABLE_BYTES: usize = 16 << 10;
 const MAX_HOST_BYTES: usize = 255;
 /// Files that have not changed for this long are no write in progress.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
-
-/// A complete response.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stored {
-    pub submitted_ms: i64,
-    pub expires_ms: i64,
-    pub bytes: u64,
-    pub disk: u64,
-    pub writer: Writer,
-}
 
 /// Files that are no complete response.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -157,5 +150,6 @@ pub fn file_system(path: &Path) -> Option<FileSystem> {
         free_bytes: found.f_bavail.saturating_mul(found.f_frsize),
         inodes: found.f_files,
         free_inodes: found.f_favail,
+        fixed_inodes: false,
     })
 }

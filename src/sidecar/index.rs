@@ -6,13 +6,25 @@ use std::{
     time::Instant,
 };
 
-use super::{
-    disk::Stored,
-    protocol::{Item, Overview, Writer},
+use crate::{
+    protocol::{Item, Overview, SURGE_WINDOW, Writer},
+    retention::Writes,
 };
 
+/// Longer than any gap between two looks.
+const WRITES_KEPT_MS: i64 = 300_000;
 /// Past this, the tables of new writers count as unreadable, and then their responses are left out.
 const MAX_WRITER_BYTES: usize = 16 << 20;
+
+/// A complete response.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stored {
+    pub submitted_ms: i64,
+    pub expires_ms: i64,
+    pub bytes: u64,
+    pub disk: u64,
+    pub writer: Writer,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Record {
@@ -41,6 +53,10 @@ pub struct Index {
     writer_bytes: usize,
     /// When each of the watched responses was last read, if it was.
     pub read_ms: HashMap<u64, i64>,
+    /// The writes that have ended, whether they worked or not.
+    written: Writes,
+    /// The writes in progress, by id: when each was first seen, and the most that it has held.
+    writing: HashMap<u64, (i64, u64)>,
     /// What the watcher last found besides responses, and when. An error says why it found nothing.
     pub state: Result<(Overview, Instant), String>,
 }
@@ -60,6 +76,8 @@ impl Index {
             next_number: 0,
             writer_bytes: 0,
             read_ms: HashMap::new(),
+            written: Writes::default(),
+            writing: HashMap::new(),
             state: Err("it is still reading the store".into()),
         }
     }
@@ -132,6 +150,31 @@ impl Index {
         Some(record)
     }
 
+    /// A response is being written, and has reached this size.
+    pub fn note_writing(&mut self, id: u64, now_ms: i64, bytes: u64) {
+        let (_, largest) = self.writing.entry(id).or_insert((now_ms, 0));
+        *largest = bytes.max(*largest);
+    }
+
+    /// A write has ended: in this response, or else in nothing. Call it once for each write.
+    pub fn note_write_ended(&mut self, id: u64, now_ms: i64, stored: Option<&Stored>) {
+        let in_progress = self.writing.remove(&id);
+        let whole = stored.map(|stored| (stored.submitted_ms, stored.disk));
+        if let Some((at_ms, bytes)) = whole.or(in_progress) {
+            self.written.add(at_ms, bytes);
+        }
+        self.written.keep(now_ms - WRITES_KEPT_MS..=now_ms);
+    }
+
+    fn surge(&self, since_ms: i64, now_ms: i64) -> u64 {
+        let mut writes = self.written.clone();
+        for &(at_ms, bytes) in self.writing.values() {
+            writes.add(at_ms, bytes);
+        }
+        writes.keep(since_ms..=now_ms);
+        writes.most_within(SURGE_WINDOW)
+    }
+
     pub fn begin_scan(&mut self) {
         (self.responses.values_mut()).for_each(|record| record.is_found = false);
     }
@@ -150,7 +193,7 @@ impl Index {
         missing.map(|(&id, _)| id).collect()
     }
 
-    pub fn overview(&self, now_ms: i64) -> Result<Overview, String> {
+    pub fn overview(&self, now_ms: i64, since_ms: Option<i64>) -> Result<Overview, String> {
         let (overview, at) = self.state.clone()?;
         let mut brokers = self.numbers.keys().map(|writer| writer.broker);
         let first = brokers.next();
@@ -159,6 +202,7 @@ impl Index {
             age_ms: at.elapsed().as_millis() as u64,
             responses: self.responses.len() as u64,
             several_brokers: brokers.any(|broker| Some(broker) != first),
+            surge_bytes: since_ms.map_or(0, |since_ms| self.surge(since_ms, now_ms)),
             ..overview
         })
     }

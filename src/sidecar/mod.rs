@@ -8,14 +8,17 @@ mod disk;
 mod index;
 #[cfg(target_os = "linux")]
 mod notifications;
-mod protocol;
 mod sample;
 mod server;
 #[cfg(target_os = "linux")]
 mod watcher;
 
 pub use credentials::Credentials;
-pub use protocol::{FileSystem, Line, Overview, PATH};
 pub use server::serve;
 #[cfg(target_os = "linux")]
 pub use watcher::Watcher;
+#[cfg(test)]
+pub use {
+    index::{Index, Stored},
+    sample::sample,
+};

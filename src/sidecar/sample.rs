@@ -5,11 +5,11 @@
 
 use std::{collections::BinaryHeap, sync::Arc};
 
-use super::{
-    index::{Index, Record},
-    protocol::{Item, Writer},
+use super::index::{Index, Record};
+use crate::{
+    protocol::{Batch, Item, Writer},
+    retention::size_class,
 };
-use crate::{pinot::Batch, retention::size_class};
 
 /// About how many batches the rest of the store is divided into.
 const BATCHES: u64 = 256;
@@ -132,7 +132,7 @@ mod tests {
     use super::*;
     use crate::{
         retention::{Burst, Limit, Listing, MemoryPermit, Origin, Owner, Rules, apply_pressure},
-        sidecar::disk::Stored,
+        sidecar::Stored,
     };
 
     fn stored(submitted_ms: i64, disk: u64, table: &str) -> Stored {

@@ -19,13 +19,11 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
-use super::{
-    Credentials,
-    index::Index,
+use super::{Credentials, index::Index, sample::sample};
+use crate::{
+    pinot::Stream,
     protocol::{CONTENT_TYPE, Item, Line, PATH, Writer},
-    sample::sample,
 };
-use crate::pinot::Stream;
 
 /// A new connection takes the place of the oldest, so callers that hang cannot lock others out.
 const MAX_CONNECTIONS: usize = 64;
@@ -136,7 +134,7 @@ impl Server {
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
         let index = self.index.lock();
         let overview = index
-            .overview(Timestamp::now().as_millisecond())
+            .overview(Timestamp::now().as_millisecond(), None)
             .map_err(unavailable)?;
         let mut pages: Box<dyn Iterator<Item = Page> + Send> = match limit {
             None => Box::new(all_pages(self.index.clone())),

@@ -19,8 +19,8 @@ use super::{
     disk::{self, Files, Found, parse_id},
     index::Index,
     notifications::{Change, Notifications},
-    protocol::Overview,
 };
+use crate::protocol::Overview;
 
 /// How often it looks at writes in progress, at the most, and at an idle store's free space.
 const BUSY_TICK: Duration = Duration::from_millis(20);

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{Progress, RetryWindow, Sweep, drive::Locate};
 use crate::{
     pinot::Failure,
-    store::{Broker, Discover},
+    source::{Broker, Discover},
 };
 
 /// No longer than the shortest back-off, so that every retry gets a new answer.

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     pinot::{Entry, Fence, Probe},
-    store::{Broker, Request, Settings, Source, log_deletion},
+    source::{Broker, Request, Settings, Source, log_deletion},
 };
 
 /// Where a driver finds the brokers.
@@ -293,9 +293,7 @@ impl Driver {
             LogLine::Failed(response, failure) => {
                 warn!(id = %response.id, broker, "cannot delete a response: {failure}");
             }
-            LogLine::Deleted(response, tables, age) => {
-                log_deletion(broker, &response, &tables, age)
-            }
+            LogLine::Deleted(response, details) => log_deletion(broker, &response, &details),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     pinot::{Class, Failure, clean},
-    store::{Broker, Discover},
+    source::{Broker, Discover},
 };
 
 /// How often a run looks for brokers that have joined, and at whether it should make way.

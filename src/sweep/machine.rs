@@ -25,7 +25,7 @@ use super::{
 use crate::{
     pinot::{Class, Deletion, Entry, Failure, Probe},
     retention::Selection,
-    store::{Broker, Doubt, Freshness, Settings},
+    source::{Broker, Doubt, Freshness, Settings},
 };
 
 pub enum Event {

@@ -30,7 +30,7 @@ pub use turns::Resources;
 
 use crate::{
     pinot::{Fence, Network},
-    store::{Context, Settings, Stores},
+    source::{Context, Settings, Stores},
 };
 
 /// All that sweeping a policy's brokers takes.

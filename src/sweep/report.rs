@@ -6,7 +6,7 @@ use crate::{
     api::{ByRule, Counters, TableName},
     pinot::Failure,
     retention::{EvictedByTable, Summary, Usage},
-    store::Settings,
+    source::Settings,
 };
 
 #[derive(Debug, Clone, Default)]

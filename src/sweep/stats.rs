@@ -1,6 +1,6 @@
 //! What one broker's sweep has seen and done, and the report that follows from it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     ledger::{Fate, Ledger, Reconciled},
@@ -9,8 +9,8 @@ use super::{
 use crate::{
     api::{ByRule, Counters},
     pinot::Failure,
-    retention::{Evicted, EvictedByTable, Response, Summary, TableSets, Usage, Verdict},
-    store::Settings,
+    retention::{Details, Evicted, EvictedByTable, Response, Summary, Usage, Verdict},
+    source::Settings,
 };
 
 /// Further failures are only counted.
@@ -18,8 +18,7 @@ const MAX_WARNINGS: u64 = 5;
 
 #[derive(Debug)]
 pub enum LogLine {
-    /// With its tables and its age.
-    Deleted(Response, String, Duration),
+    Deleted(Response, Arc<Details>),
     Failed(Response, Failure),
 }
 
@@ -28,7 +27,7 @@ pub struct SweepStats {
     pub ledger: Ledger,
     /// Of the latest complete listing.
     pub summary: Summary,
-    sets: TableSets,
+    details: Arc<Details>,
     /// `None` until there is one.
     first: Option<Summary>,
     /// What the ledger had as removed, and as gone, at the latest listing.
@@ -59,7 +58,7 @@ impl SweepStats {
     /// Lets go of all that only a further listing would need.
     pub fn close(&mut self) {
         self.ledger.close();
-        self.sets = TableSets::default();
+        self.details = Arc::default();
     }
 
     /// What has left the broker since its latest listing.
@@ -119,11 +118,8 @@ impl SweepStats {
         self.reclaimed += u64::from(response.foreign);
         self.count_eviction(&response);
         if response.verdict != Verdict::Expired || self.log_expired {
-            let (tables, age) = (
-                self.sets.joined(response.tables),
-                response.age(self.summary.now_ms),
-            );
-            self.log.push_back(LogLine::Deleted(response, tables, age));
+            self.log
+                .push_back(LogLine::Deleted(response, self.details.clone()));
         }
     }
 
@@ -132,7 +128,7 @@ impl SweepStats {
         if response.verdict != Verdict::Expired {
             let (usage, youngest) = (response.usage(), response.age(self.summary.now_ms));
             (self.evicted).add(
-                self.sets.names(response.tables),
+                self.details.sets.names(response.tables),
                 Evicted { usage, youngest },
             );
         }
@@ -142,7 +138,7 @@ impl SweepStats {
     pub fn reconcile(
         &mut self,
         selected: Vec<Response>,
-        sets: TableSets,
+        details: Arc<Details>,
         summary: Summary,
         anew: bool,
     ) -> Reconciled {
@@ -159,7 +155,7 @@ impl SweepStats {
             .listed
             .max((removed + skipped + summary.total()).responses);
         self.first.get_or_insert_with(|| summary.clone());
-        (self.summary, self.sets) = (summary, sets);
+        (self.summary, self.details) = (summary, details);
         found
     }
 

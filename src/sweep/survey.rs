@@ -12,7 +12,7 @@ use tokio::{
 use super::Sweep;
 use crate::{
     retention::{Burst, Listing, apply_pressure},
-    store::{Broker, join_shared},
+    source::{Broker, join_shared},
 };
 
 /// Sees each complete listing, once the rules have been applied.

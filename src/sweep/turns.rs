@@ -12,7 +12,7 @@ use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use crate::{
     pinot::Endpoint,
     retention::Memory,
-    store::{Context, Key, Settings, StoreLocks, Stores, keys},
+    source::{Context, Key, Settings, StoreLocks, Stores, keys},
 };
 
 /// Brokers being swept, across all policies. A guard needs no slot.

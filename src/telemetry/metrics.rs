@@ -21,7 +21,7 @@ use prometheus_client::{
 use crate::{
     api::{CleanupRun, ResponseStorePolicy},
     leader::Leadership,
-    store::Stores,
+    source::Stores,
     sweep::Report,
 };
 pub use series::Counted;

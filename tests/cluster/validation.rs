@@ -227,8 +227,8 @@ async fn every_example_is_taken() {
                 .unwrap()
                 .retain(|field, _| !["brokers", "connection"].contains(&field.as_str()));
             // The broker here is no pod.
-            if let Some(capacity) = spec.pointer_mut("/guard/capacity") {
-                *capacity = "10Gi".into();
+            if let Some(guard) = spec.get_mut("guard") {
+                guard["capacity"] = "10Gi".into();
             }
             let [_, swept] = verdicts(&ns, &broker, spec).await;
             assert!(swept.success, "{path:?}: {}", swept.stderr);

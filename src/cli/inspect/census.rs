@@ -9,7 +9,7 @@ use super::sizing::Timeline;
 use crate::{
     api::{TableName, add_counts},
     retention::{Listing, Verdict},
-    store::Broker,
+    source::Broker,
     sweep::ListingObserver,
 };
 

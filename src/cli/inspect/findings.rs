@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     api::{GuardSpec, Reason, RunStatus, TableName, add_counts},
+    protocol::FileSystem,
     run::ResolvedSpec,
-    sidecar::FileSystem,
     sweep::{BrokerReport, Report},
 };
 

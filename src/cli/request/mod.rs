@@ -19,7 +19,7 @@ use crate::{
     },
     pinot::{Authorization, Tls},
     run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
-    store::Stores,
+    source::Stores,
     sweep::{ListingObserver, Progress},
     telemetry::logs,
 };

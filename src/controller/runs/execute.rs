@@ -18,7 +18,7 @@ use crate::{
     controller::{events::EventReason, hosted_guard::HostedGuard, operator::Operator},
     pinot::clean,
     run::{ResolvedSpec, Run, evicting},
-    store::Stores,
+    source::Stores,
     sweep::Progress,
     telemetry::Counted,
 };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
     retention::{Rules, Usage},
-    store::{LastListing, Settings, Stores},
+    source::{LastListing, Settings, Stores},
     sweep::Report,
 };
 

@@ -12,7 +12,7 @@ use crate::{
     api::{Reason, RunStatus, Size, Truth},
     guard::{Guard, Guarded},
     run::{Environment, Overrides, ResolvedSpec, Run, Stop},
-    store::Stores,
+    source::Stores,
     sweep::Progress,
 };
 

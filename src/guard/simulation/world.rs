@@ -10,11 +10,10 @@ use tokio::time::{Instant, sleep};
 use crate::{
     guard::Connect,
     pinot::{
-        BrokerId, Class, Deletion, Endpoint, Entry, Failure, Fence, Link, Network, Probe,
-        ResponseId, Sink,
+        Class, Deletion, Endpoint, Entry, Failure, Fence, Link, Network, Probe, ResponseId, Sink,
     },
-    sidecar::Overview,
-    store::{Broker, Discover},
+    protocol::{BrokerId, Overview},
+    source::{Broker, Discover},
 };
 
 pub const MI: u64 = 1 << 20;

@@ -37,6 +37,7 @@ fn on_disk(size: u64, free: u64, inodes: u64, free_inodes: u64) -> Overview {
         free_bytes: free * MI,
         inodes,
         free_inodes,
+        fixed_inodes: false,
     });
     Overview {
         file_system,

@@ -60,7 +60,7 @@ impl Store {
 
     fn overview(&mut self) -> Overview {
         self.watcher.tick();
-        self.watcher.index.lock().overview(0).unwrap()
+        self.watcher.index.lock().overview(0, None).unwrap()
     }
 
     fn let_a_minute_pass(&mut self) {

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{Action, BrokerSweep, Purpose, State};
 use crate::{
     pinot::{Class, Deletion, Failure},
-    store::Doubt,
+    source::Doubt,
     sweep::{
         ledger::Fate,
         queue::{Attempt, HUNG_AFTER, Next},

@@ -65,7 +65,7 @@ impl BrokerSweep {
         let Selection {
             mut selected,
             permit,
-            sets,
+            details,
             summary,
         } = selection;
         let brokers = (self.stats.summary.broker.zip(summary.broker))
@@ -76,7 +76,7 @@ impl BrokerSweep {
             Vec::new()
         };
         let before = self.stats.ledger.removed().responses;
-        let found = self.stats.reconcile(selected, sets, summary, !closing);
+        let found = self.stats.reconcile(selected, details, summary, !closing);
         (dry.iter()).for_each(|response| self.stats.count_eviction(response));
         if self.stats.ledger.removed().responses > before {
             self.window.renew();

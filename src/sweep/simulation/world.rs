@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::{
     pinot::{Class, Deletion, Endpoint, Entry, Failure, Probe, ResponseId},
     retention::{Listing, MemoryPermit, Origin, Owner, Selection, Usage},
-    store::{Broker, Settings},
+    source::{Broker, Settings},
     sweep::{
         BrokerReport,
         machine::{Action, BrokerSweep, Event},

@@ -6,7 +6,7 @@ use super::series::Series;
 use crate::{
     api::{Phase, Reason},
     retention::Usage,
-    store::LastListing,
+    source::LastListing,
 };
 
 const MAX_TABLES: usize = 10;

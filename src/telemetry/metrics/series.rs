@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::{
     api::{GUARDED, READY, ResponseStorePolicy, Truth},
     retention::Rules,
-    store::Stores,
+    source::Stores,
     sweep::Report,
 };
 

@@ -237,7 +237,7 @@ spec:
                 description: Keeps each broker's store from filling. The guard checks the store between runs. At the high mark, it deletes responses of the tables that hold the most, until the store is at the low mark.
                 properties:
                   capacity:
-                    description: The disk space that each broker's store may use, such as 10Gi. With `auto`, it is read from the pod's ephemeral-storage limit, emptyDir or claim. This field is required.
+                    description: 'The disk space that each broker''s store may use, such as 10Gi. With `auto`, it is read from the pod''s ephemeral-storage limit, emptyDir or claim. Default: auto.'
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)
@@ -287,8 +287,6 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
-                - message: 'write the room that the store has, such as capacity: 10Gi, or auto'
-                  rule: has(self.capacity)
                 - fieldPath: .highPercent
                   message: write a whole percentage from 1 to 99
                   rule: '!has(self.highPercent) || self.highPercent >= 1 && self.highPercent <= 99'
@@ -495,8 +493,8 @@ spec:
               message: write an interval of at least 1s
               rule: '!has(self.interval) || type(self.interval) != string || !self.interval.matches(''^(0+[smhd])*(0*[0-9]{1,3}ms)?$'')'
             - fieldPath: .guard.capacity
-              message: 'auto reads each broker''s pod: use brokers.service or brokers.pods, or write a size'
-              rule: '!has(self.guard) || !has(self.guard.capacity) || type(self.guard.capacity) != string || self.guard.capacity != ''auto'' || has(self.brokers.service) || has(self.brokers.pods)'
+              message: 'the default, auto, reads each broker''s pod: use brokers.service or brokers.pods, or write a size such as capacity: 10Gi'
+              rule: '!has(self.guard) || has(self.guard.capacity) && (type(self.guard.capacity) != string || self.guard.capacity != ''auto'') || has(self.brokers.service) || has(self.brokers.pods)'
             - fieldPath: .sidecar
               message: 'set sidecar.tokenSecret: an id is enough to fetch a result, so a sidecar needs a token where Pinot has a login'
               rule: '!has(self.sidecar) || has(self.sidecar.tokenSecret) || !has(self.connection) || !has(self.connection.credentialsSecret)'

@@ -3,13 +3,28 @@
 //!
 //! `GET /v1/responses` is answered with one JSON [`Line`] on each line: the overview, the responses,
 //! and the end. With `?limit=N`, about that many responses are named, and the rest come in batches.
+//! With `?since=MS`, the overview gives the surge among the writes since that time.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pinot::{Batch, BrokerId, Entry, ResponseId};
-
 pub const PATH: [&str; 2] = ["v1", "responses"];
 pub const CONTENT_TYPE: &str = "application/x-ndjson";
+/// A sidecar's surge is the most that was written within this time.
+pub const SURGE_WINDOW: Duration = Duration::from_secs(1);
+
+/// What the operator asks for. The default is every response, one by one.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Query {
+    /// About how many responses to name.
+    pub limit: Option<usize>,
+    /// By the sidecar's clock, in milliseconds since 1970.
+    pub since_ms: Option<i64>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,12 +49,25 @@ pub struct Overview {
     pub several_brokers: bool,
     /// Whether the directory has more responses than `--max-responses`.
     pub truncated: bool,
-    /// Writes in progress.
+    /// What writes in progress take on the store's file system.
     pub writing_bytes: u64,
     /// Files that are no response, and have not changed for a minute.
     pub other_bytes: u64,
     pub other_inodes: u64,
     pub file_system: Option<FileSystem>,
+    /// How many entries of the directory it has no permission to read.
+    #[serde(default)]
+    pub unreadable: u64,
+    /// How many entries that are no response its own limits leave out of the sums above.
+    #[serde(default)]
+    pub unmeasured: u64,
+    /// Whether the kernel has refused it the watches by which it sees reads.
+    #[serde(default)]
+    pub reads_unseen: bool,
+    /// The most that it saw written within [`SURGE_WINDOW`] since [`Query::since_ms`], whether the
+    /// writes have ended, failed or been deleted since.
+    #[serde(default)]
+    pub surge_bytes: u64,
 }
 
 /// The file system that holds the data directory. `inodes` is 0 if it has no limit on them.
@@ -50,6 +78,10 @@ pub struct FileSystem {
     pub free_bytes: u64,
     pub inodes: u64,
     pub free_inodes: u64,
+    /// Whether this kind of file system is known to run out of inodes. Some make them on demand,
+    /// and always report none free.
+    #[serde(default)]
+    pub fixed_inodes: bool,
 }
 
 /// One response, or a batch with the id and the times of its first and the sizes of all.
@@ -80,25 +112,23 @@ pub struct Writer {
     pub tables: Option<Vec<String>>,
 }
 
-impl From<Item> for Entry {
-    fn from(item: Item) -> Self {
-        let batch = item.batch.filter(|batch| batch.responses > 1);
-        Self {
-            id: ResponseId::parse(&item.id),
-            submitted_ms: Some(item.submitted_ms),
-            expires_ms: Some(item.expires_ms),
-            bytes: Some(item.bytes),
-            broker: item.writer.broker,
-            broker_host: item.writer.host,
-            broker_port: item.writer.port,
-            tables: item.writer.tables,
-            disk: Some(item.disk_bytes),
-            read_ms: item.read_ms,
-            // The cap keeps every sum of a reply's counts far from overflowing.
-            batch: batch.map(|batch| Batch {
-                responses: batch.responses.min(u32::MAX.into()),
-                ..batch
-            }),
-        }
+/// Responses of one broker, one set of tables and one size class, written at about the same time.
+/// Their item has their summed sizes, and the id and the times of the first of them.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Batch {
+    pub responses: u64,
+    /// The latest time at which one of them was submitted.
+    pub last_submitted_ms: i64,
+}
+
+/// A hash of a `brokerId`, which is only ever compared. An operator compares its own with those of
+/// older sidecars, so a test pins the hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BrokerId(u64);
+
+impl BrokerId {
+    pub fn of(text: &str) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(text))
     }
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::ApiDuration,
     pinot::{Class, Deletion, Endpoint, Entry, Failure, Fence, Link, Network},
-    retention::{Listing, Memory, Response, SidecarTrouble, Verdict},
+    retention::{Details, Listing, Memory, Response, SidecarTrouble, Verdict},
 };
 
 /// How long a guard leaves Pinot's list alone, after one has exhausted the broker's heap.
@@ -305,7 +305,8 @@ pub fn join_shared(listings: &mut [&mut Listing]) {
     }
 }
 
-pub fn log_deletion(broker: &str, response: &Response, tables: &str, age: Duration) {
+pub fn log_deletion(broker: &str, response: &Response, details: &Details) {
+    let last_read = details.since_read(response).map(ApiDuration);
     let kind = match response.verdict {
         Verdict::Expired => "expired",
         _ => "unexpired",
@@ -313,9 +314,10 @@ pub fn log_deletion(broker: &str, response: &Response, tables: &str, age: Durati
     info!(
         id = %response.id,
         broker,
-        age = %ApiDuration(age),
+        age = %ApiDuration(details.age(response)),
+        last_read = last_read.map(tracing::field::display),
         rule = response.verdict.rule(),
-        tables,
+        tables = details.sets.joined(response.tables),
         bytes = response.bytes,
         disk_bytes = response.usage().disk_bytes(),
         "deleted an {kind} response"

@@ -9,8 +9,8 @@ mod collect;
 mod freshness;
 mod lock;
 mod overlap;
+mod read;
 mod settings;
-mod source;
 mod stores;
 mod throttle;
 
@@ -18,6 +18,6 @@ pub use broker::{Broker, Discover};
 pub use freshness::{Doubt, Freshness};
 pub use lock::{Key, StoreLocks, keys};
 pub use overlap::{Member, Overlaps, overlap_note};
+pub use read::{Context, Look, Request, Source, join_shared, log_deletion};
 pub use settings::Settings;
-pub use source::{Context, Look, Request, Source, join_shared, log_deletion};
 pub use stores::{LastListing, Stores};

@@ -8,8 +8,8 @@ use super::{Context, Request, broker::writer_among, clock::ahead_of};
 use crate::{
     api::ApiDuration,
     pinot::{Class, Entry, Failure, Sink},
+    protocol::Overview,
     retention::{Listing, Origin, Owner},
-    sidecar::Overview,
 };
 
 /// A sidecar that has not been up to date for this long is stuck, or cannot keep up.
