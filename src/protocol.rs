@@ -84,6 +84,12 @@ pub struct FileSystem {
     pub fixed_inodes: bool,
 }
 
+impl FileSystem {
+    pub fn can_run_out_of_inodes(&self) -> bool {
+        self.inodes > 0 && (self.free_inodes > 0 || self.fixed_inodes)
+    }
+}
+
 /// One response, or a batch with the id and the times of its first and the sizes of all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -51,6 +51,7 @@ pub enum Reason {
     BrokerUnseen,
     ListingTooSlow,
     CapacityUncertain,
+    HeadroomTooSmall,
     SidecarRequired,
     SidecarMismatch,
     NoOperator,

@@ -41,9 +41,9 @@ pub struct GuardSpec {
     /// The store's directory in the broker's container, or its URI. The operator uses it to find the store's volume. Default: /tmp/broker/responseStore/data.
     #[schemars(length(max = 4096))]
     pub path: Option<String>,
-    /// The high mark, as a percentage of the capacity. The guard starts to delete here. Default: 80.
+    /// The high mark, as a percentage of the capacity. The guard starts to delete here. If neither mark is written, it is 80, or as low as 50 while a surge of writes needs the headroom.
     pub high_percent: Option<u64>,
-    /// The low mark, as a percentage of the capacity. The guard stops here. Default: 60.
+    /// The low mark, as a percentage of the capacity. The guard stops here. Default: 60, or three quarters of a high mark that the guard has lowered.
     pub low_percent: Option<u64>,
     /// The most that a broker can write in one second. A higher value makes the guard check more often. Default: 100Mi.
     pub max_write_rate: Option<Size>,
@@ -70,17 +70,26 @@ pub struct TableWeight {
     pub weight: u64,
 }
 
+/// The low and the high mark, as percentages of a store's room.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Marks {
+    pub low_percent: u64,
+    pub high_percent: u64,
+    /// Whether the policy writes either. Otherwise the guard lowers them as a surge calls for.
+    pub are_fixed: bool,
+}
+
 impl GuardSpec {
     pub fn capacity(&self) -> Capacity {
         self.capacity.unwrap_or(Capacity::Auto)
     }
 
-    /// The low and the high mark, as percentages.
-    pub fn percents(&self) -> (u64, u64) {
-        (
-            self.low_percent.unwrap_or(60),
-            self.high_percent.unwrap_or(80),
-        )
+    pub fn marks(&self) -> Marks {
+        Marks {
+            low_percent: self.low_percent.unwrap_or(60),
+            high_percent: self.high_percent.unwrap_or(80),
+            are_fixed: self.low_percent.is_some() || self.high_percent.is_some(),
+        }
     }
 
     /// Each table that has an entry, with its weight.
@@ -90,11 +99,6 @@ impl GuardSpec {
         entries.map(weight).collect()
     }
 
-    /// In bytes a second.
-    pub fn write_rate(&self) -> u64 {
-        self.max_write_rate.map_or(100 << 20, |rate| rate.0)
-    }
-
     pub(super) fn check(&self, source: &Source) -> Result<(), Invalid> {
         let has_pods = matches!(source, Source::Service(_) | Source::Pods { .. });
         require(
@@ -102,7 +106,11 @@ impl GuardSpec {
             "spec.guard.capacity",
             AUTO_NEEDS_PODS,
         )?;
-        let (low, high) = self.percents();
+        let Marks {
+            low_percent: low,
+            high_percent: high,
+            ..
+        } = self.marks();
         require((1..=99).contains(&high), "spec.guard.highPercent", PERCENT)?;
         require((1..=99).contains(&low), "spec.guard.lowPercent", PERCENT)?;
         require(low < high, "spec.guard", MARKS)?;

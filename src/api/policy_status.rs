@@ -38,6 +38,9 @@ pub struct PolicyStatus {
     pub brokers: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fullest: Option<Fullest>,
+    /// The most that the guard has seen written to one store within its reaction time, in the last hour. A store needs twice as much above its high mark.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surge: Option<String>,
     /// Other policies that delete from some of the same brokers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overlaps_with: Vec<String>,
@@ -73,7 +76,7 @@ pub struct LastRun {
 
 /// The broker that was nearest its limit when it was last listed. A guard updates this when the size changes by 5% of the capacity.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Fullest {
     /// Its name.
     pub broker: String,
@@ -81,6 +84,9 @@ pub struct Fullest {
     pub used: String,
     /// Its guard's capacity, else the size budget, else none.
     pub limit: String,
+    /// The size at which its guard starts to delete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high_mark: Option<String>,
 }
 
 /// Sums over all runs of this policy.

@@ -34,7 +34,13 @@ impl HostedGuard {
         wake: mpsc::UnboundedSender<PolicyRef>,
     ) -> Option<Self> {
         let is_off = policy.spec.is_suspended() || policy.metadata.deletion_timestamp.is_some();
-        let write_rate = policy.spec.guard.as_ref().filter(|_| !is_off)?.write_rate();
+        let max_write_rate = policy
+            .spec
+            .guard
+            .as_ref()
+            .filter(|_| !is_off)?
+            .max_write_rate;
+        let write_rate = max_write_rate.map(|rate| rate.0);
         let environment = &operator.settings.environment;
         let spec = ResolvedSpec::new(&policy.spec, Overrides::default(), environment).ok()?;
         let (namespace, name) = (policy.namespace()?, policy.name_any());

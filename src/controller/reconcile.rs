@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     api::{
-        CleanupRun, Condition, Phase, PolicyStatus, READY, Reason, ResponseStorePolicy, Truth,
-        clip, whole_second,
+        CleanupRun, Condition, Fullest, Phase, PolicyStatus, READY, Reason, ResponseStorePolicy,
+        Truth, clip, show_bytes, whole_second,
     },
     apiserver::Error,
     guard::GuardState,
@@ -129,6 +129,7 @@ impl Reconcile<'_> {
             wanted,
             activity,
             fullest,
+            surge,
         } = guard.unwrap_or_default();
         let mut scheduler = operator.scheduler(&self.policy);
         if let Some(guarded) = condition {
@@ -142,6 +143,15 @@ impl Reconcile<'_> {
             .filter(|_| !*operator.old_crds.borrow())
         {
             scheduler.status.overlaps_with = others;
+        }
+        // An API server with older CRDs would drop these, and each reconcile would write them again.
+        let has_old_crds = *operator.old_crds.borrow();
+        let fullest = fullest.map(|it| Fullest {
+            high_mark: it.high_mark.filter(|_| !has_old_crds),
+            ..it
+        });
+        if self.guard.is_none() || surge.is_some() && !has_old_crds {
+            scheduler.status.surge = surge.map(show_bytes);
         }
         let mut memory = self.state.memory.lock();
         // A run that ends writes a size too, and that stands until the guard has news.

@@ -5,14 +5,18 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, Pod, PodSpec, Volume};
 use kube::ResourceExt;
 
-use crate::api::{Port, quantity_bytes, show_bytes};
+use crate::{
+    api::{Port, quantity_bytes, show_bytes},
+    retention,
+};
 
 /// Pinot's default.
 const STORE: &str = "/tmp/broker/responseStore/data";
 const EPHEMERAL: &str = "ephemeral-storage";
 
+/// What bounds the room of a store.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Room {
+pub enum Bound {
     Bytes(u64),
     /// That of the claim of this name.
     Claim(String),
@@ -22,9 +26,13 @@ pub enum Room {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Placement {
     /// An error says what to set.
-    pub room: Result<Room, String>,
+    pub room: Result<Bound, String>,
     /// Why the store may have less room than any capacity says, and what to write.
     pub doubt: Option<String>,
+    /// What the store is on. That of a claim is unknown until the claim has been read.
+    pub volume: retention::Volume,
+    /// Whether the store is certainly on this volume, and that could be the pod's alone.
+    pub is_private: bool,
 }
 
 type Mount<'a> = (&'a Path, &'a Volume);
@@ -34,6 +42,8 @@ pub fn placement(pod: &Pod, port: &Port, path: Option<&str>) -> Placement {
     let unknown = |why: &str| Placement {
         room: Err(format!("{why}: set guard.capacity to a size")),
         doubt: None,
+        volume: retention::Volume::Unknown,
+        is_private: false,
     };
     let local = path.map(|path| {
         path.strip_prefix("file://")
@@ -66,10 +76,14 @@ pub fn placement(pod: &Pod, port: &Port, path: Option<&str>) -> Placement {
         .filter(|it| volume.is_none() || it.name == container.name);
     let is_elsewhere =
         |(at, _): &Mount| path.is_none() && !store.starts_with(at) && !at.starts_with(store);
-    let mut elsewhere = containers
+    let elsewhere: Vec<_> = containers
         .flat_map(|it| mounts(spec, it))
-        .filter(is_elsewhere);
-    let room = match elsewhere.find(|(_, volume)| claim(pod, volume).is_some()) {
+        .filter(is_elsewhere)
+        .collect();
+    let room = match elsewhere
+        .iter()
+        .find(|(_, volume)| claim(pod, volume).is_some())
+    {
         Some((at, _)) => Err(format!(
             "it mounts a claim at {}, where the store may be: set guard.path",
             at.display()
@@ -92,7 +106,41 @@ pub fn placement(pod: &Pod, port: &Port, path: Option<&str>) -> Placement {
     let doubt = beside
         .or(below)
         .or_else(|| doubt_of_memory(container, volume?));
-    Placement { room, doubt }
+    let is_below = |(at, _): &&Mount| at.starts_with(store) && *at != store;
+    let mut other_places = elsewhere.iter().chain(own.iter().filter(is_below));
+    let is_certain = other_places.all(|(_, volume)| is_pods_own(volume));
+    Placement {
+        is_private: is_certain
+            && volume.is_none_or(|it| is_pods_own(it) || claim(pod, it).is_some()),
+        volume: match volume {
+            _ if !is_certain => retention::Volume::Unknown,
+            None => retention::Volume::NodeDisk,
+            Some(volume) => kind_of(volume),
+        },
+        room,
+        doubt,
+    }
+}
+
+/// Whether no other pod can write to it.
+fn is_pods_own(volume: &Volume) -> bool {
+    volume.empty_dir.is_some()
+        || volume.ephemeral.is_some()
+        || volume.config_map.is_some()
+        || volume.secret.is_some()
+        || volume.projected.is_some()
+        || volume.downward_api.is_some()
+}
+
+fn kind_of(volume: &Volume) -> retention::Volume {
+    match &volume.empty_dir {
+        Some(dir) if dir.medium.as_deref().unwrap_or_default().is_empty() => {
+            retention::Volume::NodeDisk
+        }
+        Some(dir) => size_limit(dir).map_or(retention::Volume::Unknown, retention::Volume::Sized),
+        // A hostPath may be a disk of its own, or a share that every node mounts.
+        None => retention::Volume::Unknown,
+    }
 }
 
 fn doubt_of_memory(container: &Container, volume: &Volume) -> Option<String> {
@@ -115,7 +163,7 @@ fn room(
     spec: &PodSpec,
     container: &Container,
     volume: Option<&Volume>,
-) -> Result<Room, String> {
+) -> Result<Bound, String> {
     let (limits, missing) = match volume {
         None => (
             [limit(container, EPHEMERAL), pod_limit(spec)],
@@ -137,7 +185,7 @@ fn room(
             )
         }
         Some(volume) => {
-            return claim(pod, volume).map(Room::Claim).ok_or_else(|| {
+            return claim(pod, volume).map(Bound::Claim).ok_or_else(|| {
                 format!(
                     "the store is on volume {}, which has no size: set guard.capacity to a size",
                     volume.name
@@ -146,7 +194,7 @@ fn room(
         }
     };
     let least = limits.into_iter().flatten().min();
-    least.map(Room::Bytes).ok_or_else(|| {
+    least.map(Bound::Bytes).ok_or_else(|| {
         format!("nothing limits its store: {missing}, or set guard.capacity to a size")
     })
 }
@@ -250,7 +298,7 @@ mod tests {
         from_value(json!({"metadata": {"name": "b"}, "spec": {"containers": containers, "volumes": volumes}})).unwrap()
     }
 
-    fn room(path: Option<&str>, pod: Pod) -> Result<Room, String> {
+    fn room(path: Option<&str>, pod: Pod) -> Result<Bound, String> {
         placement(&pod, &Port::Number(8099), path).room
     }
 
@@ -289,7 +337,7 @@ mod tests {
                 900,
             ),
         ] {
-            assert_eq!(room(None, pod), Ok(Room::Bytes(mebibytes * MI)));
+            assert_eq!(room(None, pod), Ok(Bound::Bytes(mebibytes * MI)));
         }
     }
 
@@ -298,11 +346,11 @@ mod tests {
         let claimed = pod(Some("300Mi"), None, &[("/data", data())]);
         assert_eq!(
             room(Some("/data/cursors"), claimed.clone()),
-            Ok(Room::Claim("data".into()))
+            Ok(Bound::Claim("data".into()))
         );
-        assert_eq!(room(Some(STORE), claimed), Ok(Room::Bytes(300 * MI)));
+        assert_eq!(room(Some(STORE), claimed), Ok(Bound::Bytes(300 * MI)));
         let generic = pod(None, None, &[("/tmp", json!({"ephemeral": {}}))]);
-        assert_eq!(room(None, generic), Ok(Room::Claim("b-v0".into())));
+        assert_eq!(room(None, generic), Ok(Bound::Claim("b-v0".into())));
     }
 
     #[test]
@@ -338,7 +386,7 @@ mod tests {
         containers[0].ports = containers[1].ports.take();
         containers[0].volume_mounts =
             from_value(json!([{"name": "v0", "mountPath": "/tmp", "readOnly": true}])).unwrap();
-        assert_eq!(room(None, pod), Ok(Room::Claim("data".into())));
+        assert_eq!(room(None, pod), Ok(Bound::Claim("data".into())));
     }
 
     #[test]
@@ -346,7 +394,7 @@ mod tests {
         let pod = || pod(Some("300Mi"), None, &[("/data", data())]);
         assert_eq!(
             room(Some("file:///data/x"), pod()),
-            Ok(Room::Claim("data".into()))
+            Ok(Bound::Claim("data".into()))
         );
         assert!(
             room(Some("s3://data/x"), pod())

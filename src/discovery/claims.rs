@@ -1,4 +1,4 @@
-//! The capacities of PersistentVolumeClaims.
+//! What PersistentVolumeClaims say of themselves.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::capacity::Room;
+use super::capacity::Bound;
 use crate::{api::quantity_bytes, apiserver::call};
 
 /// A claim is seldom resized, and never shrinks.
@@ -17,24 +17,35 @@ const FRESH_FOR: Duration = Duration::from_secs(60);
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const AT_ONCE: usize = 8;
 
+/// The room that a [`Bound`] stands for.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Allowance {
+    pub bytes: u64,
+    /// Whether it is a `ReadWriteMany` claim.
+    pub is_shareable: bool,
+}
+
 /// By namespace and name.
 #[derive(Debug, Default)]
-pub struct Claims(Mutex<HashMap<(String, String), (Instant, u64)>>);
+pub struct Claims(Mutex<HashMap<(String, String), (Instant, Allowance)>>);
 
 impl Claims {
     pub(super) async fn capacities(
         &self,
         client: &Client,
         namespace: &str,
-        rooms: Vec<Result<Room, String>>,
-    ) -> Vec<Result<u64, String>> {
+        rooms: Vec<Result<Bound, String>>,
+    ) -> Vec<Result<Allowance, String>> {
         self.0
             .lock()
             .retain(|_, (read, _)| read.elapsed() < KEPT_FOR);
-        let capacity = |room: Result<Room, String>| async move {
+        let capacity = |room: Result<Bound, String>| async move {
             match room? {
-                Room::Bytes(bytes) => Ok(bytes),
-                Room::Claim(name) => self.capacity(client, namespace, &name).await,
+                Bound::Bytes(bytes) => Ok(Allowance {
+                    bytes,
+                    is_shareable: false,
+                }),
+                Bound::Claim(name) => self.capacity(client, namespace, &name).await,
             }
         };
         stream::iter(rooms)
@@ -44,18 +55,29 @@ impl Claims {
             .await
     }
 
-    async fn capacity(&self, client: &Client, namespace: &str, name: &str) -> Result<u64, String> {
+    async fn capacity(
+        &self,
+        client: &Client,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Allowance, String> {
         let key = (namespace.to_owned(), name.to_owned());
         let known = self.0.lock().get(&key).copied();
-        if let Some((_, bytes)) = known.filter(|(read, _)| read.elapsed() < FRESH_FOR) {
-            return Ok(bytes);
+        if let Some((_, allowance)) = known.filter(|(read, _)| read.elapsed() < FRESH_FOR) {
+            return Ok(allowance);
         }
         let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
         let claim = match (call(claims.get(name)).await, known) {
             (Ok(claim), _) => claim,
-            (Err(error), Some((_, bytes))) if error.is_transient() => return Ok(bytes),
+            (Err(error), Some((_, allowance))) if error.is_transient() => return Ok(allowance),
             (Err(error), _) => return Err(format!("its claim {name} cannot be read: {error}")),
         };
+        let asked = claim.spec.iter().flat_map(|spec| &spec.access_modes);
+        let granted = claim.status.iter().flat_map(|status| &status.access_modes);
+        let is_shareable = asked
+            .chain(granted)
+            .flatten()
+            .any(|mode| mode == "ReadWriteMany");
         let storage = claim
             .status
             .and_then(|status| status.capacity?.remove("storage"));
@@ -65,7 +87,11 @@ impl Claims {
         .ok_or_else(|| {
             format!("its claim {name} reports no capacity: set guard.capacity to a size")
         })?;
-        self.0.lock().insert(key, (Instant::now(), bytes));
-        Ok(bytes)
+        let allowance = Allowance {
+            bytes,
+            is_shareable,
+        };
+        self.0.lock().insert(key, (Instant::now(), allowance));
+        Ok(allowance)
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     source::{Broker, Discover},
 };
 pub use claims::Claims;
-pub use pods::Namespace;
+pub use pods::{Namespace, StoreSpec};
 
 /// A note is not worth holding up the end of a run for longer.
 const NOTE_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,6 +25,7 @@ const NOTE_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Discovery<'a> {
     pub source: &'a Source,
     pub guard: Option<&'a GuardSpec>,
+    pub has_sidecar: bool,
     pub shared_store: bool,
     /// Absent when there is no cluster.
     pub namespace: Option<Namespace<'a>>,
@@ -39,16 +40,20 @@ impl Discover for Discovery<'_> {
                 .as_ref()
                 .ok_or_else(|| Failure::new(Class::Fatal, "service and pods need a cluster"))
         };
-        let guard = (self.guard, self.shared_store);
+        let stores = StoreSpec {
+            guard: self.guard,
+            has_sidecar: self.has_sidecar,
+            shared_store: self.shared_store,
+        };
         let mut brokers = match self.source {
-            Source::Service(service) => namespace()?.behind_service(service, guard).await?,
+            Source::Service(service) => namespace()?.behind_service(service, stores).await?,
             Source::Pods {
                 selector,
                 port,
                 scheme,
             } => {
                 namespace()?
-                    .matching(selector, port, *scheme, guard)
+                    .matching(selector, port, *scheme, stores)
                     .await?
             }
             Source::Controllers(source) => self.named_by_controllers(source).await?,

@@ -10,8 +10,8 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
     Claims, base_url,
-    capacity::{Room, placement},
-    limits::PodRoom,
+    capacity::{Bound, placement},
+    limits::PodStore,
 };
 use crate::{
     api::{GuardSpec, Port, Scheme, Selector, ServiceSource},
@@ -20,8 +20,13 @@ use crate::{
     source::Broker,
 };
 
-/// The policy's guard, and whether its brokers share a store.
-type Guard<'a> = (Option<&'a GuardSpec>, bool);
+/// What a policy says of its brokers' stores.
+#[derive(Clone, Copy, Default)]
+pub struct StoreSpec<'a> {
+    pub guard: Option<&'a GuardSpec>,
+    pub has_sidecar: bool,
+    pub shared_store: bool,
+}
 
 /// The namespace in which a policy looks for pods.
 pub struct Namespace<'a> {
@@ -35,7 +40,7 @@ impl Namespace<'_> {
     pub async fn behind_service(
         &self,
         source: &ServiceSource,
-        guard: Guard<'_>,
+        stores: StoreSpec<'_>,
     ) -> Result<Vec<Broker>, Failure> {
         let name = source.name.as_str();
         let fatal =
@@ -60,7 +65,7 @@ impl Namespace<'_> {
             .map_err(|_| fatal("has no selector: use pods, controllers or urls".into()))?;
         let port =
             target_port(&spec.ports.unwrap_or_default(), source.port.as_ref()).map_err(fatal)?;
-        self.matching(&selector, &port, source.scheme.unwrap_or_default(), guard)
+        self.matching(&selector, &port, source.scheme.unwrap_or_default(), stores)
             .await
     }
 
@@ -69,7 +74,7 @@ impl Namespace<'_> {
         selector: &str,
         port: &Port,
         scheme: Scheme,
-        guard: Guard<'_>,
+        stores: StoreSpec<'_>,
     ) -> Result<Vec<Broker>, Failure> {
         let running = ListParams::default()
             .labels(selector)
@@ -77,11 +82,16 @@ impl Namespace<'_> {
         let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&running))
             .await
             .map_err(|error| failure("list pods", &error))?;
-        let (guard, shared_store) = guard;
+        let StoreSpec {
+            guard,
+            has_sidecar,
+            shared_store,
+        } = stores;
         let path = guard.and_then(|guard| guard.path.as_deref());
         let placements: Vec<_> = pods.iter().map(|pod| placement(pod, port, path)).collect();
-        // Without a guard, a claim's size is not worth a request.
-        let is_wanted = |room: &Room| guard.is_some() || matches!(room, Room::Bytes(_));
+        // Without a guard or a sidecar, a claim is not worth a request.
+        let is_wanted =
+            |room: &Bound| guard.is_some() || has_sidecar || matches!(room, Bound::Bytes(_));
         let rooms = (placements.iter().map(|it| it.room.clone()))
             .map(|room| room.and_then(|room| Some(room).filter(is_wanted).ok_or_else(String::new)));
         let sizes = self
@@ -89,16 +99,17 @@ impl Namespace<'_> {
             .capacities(self.client, self.name, rooms.collect())
             .await;
         let each = pods.iter().zip(&placements).zip(sizes);
-        let found = each.filter_map(|((pod, placement), bytes)| {
+        let found = each.filter_map(|((pod, placement), allowance)| {
             let mut broker = broker(pod, port, scheme, self.cluster_domain)?;
-            let is_divided = matches!(placement.room, Ok(Room::Claim(_))) && !shared_store;
+            let is_claim = matches!(placement.room, Ok(Bound::Claim(_)));
             let others = placements
                 .iter()
-                .filter(|it| is_divided && it.room == placement.room);
-            let room = PodRoom {
+                .filter(|it| is_claim && it.room == placement.room);
+            let room = PodStore {
                 placement: placement.clone(),
-                bytes,
-                stores: others.count().max(1) as u64,
+                allowance,
+                brokers: others.count().max(1) as u64,
+                shared_store,
             };
             room.apply_to(&mut broker, guard.map(GuardSpec::capacity));
             Some(broker)

@@ -1,371 +1,431 @@
-//! One broker under a guard: the deletes that are sent to it, and what follows from their answers.
+//! One broker under a guard: what has been shown of it, and which source lists it.
 //!
-//! Each look replaces what is waiting. At any doubt, that is dropped and the store is looked at again.
+//! It has at most one listing and one check under way. No look waits for a check, but for the first
+//! after a start, which settles whether the sidecar can be believed.
 
-use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    condition::BrokerHealth,
-    machine::{Action, LookOrder, Outbox, Seen},
-    run::Outcome,
-    strikes::{ATTEMPTS, Strikes},
+    events::{Action, Checked, ListOrder, Listed, NoListing, Ticket},
+    policy::Policy,
+    sender::Sender,
+    times::Times,
 };
 use crate::{
-    pinot::{Class, Deletion, Failure},
-    retention::{MemoryPermit, Response, Selection},
-    source::{Broker, Doubt, Freshness, Look},
+    api::ApiDuration,
+    pinot::{Class, Failure, Probe},
+    retention::{Listing, SidecarTrouble, Summary, Usage},
+    source::{Broker, Check, Settings},
+    sweep::race,
 };
 
-/// A delete that takes this long may have hung. It then holds up no other.
-const STALL: Duration = Duration::from_secs(3);
-/// After this many failures in a row, it is the broker that needs a pause.
-const REFUSING_AFTER: usize = 16;
-const PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
-const MAX_IN_FLIGHT: usize = 128;
-/// About how many responses a sidecar names in one look.
-const LOOK_LIMIT: usize = 1024;
+/// Between checks while all is well, and otherwise.
+const CHECK_GAP: Duration = Duration::from_secs(15);
+const CLOSE_CHECK_GAP: Duration = Duration::from_secs(1);
+/// Every request of a check has a shorter timeout of its own.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the start time, and then for the sidecar's sample.
+const SIDECAR_TIMEOUT: Duration = Duration::from_secs(15);
+/// After a failure, the others on a shared store do without this broker for so long.
+const DISTRUST: Duration = Duration::from_secs(5);
 
-/// One response on its way to being deleted.
-#[derive(Debug, Clone)]
-pub struct Pick {
-    pub broker: Arc<str>,
-    pub response: Response,
-    pub sets: Arc<crate::retention::Details>,
-    /// The time of the look that picked it, and that look's number.
-    pub now_ms: i64,
-    pub look: u64,
-    /// How many of the broker's deletes had succeeded when it was sent.
-    successes: u64,
+/// Where a broker's listings come from.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Via {
+    /// From nowhere, until its sidecar has been checked.
+    Undecided,
+    Sidecar {
+        /// When it last agreed with Pinot on a response.
+        agreed: Instant,
+    },
+    /// With what the last check has found, if the policy has a sidecar.
+    Pinot(Option<Check>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Flight {
-    /// Waiting for its turn or its connection.
-    Queued,
-    Written(Instant),
-    Stalled,
+/// What has been shown of a broker, and when.
+pub struct Evidence {
+    /// When the guard learned of the broker.
+    pub since: Instant,
+    /// When its last complete listing was asked for, and when it came.
+    pub listed: Option<Range<Instant>>,
+    /// Of the last listing that was judged.
+    pub summary: Summary,
+    /// Why the last try to list or reach it failed.
+    pub error: Option<String>,
+    /// When Pinot itself last answered.
+    pub answered: Option<Instant>,
+    pub refused_login: Option<Failure>,
+    pub via: Via,
 }
 
-/// What is left of the last look's selection.
-#[derive(Default)]
-struct Waiting {
-    responses: VecDeque<Response>,
-    sets: Arc<crate::retention::Details>,
-    now_ms: i64,
-    /// Whether a new look began before all was sent. That look has to pick the rest again.
-    is_cut_short: bool,
-    _permit: MemoryPermit,
+/// A request that is under way.
+#[derive(Debug, Clone, Copy)]
+struct Pending {
+    number: u64,
+    began: Instant,
+    deadline: Instant,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Checking {
+    /// No check has been made yet.
+    Due,
+    Idle {
+        since: Instant,
+    },
+    UnderWay(Pending),
 }
 
 pub struct BrokerGuard {
     pub broker: Broker,
-    pub health: BrokerHealth,
-    /// The number of the latest look, and when it began if it is still under way.
-    pub look: (u64, Option<Instant>),
-    /// How long its next list may take.
-    pub timeout: Duration,
-    /// How long its last list took.
-    pub took: Duration,
-    /// Whether some of what the last look picked has not been sent, or has failed.
-    pub is_behind: bool,
-    /// Whether what was waiting has been dropped, so that only a new look can help.
-    pub wants_look: bool,
-    /// Why deletes fail, while none succeeds.
-    pub error: Option<Failure>,
-    pub strikes: Strikes,
-    freshness: Freshness,
-    waiting: Waiting,
-    /// By key, with the number of successes until each was sent.
-    in_flight: BTreeMap<u64, (Flight, u64)>,
-    /// By key: what is said to be deleted, when, and in what words if those were not Pinot's.
-    claimed: HashMap<u64, (Pick, Instant, Option<String>)>,
-    failures_in_a_row: usize,
-    paused_until: Instant,
+    pub evidence: Evidence,
+    pub sender: Sender,
+    /// What it held of a shared store when it was last judged, less what has been deleted since.
+    pub held: Usage,
+    started: Option<Timestamp>,
+    listing: Option<Pending>,
+    /// Of the latest listing: whether it was the sidecar's, and what it was to watch for.
+    asked_sidecar: bool,
+    pub watched: Arc<HashMap<u64, bool>>,
+    checking: Checking,
+    pinot_times: Times,
+    sidecar_times: Times,
+    /// Whether it did not answer at all when a list was last given up.
+    was_silent: bool,
+    last_failure: Option<Instant>,
 }
 
 impl BrokerGuard {
-    pub fn new(broker: Broker, now: Instant) -> Self {
+    pub fn new(broker: Broker, now: Instant, settings: &Settings) -> Self {
         Self {
             broker,
-            health: BrokerHealth::new(now),
-            look: (0, None),
-            timeout: Duration::from_secs(10),
-            took: Duration::ZERO,
-            is_behind: false,
-            wants_look: false,
-            error: None,
-            strikes: Strikes::default(),
-            freshness: Freshness::default(),
-            waiting: Waiting::default(),
-            in_flight: BTreeMap::new(),
-            claimed: HashMap::new(),
-            failures_in_a_row: 0,
-            paused_until: now,
-        }
-    }
-
-    pub fn begin_look(&mut self, now: Instant, number: u64) -> LookOrder {
-        let is_queued = self.in_flight.values().any(|it| it.0 == Flight::Queued);
-        self.waiting = Waiting {
-            is_cut_short: is_queued || self.has_unsent(),
-            ..Waiting::default()
-        };
-        (self.look, self.wants_look) = ((number, Some(now)), false);
-        let claimed = self.claimed.keys().map(|&key| (key, false));
-        let watched: HashMap<_, _> = claimed.chain(self.strikes.all(now)).collect();
-        LookOrder {
-            broker: self.broker.clone(),
-            number,
-            look: Look {
-                limit: LOOK_LIMIT + watched.values().filter(|&&stuck| stuck).count(),
-                timeout: self.timeout,
+            evidence: Evidence {
+                since: now,
+                listed: None,
+                summary: Summary::default(),
+                error: None,
+                answered: None,
+                refused_login: None,
+                via: if settings.sidecar {
+                    Via::Undecided
+                } else {
+                    Via::Pinot(None)
+                },
             },
-            watched,
+            sender: Sender::new(now),
+            held: Usage::default(),
+            started: None,
+            listing: None,
+            asked_sidecar: false,
+            watched: Arc::default(),
+            checking: if settings.sidecar {
+                Checking::Due
+            } else {
+                Checking::Idle { since: now }
+            },
+            pinot_times: Times::new(now),
+            sidecar_times: Times::new(now),
+            was_silent: false,
+            last_failure: None,
         }
     }
 
-    /// Holds what was said of earlier deletes against a look that began at `began`.
-    pub fn check_claims(&mut self, now: Instant, began: Instant, seen: &Seen, out: &mut Outbox) {
-        self.freshness = Freshness::after(&seen.probe);
-        self.freshness.hear(now);
-        self.strikes.keep_listed(began, &seen.still_there);
-        let mut settled: Vec<_> = self
-            .claimed
-            .extract_if(|_, (_, at, _)| *at < began)
-            .collect();
-        settled.sort_unstable_by_key(|(key, _)| *key);
-        for (key, (pick, _, said)) in settled {
-            let message = match (seen.still_there.contains(&key), said) {
-                (false, None) => continue,
-                (false, Some(_)) => {
-                    self.succeed(key);
-                    out.count(pick, Outcome::Deleted);
-                    continue;
-                }
-                (true, Some(said)) => format!(
-                    "deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"
-                ),
-                (true, None) => {
-                    out.count(pick.clone(), Outcome::Returned);
-                    "responses that it reported deleted are listed again: check its storage, and any proxy that caches".into()
-                }
-            };
-            let successes = self.strikes.successes;
-            let failure = Failure::new(Class::Unknown, message);
-            self.fail(now, Pick { successes, ..pick }, failure, out);
+    pub fn uses_sidecar(&self) -> bool {
+        matches!(self.evidence.via, Via::Sidecar { .. })
+    }
+
+    fn times(&self) -> &Times {
+        if self.uses_sidecar() {
+            &self.sidecar_times
+        } else {
+            &self.pinot_times
         }
     }
 
-    /// Takes on what a look has selected, the largest first: the next look may come before all is sent.
-    pub fn take(&mut self, selection: Selection) {
-        let mut responses = selection.selected;
-        responses.retain(|response| {
-            let key = response.key();
-            let is_sent = |(flight, _): &(Flight, u64)| *flight != Flight::Queued;
-            !self.in_flight.get(&key).is_some_and(is_sent) && !self.claimed.contains_key(&key)
+    pub fn usual_time(&self) -> Duration {
+        self.times().usual().unwrap_or_default()
+    }
+
+    /// From when it may be listed. `None` while it has to be checked, or is being listed.
+    pub fn ready_at(&self) -> Option<Instant> {
+        let is_free = self.listing.is_none() && self.evidence.via != Via::Undecided;
+        is_free.then(|| self.times().rest_until)
+    }
+
+    pub fn is_ready(&self, now: Instant) -> bool {
+        self.ready_at().is_some_and(|at| at <= now)
+    }
+
+    /// When the listing that is under way will be given up.
+    pub fn listing_deadline(&self) -> Option<Instant> {
+        Some(self.listing?.deadline)
+    }
+
+    /// Whether a shared store had better not depend on it.
+    pub fn is_troubled(&self, now: Instant) -> bool {
+        let has_just_failed = self.last_failure.is_some_and(|at| now < at + DISTRUST);
+        has_just_failed || !self.sender.is_working()
+    }
+
+    pub fn distrust(&mut self, now: Instant) {
+        self.last_failure = Some(now);
+    }
+
+    /// Whether its last listing was asked of another source than it has now.
+    pub fn has_changed_source(&self) -> bool {
+        self.asked_sidecar != self.uses_sidecar()
+    }
+
+    pub fn list(&mut self, now: Instant, order: ListOrder, policy: &mut Policy) {
+        self.asked_sidecar = self.uses_sidecar();
+        self.watched = order.watched.clone();
+        let ticket = policy.new_ticket(&self.broker.name);
+        let timeout = match self.uses_sidecar() {
+            true => SIDECAR_TIMEOUT,
+            // The list's own timeout should come first, since it says what to raise.
+            false => self
+                .pinot_times
+                .timeout()
+                .min(policy.settings.list_timeout + SIDECAR_TIMEOUT),
+        };
+        self.listing = Some(Pending {
+            number: ticket.number,
+            began: now,
+            deadline: now + timeout,
         });
-        responses.sort_by_key(|response| std::cmp::Reverse(response.usage().disk.ilog2()));
-        self.is_behind = !responses.is_empty();
-        self.error
-            .take_if(|_| responses.is_empty() && !self.strikes.is_unproven);
-        self.waiting = Waiting {
-            responses: responses.into(),
-            sets: selection.details,
-            now_ms: selection.summary.now_ms,
-            is_cut_short: false,
-            _permit: selection.permit,
+        policy.push(Action::List(ticket, order.into()));
+    }
+
+    /// Gives up what is past its deadline, and starts a check if one is due.
+    pub fn step(&mut self, now: Instant, is_looking: bool, policy: &mut Policy) {
+        if let Some(late) = self.listing.filter(|it| now >= it.deadline) {
+            let failure = match self.evidence.answered < Some(late.began) {
+                true => "it does not answer".into(),
+                false => format!(
+                    "the list timed out after {}",
+                    ApiDuration(late.deadline - late.began)
+                ),
+            };
+            self.was_silent = self.evidence.answered < Some(late.began);
+            self.abandon_listing(now, policy);
+            self.fail(now, failure, policy);
+        }
+        if now >= self.next_check(is_looking, &policy.settings) {
+            let ticket = policy.new_ticket(&self.broker.name);
+            self.checking = Checking::UnderWay(Pending {
+                number: ticket.number,
+                began: now,
+                deadline: now + CHECK_TIMEOUT,
+            });
+            self.sender.freshness.ask();
+            policy.push(Action::Check(ticket, self.broker.clone().into()));
+        }
+    }
+
+    pub fn wake(&self, is_looking: bool, settings: &Settings) -> Instant {
+        let next_check = self.next_check(is_looking, settings);
+        self.listing_deadline()
+            .map_or(next_check, |it| it.min(next_check))
+    }
+
+    fn next_check(&self, is_looking: bool, settings: &Settings) -> Instant {
+        let evidence = &self.evidence;
+        let last = match self.checking {
+            Checking::Due => return evidence.since,
+            Checking::UnderWay(pending) => return pending.deadline,
+            Checking::Idle { since } if settings.sidecar => since,
+            // Without a sidecar, a check has nothing to add to a recent answer.
+            Checking::Idle { since } => since.max(evidence.answered.unwrap_or(since)),
         };
-    }
-
-    fn has_unsent(&self) -> bool {
-        !self.waiting.responses.is_empty() || self.waiting.is_cut_short || self.wants_look
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.in_flight.is_empty()
-    }
-
-    pub fn has_sent_all(&self) -> bool {
-        self.waiting.responses.is_empty()
-            && self
-                .in_flight
-                .values()
-                .all(|(flight, _)| *flight == Flight::Stalled)
-    }
-
-    /// The fence of this delete was found open for the last time, and the request is written.
-    pub fn written(&mut self, now: Instant, pick: &Pick) {
-        if let Some((flight, _)) = self.in_flight.get_mut(&pick.response.key()) {
-            *flight = Flight::Written(now);
-        }
-    }
-
-    pub fn may_delete(&self, now: Instant, pick: &Pick) -> bool {
-        self.look == (pick.look, None) && !self.wants_look && self.freshness.allows_deletes(now)
-    }
-
-    /// One that an earlier look has queued waits until that delete has been turned away.
-    fn next_waiting(&mut self) -> Option<Response> {
-        let is_free = |response: &Response| !self.in_flight.contains_key(&response.key());
-        let index = self.waiting.responses.iter().position(is_free)?;
-        self.waiting.responses.remove(index)
-    }
-
-    /// Sends as many deletes as `concurrency` allows.
-    pub fn send(&mut self, now: Instant, concurrency: usize, out: &mut Outbox) {
-        let mut active = 0;
-        for (&key, (flight, successes)) in &mut self.in_flight {
-            if matches!(*flight, Flight::Written(at) if now >= at + STALL) {
-                *flight = Flight::Stalled;
-                self.strikes.fail(now, key, *successes, ATTEMPTS);
-            }
-            active += usize::from(*flight != Flight::Stalled);
-        }
-        if !self.waiting.responses.is_empty() && !self.freshness.allows_deletes(now) {
-            self.drop_waiting();
-        }
-        while active < concurrency
-            && self.in_flight.len() < MAX_IN_FLIGHT
-            && now >= self.paused_until
-            && let Some(response) = self.next_waiting()
-        {
-            let successes = self.strikes.successes;
-            self.in_flight
-                .insert(response.key(), (Flight::Queued, successes));
-            active += 1;
-            out.push(Action::Delete(Pick {
-                broker: self.broker.name.as_str().into(),
-                response,
-                sets: self.waiting.sets.clone(),
-                now_ms: self.waiting.now_ms,
-                look: self.look.0,
-                successes,
-            }));
-        }
-    }
-
-    pub fn answered(&mut self, now: Instant, pick: Pick, deletion: Deletion, out: &mut Outbox) {
-        let key = pick.response.key();
-        self.in_flight.remove(&key);
-        match deletion {
-            Deletion::Deleted => {
-                self.succeed(key);
-                self.claimed.insert(key, (pick.clone(), now, None));
-                out.count(pick, Outcome::Deleted);
-            }
-            Deletion::Gone => {
-                self.succeed(key);
-                out.count(pick, Outcome::Gone);
-            }
-            Deletion::Doubtful(said) => drop(self.claimed.insert(key, (pick, now, Some(said)))),
-            // It was not sent, so the next look has to pick it again.
-            Deletion::Fenced => return self.is_behind = true,
-            Deletion::Dropped => return self.doubt(),
-            Deletion::Unreachable(failure) | Deletion::Failed(failure) => {
-                return self.fail(now, pick, failure, out);
-            }
-        }
-        self.freshness.hear(now);
-        self.is_behind &= !self.has_sent_all() || self.has_unsent() || self.failures_in_a_row > 0;
-    }
-
-    fn succeed(&mut self, key: u64) {
-        (self.error, self.failures_in_a_row) = (None, 0);
-        if self.strikes.succeed(key) {
-            // What is waiting was picked in place of responses that can be deleted after all.
-            self.drop_waiting();
-        }
-    }
-
-    fn fail(&mut self, now: Instant, pick: Pick, failure: Failure, out: &mut Outbox) {
-        let is_refused = failure.class == Class::Unauthorized;
-        let is_own_fault = !is_refused
-            && self
-                .strikes
-                .fail(now, pick.response.key(), pick.successes, 1);
-        self.failures_in_a_row += 1;
-        if failure.class.is_unreachable() {
-            self.doubt();
-        }
-        if is_refused || self.failures_in_a_row >= REFUSING_AFTER || failure.retry_after.is_some() {
-            self.paused_until = now + failure.retry_after.unwrap_or(PAUSE).min(MAX_PAUSE);
-        }
-        if is_refused {
-            out.push(Action::ReadSecrets);
-        }
-        if !is_own_fault {
-            self.error = Some(failure.clone());
-        }
-        out.count(pick, Outcome::Failed(failure));
-    }
-
-    /// The broker may have restarted, and Pinot 1.3 and 1.4 then reuse ids.
-    fn doubt(&mut self) {
-        self.freshness.doubt(Doubt::Grave);
-        self.drop_waiting();
-    }
-
-    fn drop_waiting(&mut self) {
-        (self.waiting, self.wants_look) = (Waiting::default(), true);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        pinot::ResponseId,
-        retention::{TableSet, Verdict},
-    };
-
-    /// A guard that has just heard from its broker, and a pick of its latest look.
-    fn with_a_pick(now: Instant) -> (BrokerGuard, Pick) {
-        let nowhere = Err(Failure::new(Class::Unknown, "nothing is sent"));
-        let mut guard = BrokerGuard::new(Broker::new("b".into(), nowhere), now);
-        guard.freshness.hear(now);
-        let response = Response {
-            id: ResponseId::parse("1").unwrap(),
-            submitted_ms: 0,
-            bytes: 1,
-            disk_kib: 0,
-            tables: TableSet::default(),
-            verdict: Verdict::Pressure,
-            foreign: false,
+        let holds_any = evidence.summary.total().responses > 0;
+        let is_settled = match &evidence.via {
+            Via::Sidecar { .. } => holds_any || evidence.summary.strangers.responses == 0,
+            Via::Pinot(None) => true,
+            Via::Pinot(Some(Check::Empty(_))) => !holds_any,
+            Via::Pinot(Some(_)) | Via::Undecided => false,
         };
-        let pick = Pick {
-            broker: "b".into(),
-            response,
-            sets: Arc::default(),
-            now_ms: 0,
-            look: guard.look.0,
-            successes: 0,
-        };
-        (guard, pick)
+        let is_calm = is_settled && self.last_failure.is_none_or(|at| at + DISTRUST < last);
+        match (self.listing, is_calm) {
+            (_, false) => last + CLOSE_CHECK_GAP,
+            // While a listing is slow, a restart or a sidecar that is back can end the wait.
+            (Some(pending), true) => last.max(pending.began) + CLOSE_CHECK_GAP,
+            // Its listing has to stay fresh while a look waits for the others.
+            (None, true) if is_looking => {
+                last.max(evidence.answered.unwrap_or(last)) + 2 * CLOSE_CHECK_GAP
+            }
+            (None, true) => last + CHECK_GAP,
+        }
     }
 
-    #[test]
-    fn a_queued_delete_is_turned_away_after_a_new_look_a_doubt_or_a_silence() {
-        let now = Instant::now();
-        let (guard, pick) = with_a_pick(now);
-        assert!(guard.may_delete(now, &pick));
-        assert!(!guard.may_delete(now + Duration::from_secs(5), &pick));
-
-        let changes: [&dyn Fn(&mut BrokerGuard); 3] = [
-            &|guard| drop(guard.begin_look(now, 1)),
-            &BrokerGuard::doubt,
-            &BrokerGuard::drop_waiting,
-        ];
-        for change in changes {
-            let (mut guard, pick) = with_a_pick(now);
-            change(&mut guard);
-            assert!(!guard.may_delete(now, &pick));
+    fn abandon_listing(&mut self, now: Instant, policy: &mut Policy) {
+        let Some(pending) = self.listing.take() else {
+            return;
+        };
+        match self.uses_sidecar() {
+            true => self.sidecar_times.ended(pending.began, now),
+            false => self.pinot_times.abandoned(pending.began, now),
         }
+        policy.push(Action::Abandon(self.broker.name.clone()));
+    }
+
+    fn fail(&mut self, now: Instant, error: String, policy: &mut Policy) {
+        self.evidence.error = Some(error);
+        self.distrust(now);
+        policy.push(Action::NotListed(self.broker.name.clone()));
+    }
+
+    /// Takes in what the broker has said of its start time. Returns whether it may have restarted.
+    fn hear(&mut self, now: Instant, probe: &Probe, policy: &mut Policy) -> bool {
+        if probe.is_answer() {
+            self.evidence.answered = Some(now);
+            self.evidence.refused_login = None;
+            // It was frozen, and has not shown that its list needs a rest.
+            if std::mem::take(&mut self.was_silent) {
+                self.pinot_times = Times::new(now);
+            }
+        }
+        match probe {
+            Probe::Started(time) => self
+                .started
+                .replace(*time)
+                .is_some_and(|before| before != *time),
+            Probe::Denied => false,
+            Probe::Refused(failure) => {
+                self.evidence.refused_login = Some(failure.clone());
+                self.distrust(now);
+                policy.push(Action::ReadSecrets);
+                false
+            }
+            Probe::Failed | Probe::Silent => {
+                self.distrust(now);
+                false
+            }
+            Probe::Unreachable(failure) => {
+                self.fail(now, failure.to_string(), policy);
+                self.started = None;
+                true
+            }
+        }
+    }
+
+    /// A new process has an empty heap and no list in hand, and may write somewhere else.
+    fn forget_process(&mut self, now: Instant, policy: &mut Policy) {
+        self.abandon_listing(now, policy);
+        self.pinot_times = Times::new(now);
+        if policy.settings.sidecar {
+            self.evidence.via = Via::Undecided;
+        }
+    }
+
+    /// Returns whether the last listing still stands.
+    pub fn checked(
+        &mut self,
+        now: Instant,
+        ticket: &Ticket,
+        checked: Checked,
+        policy: &mut Policy,
+    ) -> bool {
+        if !matches!(self.checking, Checking::UnderWay(it) if it.number == ticket.number) {
+            return true;
+        }
+        self.checking = Checking::Idle { since: now };
+        let has_restarted = self.hear(now, &checked.probe, policy);
+        if has_restarted {
+            self.forget_process(now, policy);
+        }
+        if let Some(check) = checked.sidecar {
+            self.take_check(now, check, policy);
+        }
+        self.sender
+            .settle(now, &checked.probe, checked.lost_connection)
+            && !has_restarted
+    }
+
+    fn take_check(&mut self, now: Instant, check: Check, policy: &mut Policy) {
+        let holds_any = self.evidence.summary.total().responses > 0;
+        let is_inconclusive = matches!(check, Check::Failed(SidecarTrouble::Unconfirmed(_)));
+        let via = match (&self.evidence.via, check) {
+            (_, Check::Agreed) => Via::Sidecar { agreed: now },
+            (Via::Sidecar { .. }, _) if is_inconclusive => return,
+            // Only an agreement, or a store that is empty too, takes back a mismatch.
+            (Via::Pinot(Some(Check::Failed(SidecarTrouble::Mismatch))), check)
+                if is_inconclusive || holds_any && matches!(check, Check::Empty(_)) =>
+            {
+                return;
+            }
+            (_, check) => Via::Pinot(Some(check)),
+        };
+        if self.uses_sidecar() != matches!(via, Via::Sidecar { .. }) {
+            self.abandon_listing(now, policy);
+        }
+        self.evidence.via = via;
+    }
+
+    /// Takes in the end of a listing. `None` if it has failed, or had been given up.
+    pub fn listed(
+        &mut self,
+        now: Instant,
+        ticket: &Ticket,
+        listed: Listed,
+        policy: &mut Policy,
+    ) -> Option<Listing> {
+        let began = self.listing.take_if(|it| it.number == ticket.number)?.began;
+        let used_sidecar = self.uses_sidecar();
+        let class = match &listed.listing {
+            Err(NoListing::Broker(failure)) => Some(failure.class),
+            _ => None,
+        };
+        if self.hear(now, &listed.probe, policy) {
+            self.forget_process(now, policy);
+            // What the sidecar was shown to see was another process's store.
+            if used_sidecar || !listed.probe.is_answer() {
+                return None;
+            }
+        }
+        match (used_sidecar, class) {
+            (true, _) => self.sidecar_times.ended(began, now),
+            (false, Some(Class::TimedOut)) => self.pinot_times.abandoned(began, now),
+            (false, _) => self.pinot_times.ended(began, now),
+        }
+        let listing = match listed.listing {
+            Ok(listing) => Ok(listing),
+            Err(NoListing::Broker(failure)) => Err(failure),
+            Err(NoListing::Sidecar(trouble)) => {
+                self.evidence.error = Some(format!("it {}", trouble.explain()));
+                self.evidence.via = Via::Pinot(Some(Check::Failed(trouble)));
+                return None;
+            }
+        };
+        let listing = match &self.evidence.via {
+            Via::Pinot(Some(check)) => check.explain(listing),
+            _ => listing,
+        };
+        let listing = listing
+            .map_err(|failure| self.failed_list(now, failure, policy))
+            .ok()?;
+        if !used_sidecar {
+            self.evidence.answered = Some(now);
+        }
+        self.evidence.error = None;
+        self.evidence.listed = Some(began..now);
+        self.sender.listed(now, &listed.probe);
+        Some(listing)
+    }
+
+    fn failed_list(&mut self, now: Instant, failure: Failure, policy: &mut Policy) {
+        let mut error = failure.to_string();
+        match failure.class {
+            Class::Unauthorized => policy.push(Action::ReadSecrets),
+            Class::MissingFile(_) => error = format!("{}: {error}", race(&policy.settings)),
+            Class::OutOfHeap => {
+                self.pinot_times.rest_long(now);
+                error += "; the guard asks for no other list for 10m, unless the broker restarts: add the sidecar, which needs no list";
+            }
+            _ => {}
+        }
+        self.fail(now, error, policy);
     }
 }

@@ -1,400 +1,206 @@
-//! The `Guarded` condition: a pure function of what the looks have found, and the time.
+//! The `Guarded` condition: the most urgent claim that lacks its evidence, if any does.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{broker::BrokerGuard, pace::Pace, store::StoreGuard};
+use super::{
+    claims::{Case, PATIENCE},
+    state::Guarded,
+};
 use crate::{
-    api::{Reason, Truth, show_bytes},
-    pinot::Failure,
-    retention::{Room, SidecarTrouble, Summary, Verdict},
+    api::{Reason, Truth},
     source::Settings,
 };
 
-/// The least time without a look, discovery or a guard run that is worth telling.
-const PATIENCE: Duration = Duration::from_secs(4);
-/// How long a fault must stay away before the condition says that it has gone.
+/// How long a cause must stay away before the condition says that it has gone.
 const CALM: Duration = Duration::from_secs(10);
 
-const OVERRUN: &str = "is at its capacity: lower guard.highPercent, raise guard.maxWriteRate, or give the store more room";
-const TOO_SLOW: &str = "takes so long to list that its store could fill between two looks: add the sidecar, which needs no list, or give the store more room, or lower guard.highPercent or guard.maxWriteRate";
+const GUARDED: &str = "every broker's store is watched, and can be kept from filling";
+const DRY: &str = "a dry policy evicts nothing: remove dryRun";
 const NEEDS_SIDECAR: &str = "no broker lists what a departed broker has left in the shared store, so it can fill unseen: add the sidecar, or check that it answers";
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Guarded {
-    pub status: Truth,
-    pub reason: Reason,
-    pub message: String,
-    /// The message quotes errors and sizes, which vary. It is news only when this changes.
+enum Test {
+    OfPolicy(fn(&Condition, Instant, &[Case<'_>], &Settings) -> Option<String>),
+    /// Its message quotes errors and sizes, so only another broker or reason is news.
+    OfBroker(fn(&Case<'_>) -> Option<String>),
+    /// Its message is steady, so any change in it is news.
+    Verbatim(fn(&Case<'_>) -> Option<String>),
+}
+
+/// The most urgent first.
+#[rustfmt::skip]
+const CAUSES: &[(Reason, Test)] = &[
+    (Reason::DryRun, Test::OfPolicy(|_, _, _, settings| settings.dry_run.then(|| DRY.into()))),
+    (Reason::CapacityUnknown, Test::Verbatim(|it| it.capacity_is_unknown())),
+    (Reason::Overrun, Test::OfBroker(|it| it.is_overrun())),
+    (Reason::CannotEvict, Test::OfPolicy(Condition::lacks_a_run)),
+    (Reason::CannotEvict, Test::OfBroker(|it| it.refuses_login())),
+    (Reason::CannotEvict, Test::OfBroker(|it| it.deletes_fail())),
+    (Reason::CannotEvict, Test::OfBroker(|it| it.deletes_are_too_slow())),
+    (Reason::CannotEvict, Test::OfBroker(|it| it.is_beyond_help())),
+    (Reason::BrokerUnseen, Test::OfPolicy(Condition::lacks_its_brokers)),
+    (Reason::BrokerUnseen, Test::OfBroker(|it| it.look_is_overdue())),
+    (Reason::BrokerUnseen, Test::OfBroker(|it| it.is_silent())),
+    (Reason::SidecarMismatch, Test::OfBroker(|it| it.sidecar_mismatches())),
+    (Reason::CapacityUncertain, Test::Verbatim(|it| it.capacity_is_in_doubt())),
+    (Reason::CapacityUncertain, Test::OfBroker(|it| it.disk_is_not_its_own())),
+    (Reason::ListingTooSlow, Test::OfBroker(|it| it.listing_is_too_slow())),
+    (Reason::HeadroomTooSmall, Test::Verbatim(|it| it.headroom_is_too_small())),
+    (Reason::BrokerUnseen, Test::OfBroker(|it| it.could_be_full())),
+    (Reason::SidecarRequired, Test::OfPolicy(Condition::lacks_a_sidecar)),
+];
+
+/// What is added to the message, whatever the condition is, unless it says that already.
+const REMARKS: &[fn(&Case<'_>) -> Option<String>] = &[
+    |it| it.lacks_its_sidecar(),
+    |it| it.reads_are_unseen(),
+    |it| it.holds_undeletable(),
+    |it| it.headroom_is_too_small(),
+];
+
+/// Something that is said of the policy.
+#[derive(Debug, Clone)]
+struct Finding {
+    /// It is news when this changes.
     subject: String,
+    message: String,
 }
 
-impl Guarded {
-    pub(super) fn says_the_same(&self, other: &Self) -> bool {
-        (self.reason, &self.subject) == (other.reason, &other.subject)
-    }
+#[derive(Debug, Clone)]
+struct Cause {
+    /// Its index in [`CAUSES`].
+    rank: usize,
+    finding: Finding,
+    last_found: Instant,
 }
 
-/// A fault that is told after `LOOKS` looks in a row, and ends after as many without it.
 #[derive(Debug, Default)]
-struct Debounce<const LOOKS: u8> {
-    bad: u8,
-    good: u8,
-    raised: Option<(Instant, String)>,
+pub struct Condition {
+    /// Since when, and why, the brokers cannot be found.
+    undiscovered: Option<(Instant, String)>,
+    waiting_for_run: Option<Instant>,
+    /// Why a guard run cannot start.
+    pub run_refused: Option<String>,
+    told: Option<Cause>,
 }
 
-impl<const LOOKS: u8> Debounce<LOOKS> {
-    fn observe(&mut self, now: Instant, fault: Option<String>) {
-        let Some(fault) = fault else {
-            (self.bad, self.good) = (0, self.good.saturating_add(1));
-            return;
-        };
-        self.bad = self.bad.saturating_add(1);
-        let raised = self.bad >= LOOKS || self.fault(now).is_some();
-        (self.raised, self.good) = (raised.then_some((now, fault)), 0);
+impl Condition {
+    pub fn discovered(&mut self, now: Instant, problem: Option<String>) {
+        let since = self.undiscovered.take().map_or(now, |(since, _)| since);
+        self.undiscovered = problem.map(|problem| (since, problem));
     }
 
-    fn fault(&self, now: Instant) -> Option<String> {
-        let (last, fault) = self.raised.as_ref()?;
-        (self.good < LOOKS || now < *last + CALM).then(|| fault.clone())
+    pub fn wants_run(&mut self, now: Instant, is_wanted: bool) {
+        self.waiting_for_run = is_wanted.then(|| self.waiting_for_run.unwrap_or(now));
+        self.run_refused.take_if(|_| !is_wanted);
     }
-}
 
-/// What the looks at one broker have found.
-#[derive(Debug)]
-pub struct BrokerHealth {
-    /// When the next look is overdue.
-    overdue: Instant,
-    /// When the room that the last look found could have been written. `None` before the first.
-    could_be_full: Option<Instant>,
-    /// Why the last look failed.
-    pub error: Option<String>,
-    pub summary: Summary,
-}
-
-impl BrokerHealth {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            overdue: now + PATIENCE,
-            could_be_full: None,
-            error: None,
-            summary: Summary::default(),
+    fn lacks_a_run(&self, now: Instant, _: &[Case<'_>], _: &Settings) -> Option<String> {
+        match &self.run_refused {
+            Some(why) => Some(format!("a guard run cannot start: {why}")),
+            None => (now >= self.waiting_for_run? + PATIENCE)
+                .then(|| "no guard run has started: see the operator's log".into()),
         }
     }
 
-    pub fn seen(&mut self, now: Instant, gap: Duration, could_be_full: Instant, summary: &Summary) {
-        *self = Self {
-            overdue: now + (2 * gap).max(PATIENCE + Duration::from_secs(1)),
-            could_be_full: Some(could_be_full),
-            error: None,
-            summary: summary.clone(),
-        };
+    fn lacks_its_brokers(&self, now: Instant, _: &[Case<'_>], _: &Settings) -> Option<String> {
+        let (since, why) = self.undiscovered.as_ref()?;
+        (now >= *since + PATIENCE).then(|| why.clone())
     }
 
-    fn unseen(&self) -> String {
-        let error = self.error.as_deref().unwrap_or("it has not answered yet");
-        format!("cannot be listed: {error}")
+    fn lacks_a_sidecar(
+        &self,
+        _: Instant,
+        cases: &[Case<'_>],
+        settings: &Settings,
+    ) -> Option<String> {
+        let is_lacking = settings.shared_store
+            && has_evidence(cases)
+            && !cases.iter().any(Case::has_usable_sidecar);
+        is_lacking.then(|| NEEDS_SIDECAR.into())
     }
-}
 
-/// What the looks at one store have found.
-#[derive(Debug, Default)]
-pub struct StoreHealth {
-    overrun: Debounce<1>,
-    cannot_evict: Debounce<2>,
-    too_slow: Debounce<2>,
-}
-
-impl StoreHealth {
-    /// `error` is why deletes fail, and whether responses count as stuck for it. `behind` is set if
-    /// the last look's picks were not all deleted, and says whether the store has grown since.
-    pub fn observe(
+    /// `None` while nothing is known to be wrong, but some evidence is still awaited.
+    pub fn judge(
         &mut self,
         now: Instant,
-        room: Option<Room>,
-        pace: Pace,
-        (error, behind): (Option<(&Failure, bool)>, Option<bool>),
-        settings: &Settings,
-    ) {
-        let overrun = room.is_some_and(|room| room.free() == 0);
-        let fault = room.and_then(|room| {
-            let is_near_full =
-                room.size >= room.capacity - room.capacity.saturating_sub(room.high) / 4;
-            let limit = match (settings.deletes_per_second, settings.max_concurrency) {
-                (Some(_), _) => "raise limits.deletesPerSecond",
-                (_, Some(_)) => "raise limits.concurrency",
-                _ => "lower guard.highPercent, or give the store more room",
-            };
-            Some(match (error, behind) {
-                (Some((error, is_stuck)), _) if room.pressed || is_stuck => {
-                    format!("cannot be kept from filling, because its deletes fail: {error}")
-                }
-                (_, Some(true))
-                    if is_near_full || room.pressed && settings.deletes_per_second.is_some() =>
-                {
-                    format!("grows above the high mark, because deletes are too slow: {limit}")
-                }
-                _ => return None,
-            })
-        });
-        self.overrun.observe(now, overrun.then(|| OVERRUN.into()));
-        self.cannot_evict.observe(now, fault);
-        (self.too_slow).observe(now, pace.is_too_slow().then(|| TOO_SLOW.into()));
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct PolicyHealth {
-    /// Since when, and why, the brokers cannot be found.
-    pub undiscovered: Option<(Instant, String)>,
-    /// Why a guard run cannot start.
-    pub refused: Option<String>,
-    waiting_since: Option<Instant>,
-}
-
-type Fault<'a> = &'a dyn Fn(&StoreGuard, &BrokerGuard) -> Option<String>;
-
-impl PolicyHealth {
-    pub fn waiting(&mut self, now: Instant, wants_run: bool) {
-        self.waiting_since = wants_run.then(|| self.waiting_since.unwrap_or(now));
-        self.refused.take_if(|_| !wants_run);
-    }
-
-    /// `None` while nothing is known to be wrong, but a first look or a slow one's successor is awaited.
-    pub fn condition(
-        &self,
-        now: Instant,
-        stores: &BTreeMap<String, StoreGuard>,
+        cases: &[Case<'_>],
         settings: &Settings,
     ) -> Option<Guarded> {
-        let brokers = || {
-            (stores.values()).flat_map(|store| store.brokers.values().map(move |it| (store, it)))
-        };
-        // The first broker that has the fault, and what to say of it.
-        let find = |fault: Fault| {
-            let mut faults =
-                brokers().filter_map(|(store, it)| Some((&it.broker.name, fault(store, it)?)));
-            let (name, fault) = faults.next()?;
-            Some(match faults.count() {
-                0 => (name.clone(), format!("{name} {fault}")),
-                more => (name.clone(), format!("{name} {fault}; and {more} more")),
+        let found = CAUSES.iter().enumerate().find_map(|(rank, (_, test))| {
+            let finding = match test {
+                Test::OfPolicy(test) => Finding {
+                    subject: String::new(),
+                    message: test(self, now, cases, settings)?,
+                },
+                Test::OfBroker(test) => first_among(cases, *test)?,
+                Test::Verbatim(test) => {
+                    let message = first_among(cases, *test)?.message;
+                    Finding {
+                        subject: message.clone(),
+                        message,
+                    }
+                }
+            };
+            Some(Cause {
+                rank,
+                finding,
+                last_found: now,
             })
-        };
-        let whole = |message: Option<String>| message.map(|message| (String::new(), message));
-        let verbatim = |found: Option<(String, String)>| found.map(|(_, it)| (it.clone(), it));
-        let trouble = |it: &BrokerGuard| it.health.summary.origin.sidecar_trouble.clone();
-        let has_waited = self
-            .waiting_since
-            .is_some_and(|since| now - since >= PATIENCE);
-        let no_run = (self
-            .refused
-            .as_ref()
-            .map(|why| format!("a guard run cannot start: {why}")))
-        .or_else(|| has_waited.then(|| "no guard run has started: see the operator's log".into()));
-        let undiscovered = self
-            .undiscovered
-            .clone()
-            .filter(|(since, _)| now - *since >= PATIENCE);
-        let is_vouched_for = |(store, it): (&StoreGuard, &BrokerGuard)| {
-            it.health.could_be_full.is_some() && store.health.too_slow.bad == 0
-        };
-        let all_seen = !stores.is_empty() && brokers().all(is_vouched_for);
-        let has_no_sidecar = brokers().all(|(_, it)| it.health.summary.origin.overview.is_none());
+        });
+        // A cause that has only just gone is still told, unless a more urgent one has come.
+        let is_outranked =
+            |told: &Cause| found.as_ref().is_some_and(|found| found.rank <= told.rank);
+        let lingering = self
+            .told
+            .take()
+            .filter(|told| now < told.last_found + CALM && !is_outranked(told));
+        self.told = lingering.or(found);
 
-        use Reason::{
-            BrokerUnseen, CannotEvict, CapacityUncertain, CapacityUnknown, DryRun, ListingTooSlow,
-            Overrun, SidecarMismatch, SidecarRequired,
-        };
-        let faults = [
-            (
-                DryRun,
-                whole(
-                    settings
-                        .dry_run
-                        .then(|| "a dry policy evicts nothing: remove dryRun".into()),
-                ),
-            ),
-            (
-                CapacityUnknown,
-                verbatim(find(&|_, it| {
-                    Some(format!(
-                        "has no known capacity: {}",
-                        it.broker.capacity.clone()?.err()?
-                    ))
-                })),
-            ),
-            (
-                Overrun,
-                find(&|store, _| {
-                    Some(
-                        store.health.overrun.fault(now)?
-                            + &store
-                                .health
-                                .cannot_evict
-                                .fault(now)
-                                .map(|why| format!("; it {why}"))
-                                .unwrap_or_default(),
-                    )
-                }),
-            ),
-            (CannotEvict, whole(no_run)),
-            (
-                CannotEvict,
-                find(&|store, _| store.health.cannot_evict.fault(now)),
-            ),
-            (CannotEvict, find(&|_, it| beyond_help(&it.health.summary))),
-            (BrokerUnseen, whole(undiscovered.map(|(_, why)| why))),
-            (
-                BrokerUnseen,
-                find(&|_, it| (now > it.health.overdue).then(|| it.health.unseen())),
-            ),
-            (
-                BrokerUnseen,
-                find(&|_, it| {
-                    trouble(it)
-                        .filter(|it| matches!(it, SidecarTrouble::Unconfirmed(_)))
-                        .map(|it| it.explain())
-                }),
-            ),
-            (
-                SidecarMismatch,
-                find(&|_, it| {
-                    trouble(it)
-                        .filter(|it| *it == SidecarTrouble::Mismatch)
-                        .map(|it| it.explain())
-                }),
-            ),
-            (
-                CapacityUncertain,
-                verbatim(find(&|_, it| {
-                    Some(format!(
-                        "may have less room than the guard assumes: {}",
-                        it.broker.capacity_doubt.as_ref()?
-                    ))
-                })),
-            ),
-            (
-                ListingTooSlow,
-                find(&|store, _| store.health.too_slow.fault(now)),
-            ),
-            (
-                BrokerUnseen,
-                find(&|_, it| {
-                    (now > it.health.could_be_full? + PATIENCE).then(|| it.health.unseen())
-                }),
-            ),
-            (
-                SidecarRequired,
-                whole(
-                    (settings.shared_store && all_seen && has_no_sidecar)
-                        .then(|| NEEDS_SIDECAR.into()),
-                ),
-            ),
-        ];
-        let fault = (faults.into_iter()).find_map(|(reason, found)| Some((reason, found?)));
-        let (status, reason, (mut subject, mut message)) = match fault {
-            Some((reason, found)) => (Truth::False, reason, found),
-            None if !all_seen => return None,
-            None => {
-                let message = "every broker's store is watched, and can be kept from filling";
-                (
-                    Truth::True,
-                    Reason::Guarded,
-                    (String::new(), message.into()),
-                )
-            }
-        };
-        let remarks: [Fault; 3] = [
-            &|_, it| {
-                trouble(it)
-                    .filter(|it| matches!(it, SidecarTrouble::Absent(_)))
-                    .map(|it| it.explain())
+        let mut guarded = match &self.told {
+            Some(Cause { rank, finding, .. }) => Guarded {
+                status: Truth::False,
+                reason: CAUSES[*rank].0,
+                message: finding.message.clone(),
+                subject: format!("{rank} {}", finding.subject),
             },
-            &|_, it| pinned(&it.health.summary).filter(|_| reason != CannotEvict),
-            &|_, it| {
-                it.health
-                    .summary
-                    .room?
-                    .crowded
-                    .then(|| "is on a disk that other files have nearly filled".into())
+            None if !has_evidence(cases) => return None,
+            None => Guarded {
+                status: Truth::True,
+                reason: Reason::Guarded,
+                message: GUARDED.into(),
+                subject: String::new(),
             },
-        ];
-        for (index, remark) in remarks.into_iter().enumerate() {
-            if let Some((name, remark)) = find(remark) {
-                (subject, message) = (
-                    format!("{subject} {index} {name}"),
-                    format!("{message}; {remark}"),
-                );
+        };
+        for (index, remark) in REMARKS.iter().enumerate() {
+            if let Some(found) =
+                first_among(cases, *remark).filter(|it| !guarded.message.contains(&it.message))
+            {
+                guarded.subject += &format!("; {index} {}", found.subject);
+                guarded.message += &format!("; {}", found.message);
             }
         }
-        Some(Guarded {
-            status,
-            reason,
-            message,
-            subject,
-        })
+        Some(guarded)
     }
 }
 
-/// Why no delete can keep the store from filling, if none can.
-fn beyond_help(summary: &Summary) -> Option<String> {
-    if summary.is_partial() {
-        return Some("has more responses than the memory limit or the sidecar's --max-responses allows, and the guard cannot count the others".into());
-    }
-    pinned(summary).filter(|_| summary.room.is_some_and(|room| room.is_exhausted()))
+fn has_evidence(cases: &[Case<'_>]) -> bool {
+    !cases.is_empty() && cases.iter().all(Case::has_evidence)
 }
 
-/// What cannot be deleted, once that is over a tenth of the capacity.
-fn pinned(summary: &Summary) -> Option<String> {
-    let room = summary
-        .room
-        .filter(|room| room.pinned > room.capacity / 10)?;
-    let other_files = summary.origin.overview.map_or(0, |seen| seen.other_bytes);
-    let senseless = summary.of(Verdict::Skipped) + summary.of(Verdict::Unreadable);
-    let causes = [
-        (
-            summary.of(Verdict::Unowned).disk,
-            "responses that do not bear its name, while its pod is not known to be ready",
-        ),
-        (
-            summary.of(Verdict::Stuck).disk,
-            "responses whose deletes keep failing",
-        ),
-        (
-            senseless.disk,
-            "entries that make no sense: remove them by hand",
-        ),
-        (
-            other_files.into(),
-            "files that are no response: remove them by hand",
-        ),
-    ];
-    let (_, cause) = causes.into_iter().filter(|(size, _)| *size > 0).max()?;
-    let size = show_bytes(room.pinned.try_into().unwrap_or(u64::MAX));
-    Some(format!(
-        "holds {size} that cannot be deleted, mostly {cause}"
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_fault_that_comes_and_goes_from_look_to_look_changes_nothing() {
-        let (mut debounce, mut now) = (Debounce::<2>::default(), Instant::now());
-        let told: String = ("x.x.xx.x.x..x".chars())
-            .map(|look| {
-                now += Duration::from_secs(60);
-                debounce.observe(now, (look == 'x').then(String::new));
-                if debounce.fault(now).is_some() {
-                    'x'
-                } else {
-                    '.'
-                }
-            })
-            .collect();
-        assert_eq!(told, ".....xxxxxx..");
-    }
+/// The first broker of which there is something to say, and how many more there are.
+fn first_among(cases: &[Case<'_>], test: fn(&Case<'_>) -> Option<String>) -> Option<Finding> {
+    let mut found = cases
+        .iter()
+        .filter_map(|case| Some((&case.broker.broker.name, test(case)?)));
+    let (name, said) = found.next()?;
+    let message = match found.count() {
+        0 => format!("{name} {said}"),
+        more => format!("{name} {said}; and {more} more"),
+    };
+    Some(Finding {
+        subject: name.clone(),
+        message,
+    })
 }

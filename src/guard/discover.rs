@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     pinot::Network,
-    source::{Broker, Discover},
+    source::{Broker, Context, Discover, FoundBrokers},
 };
 
 /// How long a new broker can go unnoticed.
@@ -34,31 +34,41 @@ pub trait Connect: Sync {
 }
 
 pub struct Found {
-    pub brokers: Vec<Broker>,
+    pub brokers: Arc<[Broker]>,
     /// `None` if a Secret has gone or lost its label, and so may not be used any longer.
     pub network: Option<Arc<dyn Network>>,
     pub problem: Option<String>,
 }
 
+/// Clients that were made with the Secrets as they were at one time.
+struct Connected<C> {
+    at: Instant,
+    discovery: C,
+    network: Arc<dyn Network>,
+}
+
 struct Finder<'a, C: Connect> {
     connect: &'a C,
+    context: Context<'a>,
     refused: &'a Notify,
-    clients: Option<(Instant, C::Clients, Arc<dyn Network>)>,
-    brokers: Vec<Broker>,
-    /// Rounds in a row that had a problem or followed a refusal.
+    connected: Option<Connected<C::Clients>>,
+    found: FoundBrokers,
+    /// Rounds in a row that had a problem or followed a refusal. `None` before the first.
     troubled: Option<u32>,
 }
 
 /// The first item comes at once. `refused` says that a broker has refused the credentials.
 pub fn discover<'a, C: Connect>(
     connect: &'a C,
+    context: Context<'a>,
     refused: &'a Notify,
 ) -> impl Stream<Item = Found> + 'a {
     let finder = Finder {
         connect,
+        context,
         refused,
-        clients: None,
-        brokers: Vec::new(),
+        connected: None,
+        found: FoundBrokers::none(),
         troubled: None,
     };
     stream::unfold(finder, |mut finder| async move {
@@ -76,33 +86,37 @@ impl<C: Connect> Finder<'_, C> {
         };
         sleep(least).await;
         let was_refused = timeout(most, self.refused.notified()).await.is_ok();
-        (self.clients).take_if(|(read, ..)| was_refused || read.elapsed() >= READ_SECRETS_EVERY);
+        self.connected
+            .take_if(|it| was_refused || it.at.elapsed() >= READ_SECRETS_EVERY);
         let problem = self.find().await.err();
         self.troubled = Some(match was_refused || problem.is_some() {
             true => self.troubled.unwrap_or(0).saturating_add(1),
             false => 0,
         });
         Found {
-            brokers: self.brokers.clone(),
-            network: self.clients.as_ref().map(|(.., network)| network.clone()),
+            brokers: self.found.brokers.clone(),
+            network: self.connected.as_ref().map(|it| it.network.clone()),
             problem,
         }
     }
 
     async fn find(&mut self) -> Result<(), String> {
-        let (_, clients, _) = match &mut self.clients {
-            Some(clients) => clients,
+        let connected = match &mut self.connected {
+            Some(connected) => connected,
             absent => {
-                let connected = self.connect.connect().await;
-                let (clients, network) = connected.inspect_err(|_| self.brokers.clear())?;
-                absent.insert((Instant::now(), clients, network))
+                let clients = self.connect.connect().await;
+                let (discovery, network) =
+                    clients.inspect_err(|_| self.found = FoundBrokers::none())?;
+                absent.insert(Connected {
+                    at: Instant::now(),
+                    discovery,
+                    network,
+                })
             }
         };
-        self.brokers = clients.brokers().await.map_err(|failure| {
-            self.brokers = self.brokers.iter().map(Broker::unconfirmed).collect();
-            format!("the brokers cannot be found: {failure}")
-        })?;
-        match self.brokers.is_empty() {
+        let refreshed = self.found.refresh(&connected.discovery, self.context).await;
+        refreshed.map_err(|failure| format!("the brokers cannot be found: {failure}"))?;
+        match self.found.brokers.is_empty() {
             true => Err(self.connect.explain_empty()),
             false => Ok(()),
         }

@@ -14,20 +14,19 @@ use futures::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, oneshot},
+    sync::{Notify, mpsc, oneshot, watch},
     time::{Instant, sleep_until},
 };
 use tracing::{Span, debug, warn};
 
 use super::{
-    GuardTask,
-    broker::Pick,
     discover::{Connect, Found, discover},
-    machine::{Action, Event, LookOrder, PolicyGuard, Seen},
-    run::Outcome,
+    events::{Action, Checked, Event, ListOrder, Listed, NoListing, Pick, Ticket},
+    machine::PolicyGuard,
+    state::GuardState,
 };
 use crate::{
-    pinot::{Class, Entry, Failure, Fence, Network, Probe},
+    pinot::{Class, Deletion, Entry, Failure, Fence, Network, Probe},
     retention::Verdict,
     run::Stop,
     source::{Broker, Context, Request, Source, log_deletion},
@@ -37,249 +36,336 @@ use crate::{
 /// Further failures of one run are only counted.
 const MAX_WARNINGS: usize = 5;
 
-pub enum Message {
-    Lend(Loan),
-    Refused(String),
+pub struct Channels {
+    pub messages: mpsc::UnboundedReceiver<Message>,
+    pub state: watch::Sender<GuardState>,
 }
 
-/// A guard run, which the controller lends until this is dropped.
-pub struct Loan {
+pub enum Message {
+    RunOpened(OpenRun),
+    RunRefused(String),
+}
+
+/// A guard run, which the controller keeps `Running` until this is dropped.
+pub struct OpenRun {
     pub stop: Arc<Stop>,
     pub progress: Progress,
     pub timeout: Duration,
     /// Names the run in log lines.
     pub span: Span,
-    pub borrowed: oneshot::Sender<()>,
+    pub on_end: oneshot::Sender<()>,
 }
 
 /// A delete needs its run's fence open, and the machine's word that it is still wanted.
-struct DeleteFence<'a>(&'a Stop, &'a Mutex<PolicyGuard>, &'a Pick);
+struct DeleteFence<'a> {
+    stop: &'a Stop,
+    machine: &'a Mutex<PolicyGuard>,
+    pick: &'a Pick,
+}
 
 impl Fence for DeleteFence<'_> {
     fn is_open(&self) -> bool {
-        self.0.is_open() && self.1.lock().may_delete(Instant::now(), self.2)
+        self.stop.is_open() && self.machine.lock().may_delete(Instant::now(), self.pick)
     }
 
     fn pass(&self) -> bool {
         let is_open = self.is_open();
         if is_open {
-            self.1.lock().written(Instant::now(), self.2);
+            self.machine.lock().written(Instant::now(), self.pick);
         }
         is_open
     }
 }
 
-pub struct Driver<'a> {
+struct Driver<'a> {
     context: Context<'a>,
     /// Only the fences of this task's own requests share it.
     machine: &'a Mutex<PolicyGuard>,
     refused: &'a Notify,
+    state: watch::Sender<GuardState>,
     network: Option<Arc<dyn Network>>,
     brokers: Arc<[Broker]>,
-    /// For each broker: the way to it, and its latest look.
-    sources: HashMap<String, (Arc<Source>, AbortHandle)>,
+    /// For each broker: the way to it, and its latest listing.
+    sources: HashMap<String, Arc<Source>>,
+    listings: HashMap<String, AbortHandle>,
     requests: FuturesUnordered<BoxFuture<'a, Option<Event>>>,
-    /// With whether it has been stopped, and how many of its failures have been logged.
-    loan: Option<(Loan, bool, usize)>,
+    run: Option<OpenRun>,
+    is_run_stopped: bool,
+    /// How many of the run's failures have been logged.
+    warnings: usize,
+}
+
+pub async fn drive(
+    mut channels: Channels,
+    context: Context<'_>,
+    max_write_rate: Option<u64>,
+    connect: &impl Connect,
+) -> ! {
+    let machine = PolicyGuard::new(context.settings.clone(), max_write_rate, Instant::now());
+    let (machine, refused) = (&Mutex::new(machine), &Notify::new());
+    let mut discoveries = pin!(discover(connect, context, refused));
+    let mut driver = Driver {
+        context,
+        machine,
+        refused,
+        state: channels.state,
+        network: None,
+        brokers: Arc::default(),
+        sources: HashMap::new(),
+        listings: HashMap::new(),
+        requests: FuturesUnordered::new(),
+        run: None,
+        is_run_stopped: false,
+        warnings: 0,
+    };
+    loop {
+        while let Some(action) = { machine.lock().poll(Instant::now()) } {
+            driver.carry_out(action);
+        }
+        let wake = machine.lock().wake();
+        let running = driver.run.as_mut().filter(|_| !driver.is_run_stopped);
+        let stopping = running.map(|run| async {
+            tokio::select! {
+                () = run.stop.stopped() => {}
+                () = run.on_end.closed() => {}
+            }
+        });
+        let event = tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(stopping) => {
+                driver.is_run_stopped = true;
+                Some(Event::RunStopped)
+            }
+            Some(message) = channels.messages.recv() => Some(driver.receive(message)),
+            Some(found) = discoveries.next() => Some(driver.discovered(found)),
+            Some(event) = driver.requests.next() => event,
+            () = sleep_until(wake) => None,
+        };
+        if let Some(event) = event {
+            machine.lock().handle(Instant::now(), event);
+        }
+    }
 }
 
 impl Driver<'_> {
-    pub async fn run(
-        mut task: GuardTask,
-        context: Context<'_>,
-        write_rate: u64,
-        connect: &impl Connect,
-    ) -> ! {
-        let machine = PolicyGuard::new(context.settings.clone(), write_rate, Instant::now());
-        let (machine, refused) = (&Mutex::new(machine), &Notify::new());
-        let mut discoveries = pin!(discover(connect, refused));
-        let mut this = Driver {
-            context,
-            machine,
-            refused,
-            network: None,
-            brokers: Arc::default(),
-            sources: HashMap::new(),
-            requests: FuturesUnordered::new(),
-            loan: None,
-        };
-        loop {
-            while let Some(action) = { machine.lock().poll(Instant::now()) } {
-                this.carry_out(action, &task);
-            }
-            let wake = machine.lock().wake();
-            let running = this.loan.as_mut().filter(|(_, is_stopped, _)| !is_stopped);
-            let stopping = running.map(|(loan, is_stopped, _)| async {
-                tokio::select! {
-                    () = loan.stop.stopped() => {}
-                    () = loan.borrowed.closed() => {}
-                }
-                *is_stopped = true;
-            });
-            let event = tokio::select! {
-                biased;
-                Some(()) = OptionFuture::from(stopping) => Some(Event::RunStopped),
-                Some(message) = task.messages.recv() => Some(this.receive(message)),
-                Some(found) = discoveries.next() => Some(this.discovered(found)),
-                Some(event) = this.requests.next() => event,
-                () = sleep_until(wake) => None,
-            };
-            (event.into_iter()).for_each(|event| machine.lock().handle(Instant::now(), event));
-        }
-    }
-
     fn receive(&mut self, message: Message) -> Event {
         match message {
-            Message::Refused(why) => Event::RunRefused(why),
-            Message::Lend(loan) => Event::RunOpened(self.loan.insert((loan, false, 0)).0.timeout),
+            Message::RunRefused(why) => Event::RunRefused(why),
+            Message::RunOpened(run) => {
+                self.is_run_stopped = false;
+                self.warnings = 0;
+                Event::RunOpened {
+                    timeout: self.run.insert(run).timeout,
+                }
+            }
         }
     }
 
     fn discovered(&mut self, found: Found) -> Event {
-        if found.network.is_some() {
-            (self.context.stores).discovered(&found.brokers, self.context.settings);
-        }
         let names: HashSet<_> = found.brokers.iter().map(|broker| &broker.name).collect();
-        let gone = self.sources.extract_if(|name, _| !names.contains(name));
-        gone.for_each(|(_, (_, look))| look.abort());
-        (self.network, self.brokers) = (found.network, found.brokers.as_slice().into());
-        Event::Discovered(found.brokers, found.problem)
+        self.sources.retain(|name, _| names.contains(name));
+        for (_, listing) in self.listings.extract_if(|name, _| !names.contains(name)) {
+            listing.abort();
+        }
+        self.network = found.network;
+        self.brokers = found.brokers.clone();
+        Event::Discovered {
+            brokers: found.brokers,
+            problem: found.problem,
+        }
     }
 
-    fn carry_out(&mut self, action: Action, task: &GuardTask) {
+    fn carry_out(&mut self, action: Action) {
         let stores = self.context.stores;
         match action {
-            Action::Look(order) => self.look(*order),
+            Action::Check(ticket, broker) => self.check(ticket, *broker),
+            Action::List(ticket, order) => self.list(ticket, *order),
+            Action::Abandon(name) => self.abandon(&name),
             Action::Delete(pick) => self.delete(pick),
-            Action::Listed(broker, summary) => {
-                let (disk_bytes, took) =
-                    (summary.room.map(|it| it.size_bytes()), summary.origin.took);
-                debug!(broker = broker.name, disk_bytes, ?took, "looked");
-                stores.listed(&broker, &summary, self.context.settings.shared_store);
-            }
-            Action::NotListed(name) => stores.failed(&name),
-            Action::Counted(pick, outcome) => self.log(&pick, outcome),
-            Action::HangUp(name) => self
-                .sources
-                .get(&name)
-                .iter()
-                .for_each(|it| it.0.link.hang_up()),
-            Action::ReadSecrets => self.refused.notify_one(),
-            Action::Progress(report) => {
-                if let Some((loan, ..)) = &self.loan {
-                    loan.progress.update(|progress| *progress = *report);
+            Action::HangUp(name) => {
+                if let Some(source) = self.sources.get(&name) {
+                    source.api.hang_up();
                 }
             }
-            Action::EndRun => self.loan = None,
-            Action::Publish(state) => drop(task.state.send_replace(state)),
+            Action::ReadSecrets => self.refused.notify_one(),
+            Action::EndRun => self.run = None,
+            Action::Judged(broker, summary) => {
+                let (disk_bytes, took) = (summary.store_bytes(), summary.origin.took);
+                debug!(broker = broker.name, disk_bytes, ?took, "looked");
+                stores.listed(&broker, &summary);
+            }
+            Action::NotListed(name) => stores.failed(&name),
+            Action::Deleted(pick) => self.log_deleted(&pick),
+            Action::NotDeleted(pick, failure) => self.log_failed(&pick, &failure),
+            Action::Progress(report) => {
+                if let Some(run) = &self.run {
+                    run.progress.update(|progress| *progress = *report);
+                }
+            }
+            Action::Publish(state) => {
+                *stores.surge.lock() = state.surge;
+                self.state.send_replace(state);
+            }
         }
     }
 
-    fn look(&mut self, order: LookOrder) {
-        let (context, peers) = (self.context, self.brokers.clone());
-        let (name, number) = (order.broker.name.clone(), order.number);
-        let before = self.sources.remove(&name).map(|(source, look)| {
-            look.abort();
-            source
-        });
+    /// The way to a broker at its present address, with the present credentials.
+    fn source(&mut self, broker: &Broker) -> Result<Arc<Source>, Failure> {
+        let endpoint = broker.endpoint.clone()?;
         let no_login = || Failure::new(Class::Fatal, "its Secret cannot be used");
-        let source = order.broker.endpoint.clone().and_then(|endpoint| {
-            let network = self.network.as_ref().ok_or_else(no_login)?;
-            let is_same =
-                |it: &Arc<Source>| it.endpoint == endpoint && Arc::ptr_eq(&it.network, network);
-            Ok((before.filter(is_same))
-                .unwrap_or_else(|| Source::new(context, network, &name, &endpoint)))
+        let network = self.network.as_ref().ok_or_else(no_login)?;
+        let is_same =
+            |it: &Arc<Source>| it.endpoint == endpoint && Arc::ptr_eq(&it.network, network);
+        let source = self.sources.remove(&broker.name).filter(is_same);
+        let source =
+            source.unwrap_or_else(|| Source::new(self.context, network, &broker.name, &endpoint));
+        self.sources.insert(broker.name.clone(), source.clone());
+        Ok(source)
+    }
+
+    fn check(&mut self, ticket: Ticket, broker: Broker) {
+        let (context, peers, source) = (self.context, self.brokers.clone(), self.source(&broker));
+        let checking = async move {
+            let checked = match source {
+                Ok(source) => check(context, &source, &broker, &peers).await,
+                Err(failure) => Checked {
+                    probe: Probe::Unreachable(failure),
+                    sidecar: None,
+                    lost_connection: false,
+                },
+            };
+            Some(Event::Checked(ticket, checked.into()))
+        };
+        self.requests.push(checking.boxed());
+    }
+
+    fn list(&mut self, ticket: Ticket, order: ListOrder) {
+        let (context, source) = (self.context, self.source(&order.broker));
+        let mut peers = self.brokers.clone();
+        if !order.covered.is_empty() {
+            let uncovered = peers.iter().filter(|it| !order.covered.contains(&it.name));
+            peers = uncovered.cloned().collect();
+        }
+        let (listing, handle) = abortable(async move {
+            match source {
+                Ok(source) => list(context, &source, &peers, order).await,
+                Err(failure) => unreachable_broker(failure),
+            }
         });
-        let kept = source.clone().ok();
-        let (looking, handle) =
-            abortable(async move { look(context, &*source?, &peers, order).await });
-        self.sources
-            .extend(kept.map(|source| (name.clone(), (source, handle))));
-        let event =
-            move |seen: Result<_, _>| Some(Event::Looked(name, number, Box::new(seen.ok()?)));
-        self.requests.push(looking.map(event).boxed());
+        self.abandon(&ticket.broker);
+        self.listings.insert(ticket.broker.clone(), handle);
+        let event = |listed: Result<_, _>| Some(Event::Listed(ticket, Box::new(listed.ok()?)));
+        self.requests.push(listing.map(event).boxed());
+    }
+
+    fn abandon(&mut self, broker: &str) {
+        if let Some(listing) = self.listings.remove(broker) {
+            listing.abort();
+        }
     }
 
     fn delete(&mut self, pick: Pick) {
         let (context, machine) = (self.context, self.machine);
-        let source = self.sources.get(&*pick.broker).map(|it| it.0.clone());
-        let stop = self.loan.as_ref().map(|(loan, ..)| loan.stop.clone());
+        let source = self.sources.get(&*pick.broker).cloned();
+        let stop = self.run.as_ref().map(|run| run.stop.clone());
         let deleting = async move {
             let deletion = match source.zip(stop) {
                 Some((source, stop)) => {
-                    let fence = DeleteFence(&stop, machine, &pick);
+                    let fence = DeleteFence {
+                        stop: &stop,
+                        machine,
+                        pick: &pick,
+                    };
                     source.delete(context, &pick.response, &fence, true).await
                 }
-                None => crate::pinot::Deletion::Fenced,
+                None => Deletion::Fenced,
             };
             Some(Event::Answered(pick, deletion))
         };
         self.requests.push(deleting.boxed());
     }
 
-    fn log(&mut self, pick: &Pick, outcome: Outcome) {
-        let _entered = self
-            .loan
-            .as_ref()
-            .map(|(loan, ..)| loan.span.clone().entered());
-        let (response, broker) = (&pick.response, &*pick.broker);
-        match (outcome, &mut self.loan) {
-            (Outcome::Deleted, _)
-                if response.verdict != Verdict::Expired || self.context.settings.log_expired =>
-            {
-                log_deletion(broker, response, &pick.sets);
-            }
-            (Outcome::Failed(failure), Some((_, _, warnings))) if *warnings < MAX_WARNINGS => {
-                *warnings += 1;
-                warn!(id = %response.id, broker, "cannot delete a response: {failure}");
-            }
-            _ => {}
+    fn log_deleted(&self, pick: &Pick) {
+        let _entered = self.run.as_ref().map(|run| run.span.enter());
+        if pick.response.verdict != Verdict::Expired || self.context.settings.log_expired {
+            log_deletion(&pick.broker, &pick.response, &pick.details);
+        }
+    }
+
+    fn log_failed(&mut self, pick: &Pick, failure: &Failure) {
+        if let Some(run) = self.run.as_ref().filter(|_| self.warnings < MAX_WARNINGS) {
+            let (_entered, broker) = (run.span.enter(), &*pick.broker);
+            warn!(id = %pick.response.id, broker, "cannot delete a response: {failure}");
+            self.warnings += 1;
         }
     }
 }
 
-/// One listing, after the start time that says for how long it can be trusted.
-async fn look(
+async fn check(
     context: Context<'_>,
     source: &Source,
+    broker: &Broker,
     peers: &[Broker],
-    order: LookOrder,
-) -> Result<Seen, Failure> {
-    let probe = source.link.start_time().await;
-    let started = match &probe {
-        Probe::Unreachable(failure) => return Err(failure.clone()),
-        Probe::Started(time) => Some(*time),
-        _ => None,
+) -> Checked {
+    let breaks = source.api.breaks();
+    let probe = source.api.start_time().await;
+    let request = Request {
+        broker,
+        peers,
+        started: probe.started(),
+        seen: &|_| false,
     };
+    let sidecar = match context.settings.sidecar && !matches!(probe, Probe::Unreachable(_)) {
+        true => Some(source.check_sidecar(context, &request).await),
+        false => None,
+    };
+    Checked {
+        probe,
+        sidecar,
+        lost_connection: source.api.breaks() > breaks,
+    }
+}
+
+fn unreachable_broker(failure: Failure) -> Listed {
+    Listed {
+        probe: Probe::Unreachable(failure.clone()),
+        listing: Err(NoListing::Broker(failure)),
+        still_there: HashSet::new(),
+    }
+}
+
+/// One listing, after the start time that says for how long it can be trusted.
+async fn list(context: Context<'_>, source: &Source, peers: &[Broker], order: ListOrder) -> Listed {
+    let probe = source.api.start_time().await;
+    if let Probe::Unreachable(failure) = probe {
+        return unreachable_broker(failure);
+    }
     let still_there = Mutex::new(HashSet::new());
     let seen = |entry: &Entry| {
-        let key = (!order.watched.is_empty() && entry.batch.is_none()).then(|| entry.key());
-        let watched = key
-            .flatten()
-            .and_then(|key| order.watched.get_key_value(&key));
+        let key = (!order.watched.is_empty()).then(|| entry.key()).flatten();
+        let watched = key.and_then(|key| order.watched.get_key_value(&key));
         still_there.lock().extend(watched.map(|(&key, _)| key));
-        watched.is_some_and(|(_, &is_stuck)| is_stuck)
+        watched.is_some_and(|(_, &is_stuck)| is_stuck && entry.batch.is_none())
     };
     let request = Request {
         broker: &order.broker,
         peers,
-        started,
-        look: Some(order.look),
+        started: probe.started(),
         seen: &seen,
     };
-    let listing = source
-        .read(context, &request)
-        .await
-        .map_err(|failure| match probe {
-            // A broker that answers nothing has not shown that its list needs more time.
-            Probe::Silent if failure.class == Class::TimedOut => {
-                Failure::new(Class::Unreachable, "it does not answer")
-            }
-            _ => failure,
-        })?;
-    Ok(Seen {
+    let listing = match order.query {
+        Some(query) => source
+            .read_sidecar(context, &request, query)
+            .await
+            .map_err(NoListing::Sidecar),
+        None => source
+            .read_pinot(context, &request)
+            .await
+            .map_err(NoListing::Broker),
+    };
+    Listed {
         probe,
         listing,
         still_there: still_there.into_inner(),
-    })
+    }
 }

@@ -4,21 +4,28 @@ use std::time::Duration;
 
 const SHORTEST: Duration = Duration::from_millis(250);
 /// In a burst so fast that [`SHORTEST`] would use up the headroom.
-const HURRIED: Duration = Duration::from_millis(25);
+const HURRIED: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(60);
 /// After a look or a delete that failed.
 const RETRY: Duration = Duration::from_secs(2);
+/// In bytes a second, unless the policy has a `maxWriteRate`.
+const DEFAULT_WRITE_RATE: u64 = 100 << 20;
+/// A sidecar's listings are cheap enough to allow for the fastest broker that has been measured.
+const FASTEST_WRITE_RATE: f64 = (500 << 20) as f64;
 
 /// Sizes are disk sizes, and rates are bytes a second.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Pace {
     pub size: f64,
     pub low_mark: f64,
+    pub high_mark: f64,
     pub capacity: f64,
     pub rate_seen: f64,
-    /// The highest rate of the last looks. It fades by half in a second.
-    pub peak_rate: f64,
-    pub max_rate: f64,
+    /// The surge, spread over the reaction time.
+    pub surge_rate: f64,
+    /// The policy's `maxWriteRate`.
+    pub max_rate: Option<u64>,
+    pub has_sidecar: bool,
     /// How long a listing takes.
     pub took: Duration,
 }
@@ -39,20 +46,29 @@ impl Pace {
         to_low_mark.min(10 * self.took).max(2 * self.took)
     }
 
+    fn max_rate(self) -> f64 {
+        self.max_rate.unwrap_or(DEFAULT_WRITE_RATE) as f64
+    }
+
     /// Before half of the room can be written, if listing allows.
     pub fn gap(self) -> Duration {
-        let rate = self.max_rate.max(2.0 * self.rate_seen);
+        let mut rate = self
+            .max_rate()
+            .max(self.surge_rate)
+            .max(2.0 * self.rate_seen);
+        if self.has_sidecar && self.max_rate.is_none() {
+            rate = rate.max(FASTEST_WRITE_RATE / 2.0);
+        }
         seconds(self.room() / 2.0 / rate)
-            .clamp(SHORTEST, LONGEST)
-            .min(self.hurried_gap().unwrap_or(LONGEST))
+            .clamp(self.shortest(), LONGEST)
             .max(self.least_gap())
     }
 
-    /// Before an eighth of what lies above the low mark is written, if that is sooner than
-    /// [`SHORTEST`] and listing then takes no more than a tenth of the time.
-    fn hurried_gap(self) -> Option<Duration> {
-        let gap = seconds((self.capacity - self.low_mark) / 8.0 / self.peak_rate);
-        Some(gap.max(HURRIED).max(10 * self.took)).filter(|&gap| gap < SHORTEST)
+    /// It is shorter if a surge could take an eighth of the headroom meanwhile, as long as listing
+    /// then takes no more than a tenth of the time.
+    fn shortest(self) -> Duration {
+        let needed = seconds((self.capacity - self.high_mark) / 8.0 / self.surge_rate);
+        needed.max(10 * self.took).clamp(HURRIED, SHORTEST)
     }
 
     /// When something is left undone.
@@ -60,14 +76,17 @@ impl Pace {
         self.gap().min(RETRY).max(self.least_gap())
     }
 
-    /// How long the room would last in the fastest burst.
-    pub fn time_to_fill(self) -> Duration {
-        seconds(self.room() / self.max_rate).min(100 * LONGEST)
+    /// How long after a look began it still says anything: until the store could be full. The
+    /// policy's own rate is only an assumption, so that gets `patience` more.
+    pub fn good_for(self, patience: Duration) -> Duration {
+        let to_fill = |rate: f64| seconds(self.room() / rate).min(100 * LONGEST);
+        let next_look_due = self.gap() + 2 * self.took + RETRY / 2;
+        (to_fill(self.max_rate()) + patience).min(to_fill(self.surge_rate).max(next_look_due))
     }
 
     /// Whether the gap that listing allows would let the room fill.
     pub fn is_too_slow(self) -> bool {
-        self.least_gap().as_secs_f64() * self.max_rate.max(self.rate_seen) > self.room()
+        self.least_gap().as_secs_f64() * self.max_rate().max(self.rate_seen) > self.room()
     }
 }
 
@@ -87,8 +106,10 @@ mod tests {
             low_mark: 600.0,
             capacity: 1000.0,
             rate_seen,
-            peak_rate: 0.0,
-            max_rate: 100.0,
+            high_mark: 800.0,
+            surge_rate: 0.0,
+            max_rate: Some(100),
+            has_sidecar: false,
             took,
         }
     }
@@ -115,20 +136,35 @@ mod tests {
     #[test]
     fn a_very_fast_burst_is_looked_at_more_often_if_listing_is_cheap() {
         let gaps = [
+            (100.0, 1),
             (200.0, 1),
-            (1000.0, 1),
             (9000.0, 1),
-            (9000.0, 10),
+            (9000.0, 20),
             (9000.0, 30),
         ];
-        let gaps = gaps.map(|(peak_rate, took_ms)| {
+        let gaps = gaps.map(|(surge_rate, took_ms)| {
             let pace = Pace {
-                peak_rate,
-                ..look(800.0, 0.0, took_ms)
+                surge_rate,
+                ..look(990.0, 0.0, took_ms)
             };
             pace.gap().as_millis()
         });
-        assert_eq!(gaps, [1000, 50, 25, 100, 1000]);
+        assert_eq!(gaps, [250, 125, 100, 200, 250]);
+    }
+
+    #[test]
+    fn with_a_sidecar_and_no_written_rate_the_fastest_broker_cannot_fill_the_room_between_looks() {
+        let capacity = (1000 << 20) as f64;
+        let gaps = [false, true].map(|has_sidecar| {
+            let pace = Pace {
+                capacity,
+                max_rate: None,
+                has_sidecar,
+                ..look(0.0, 0.0, 1)
+            };
+            pace.gap().as_secs()
+        });
+        assert_eq!(gaps, [5, 2]);
     }
 
     #[test]

@@ -1,36 +1,22 @@
 //! A guard run: the record under which all of one burst's deletes are sent. Its result is the sum
 //! of those deletes, and no look can fail it.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::broker::Pick;
+use super::events::Pick;
 use crate::{
-    api::{Amount, add_counts},
+    api::add_counts,
     pinot::{Class, Failure},
     retention::{Evicted, EvictedByTable, Summary, Usage, Verdict},
     run::GRACE,
     source::Broker,
-    sweep::{BrokerReport, Ending, Report},
+    sweep::{BrokerReport, Ending, Fate, Fates, Report},
 };
 
 /// A burst is over when no broker has needed a delete for this long.
 const QUIET: Duration = Duration::from_secs(60);
-/// Further responses that fail are not counted.
-const MAX_FAILED: usize = 100_000;
-
-#[derive(Debug)]
-pub enum Outcome {
-    Deleted,
-    Gone,
-    Failed(Failure),
-    /// It was counted as deleted, and is still there.
-    Returned,
-}
 
 pub struct GuardRun {
     last_needed: Instant,
@@ -45,11 +31,8 @@ struct Tally {
     capacity: Option<Result<u64, String>>,
     listed: u64,
     remaining: Usage,
-    deleted: [Usage; Verdict::RULES.len()],
+    fates: Fates,
     reclaimed: u64,
-    gone: u64,
-    /// The keys of the responses that failed, and have not been deleted since.
-    failed: HashSet<u64>,
     failure: Option<Failure>,
     evicted: EvictedByTable,
 }
@@ -84,44 +67,52 @@ impl GuardRun {
     pub fn listed(&mut self, broker: &Broker, summary: &Summary) {
         if let Some(tally) = self.brokers.get_mut(&broker.name) {
             tally.first.get_or_insert_with(|| summary.clone());
-            (tally.capacity, tally.remaining) = (broker.capacity.clone(), summary.total());
-            let deleted: Usage = tally.deleted.into_iter().sum();
-            tally.listed = (tally.listed).max((deleted + summary.total()).responses + tally.gone);
+            tally.capacity = broker.capacity.clone();
+            tally.remaining = summary.total();
+            tally.listed = tally
+                .listed
+                .max((tally.fates.removed() + summary.total()).responses);
         }
     }
 
-    /// Returns whether this is news.
-    pub fn count(&mut self, pick: &Pick, outcome: &Outcome) -> bool {
-        let tally = self.brokers.entry(pick.broker.to_string()).or_default();
-        let Pick { response, sets, .. } = pick;
-        let (usage, rule) = (response.usage(), response.verdict as usize);
-        let tables = sets
-            .sets
-            .names(response.tables)
-            .filter(|_| response.verdict != Verdict::Expired);
-        let youngest = response.age(pick.now_ms);
-        match outcome {
-            Outcome::Deleted => {
-                tally.deleted[rule] += usage;
-                tally.reclaimed += u64::from(response.foreign);
-                tally.evicted.add(tables, Evicted { usage, youngest });
-            }
-            Outcome::Gone => tally.gone += 1,
-            Outcome::Returned => {
-                let mut undeleted = EvictedByTable::default();
-                undeleted.add(tables, Evicted { usage, youngest });
-                tally.evicted.take_back(&undeleted);
-                tally.deleted[rule] = tally.deleted[rule] - usage;
-                return true;
-            }
-            Outcome::Failed(failure) => {
-                tally.failure = Some(failure.clone());
-                return tally.failed.len() < MAX_FAILED && tally.failed.insert(response.key());
-            }
+    fn tally(&mut self, pick: &Pick) -> &mut Tally {
+        self.brokers.entry(pick.broker.to_string()).or_default()
+    }
+
+    pub fn count(&mut self, pick: &Pick, fate: Fate) {
+        let (tally, response) = (self.tally(pick), &pick.response);
+        tally.fates.transfer(
+            response.verdict as usize,
+            None,
+            Some(fate),
+            response.usage(),
+        );
+        if matches!(fate, Fate::Deleted | Fate::Gone) {
+            tally.remaining = tally.remaining - response.usage();
         }
-        tally.remaining = tally.remaining - usage;
-        tally.failed.remove(&response.key());
-        true
+        if fate == Fate::Deleted {
+            tally.reclaimed += u64::from(response.foreign);
+            tally.evicted.merge(&eviction(pick));
+        }
+    }
+
+    /// Undoes [`count`](Self::count), when more has become known.
+    pub fn take_back(&mut self, pick: &Pick, fate: Fate) {
+        let (tally, response) = (self.tally(pick), &pick.response);
+        tally.fates.transfer(
+            response.verdict as usize,
+            Some(fate),
+            None,
+            response.usage(),
+        );
+        if fate == Fate::Deleted {
+            tally.reclaimed -= u64::from(response.foreign);
+            tally.evicted.take_back(&eviction(pick));
+        }
+    }
+
+    pub fn blame(&mut self, pick: &Pick, failure: &Failure) {
+        self.tally(pick).failure = Some(failure.clone());
     }
 
     pub fn report(&self, found: usize) -> Report {
@@ -136,24 +127,42 @@ impl GuardRun {
     }
 }
 
+/// What a pick's tables lose by it, unless it has expired.
+fn eviction(
+    Pick {
+        response, details, ..
+    }: &Pick,
+) -> EvictedByTable {
+    let mut by_table = EvictedByTable::default();
+    if response.verdict != Verdict::Expired {
+        let evicted = Evicted {
+            usage: response.usage(),
+            youngest: details.age(response),
+        };
+        by_table.add(details.sets.names(response.tables), evicted);
+    }
+    by_table
+}
+
 impl Tally {
     fn report(&self) -> BrokerReport {
         let mut report = BrokerReport::default();
         let (counters, rules) = (&mut report.counters, &mut report.rules);
-        let deleted: Amount = self.deleted.map(Usage::amount).into_iter().sum();
+        let deleted = self.fates.total(Fate::Deleted).amount();
         [
             rules.expired,
             rules.too_old,
             rules.over_budget,
             rules.pressure,
-        ] = self.deleted.map(Usage::amount);
-        (counters.deleted, counters.bytes_freed) = (deleted.responses, deleted.bytes);
-        (counters.already_gone, counters.failed) = (self.gone, self.failed.len() as u64);
-        counters.reclaimed = self.reclaimed.min(deleted.responses);
-        counters.listed = self
-            .listed
-            .max(add_counts(deleted.responses, self.gone + counters.failed));
-        let failure = self.failure.clone().filter(|_| !self.failed.is_empty());
+        ] = Verdict::RULES.map(|rule| self.fates.of(rule, Fate::Deleted).amount());
+        counters.deleted = deleted.responses;
+        counters.bytes_freed = deleted.bytes;
+        counters.already_gone = self.fates.total(Fate::Gone).responses;
+        counters.failed = self.fates.total(Fate::Failed).responses;
+        counters.reclaimed = self.reclaimed;
+        let tried = add_counts(self.fates.removed().responses, counters.failed);
+        counters.listed = self.listed.max(tried);
+        let failure = self.failure.clone().filter(|_| counters.failed > 0);
         let refusal = failure.clone().filter(|it| it.class == Class::Unauthorized);
         BrokerReport {
             first: self.first.clone(),

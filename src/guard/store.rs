@@ -1,318 +1,504 @@
-//! One store under a guard: when it is looked at, and what follows from a look.
+//! One store under a guard: it rests, is looked at, and is evicted from.
 //!
-//! A store is one broker's or, if they share one, all of theirs. A look lists them side by side, and
-//! does not wait for a broker that takes much longer than it usually does. No delete is sent while
-//! a look is under way, so every delete rests on the latest look.
+//! A store is one broker's or, if they share one, all of theirs. No delete is sent while a look is
+//! under way, and each look replaces all picks, so every delete rests on the latest look. Every
+//! look ends in [`StoreGuard::end_look`], whether it worked or not.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 use super::{
     broker::BrokerGuard,
-    condition::StoreHealth,
-    machine::{Action, Outbox, Seen},
-    pace::Pace,
+    deletes::{ATTEMPTS, Claim, Deletes, Sight},
+    events::{Action, Checked, Listed, Pick, Ticket},
+    judgement::{History, Judgement},
+    look::{Brokers, Look},
+    policy::Policy,
+    sender::DeleteHealth,
 };
 use crate::{
-    pinot::{Class, Failure},
-    retention::{Burst, Listing, Room, Usage, apply_pressure},
-    source::{Settings, join_shared},
-    sweep::race,
+    pinot::{Class, Deletion},
+    retention::{Details, MemoryPermit, Response, Selection, pick_substitute},
+    source::Doubt,
 };
 
-const MAX_CONCURRENCY: usize = 64;
-/// The least time for deletes between two looks, and for a broker to recover between two failures.
-const LEAST_REST: Duration = Duration::from_millis(125);
-const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// The least time between the end of one look and the start of the next.
+const LEAST_REST: Duration = Duration::from_millis(75);
+/// After a look that has failed, if none has ever worked.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// A connection is kept for the next look only if that is this near.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
-/// How many deletes a second a broker is taken to manage, until that has been measured.
-const ASSUMED_RATE: u64 = 200;
+
+enum Phase {
+    Resting { until: Instant },
+    Looking(Look),
+    Evicting(Eviction),
+}
+
+struct Eviction {
+    look: u64,
+    look_again: Instant,
+    /// By broker. One whose listing is in doubt has none.
+    picks: BTreeMap<String, Picks>,
+    /// Whether a sidecar summed up some of what was selected, so that only another look can name it.
+    has_unnamed: bool,
+}
+
+/// What has not been sent yet.
+struct Picks {
+    responses: VecDeque<Response>,
+    details: Arc<Details>,
+    _permit: MemoryPermit,
+}
 
 pub struct StoreGuard {
-    pub brokers: BTreeMap<String, BrokerGuard>,
-    pub health: StoreHealth,
-    pub next_look: Instant,
-    /// When the look that is under way began, and the listings that it has so far.
-    look: Option<(Instant, BTreeMap<String, Listing>)>,
-    /// When the last look that found anything began, and what it found.
-    pub last: Option<(Instant, Option<Room>, Pace)>,
-    /// What rule 4 picked then, and the table that it picked the most from.
-    pub picked: (Usage, Option<String>),
-    /// What has been deleted since.
-    pub removed: Usage,
-    /// Whether a sidecar summed up some of the picks, so that only another look can name them.
-    has_unnamed: bool,
-    /// How long the last two looks took.
-    took: [Duration; 2],
-    concurrency: usize,
+    pub brokers: Brokers,
+    pub history: History,
+    phase: Phase,
+    deletes: Deletes,
+    /// No look begins before this, whatever calls for one.
+    not_before: Instant,
 }
 
 impl StoreGuard {
     pub fn new(now: Instant) -> Self {
         Self {
             brokers: BTreeMap::new(),
-            health: StoreHealth::default(),
-            next_look: now,
-            look: None,
-            last: None,
-            picked: Default::default(),
-            removed: Usage::default(),
-            has_unnamed: false,
-            took: Default::default(),
-            concurrency: 0,
+            history: History::default(),
+            phase: Phase::Resting { until: now },
+            deletes: Deletes::default(),
+            not_before: now,
         }
     }
 
-    pub fn is_looking(&self) -> bool {
-        self.look.is_some()
+    fn is_looking(&self) -> bool {
+        matches!(self.phase, Phase::Looking(_))
     }
 
-    /// Does all that is due. `may_send` says whether there is a guard run.
-    pub fn step(&mut self, now: Instant, may_send: bool, out: &mut Outbox) {
-        if self
-            .look_ends()
-            .is_some_and(|end| end.is_some_and(|end| now >= end))
-        {
-            self.end_look(now, out);
+    /// To be asked after connecting, in the poll that writes a delete.
+    pub fn may_delete(&self, now: Instant, pick: &Pick) -> bool {
+        let Phase::Evicting(eviction) = &self.phase else {
+            return false;
+        };
+        let is_fresh = |it: &BrokerGuard| it.sender.freshness.allows_deletes(now);
+        eviction.look == pick.look
+            && eviction.picks.contains_key(&*pick.broker)
+            && self.brokers.get(&*pick.broker).is_some_and(is_fresh)
+    }
+
+    /// The brokers that need deletes.
+    pub fn wanted(&self) -> impl Iterator<Item = &String> {
+        let has_picks = |name: &String| match &self.phase {
+            Phase::Evicting(it) => it
+                .picks
+                .get(name)
+                .is_some_and(|it| !it.responses.is_empty()),
+            _ => false,
+        };
+        self.brokers
+            .keys()
+            .filter(move |name| has_picks(name) || self.history.is_owed(name))
+    }
+
+    /// Drops a broker's picks, and looks again as soon as that is allowed.
+    pub fn doubt(&mut self, now: Instant, name: &str) {
+        match &mut self.phase {
+            Phase::Resting { until } => *until = now.min(*until),
+            Phase::Looking(look) => drop(look.listings.remove(name)),
+            Phase::Evicting(eviction) => {
+                eviction.picks.remove(name);
+                eviction.look_again = now.min(eviction.look_again);
+            }
         }
-        if self.look.is_some() {
+    }
+
+    pub fn forget_departed(&mut self) {
+        self.deletes
+            .keep_brokers(|name| self.brokers.contains_key(name));
+    }
+
+    pub fn end_run(&mut self) {
+        self.deletes.end_run();
+    }
+
+    /// Does all that is due.
+    pub fn step(&mut self, now: Instant, policy: &mut Policy) {
+        let is_looking = self.is_looking();
+        for broker in self.brokers.values_mut() {
+            broker.step(now, is_looking, policy);
+            for pick in broker.sender.take_stalled(now) {
+                self.deletes.stalled(now, &pick, &mut broker.sender);
+            }
+        }
+        if let Phase::Looking(look) = &mut self.phase {
+            look.follow_up(now, &mut self.brokers, policy);
+            if now >= look.deadline(&self.brokers) {
+                self.end_look(now, policy);
+            }
+        }
+        if policy.has_open_run(now) {
+            self.send(now, policy);
+        }
+        if self.next_look().is_some_and(|due| now >= due) {
+            let sender_of = |pick: &Pick| Some(&self.brokers.get(&*pick.broker)?.sender);
+            let watched = self.deletes.watched(now, sender_of);
+            let since_ms = self.history.writes.since_ms;
+            self.phase = Phase::Looking(Look::begin(
+                now,
+                &mut self.brokers,
+                watched,
+                since_ms,
+                policy,
+            ));
+        }
+    }
+
+    /// `None` during a look, and while no broker can be asked.
+    fn next_look(&self) -> Option<Instant> {
+        let due = match &self.phase {
+            Phase::Resting { until } => *until,
+            Phase::Looking(_) => return None,
+            Phase::Evicting(eviction) if eviction.has_unnamed && self.has_sent_all(eviction) => {
+                self.not_before
+            }
+            Phase::Evicting(eviction) => eviction.look_again,
+        };
+        // The brokers that are well are waited for, and the others only if none is.
+        let ready = || {
+            self.brokers
+                .values()
+                .filter_map(|it| Some((it, it.ready_at()?)))
+        };
+        let of_the_well = ready()
+            .filter(|(it, _)| it.evidence.error.is_none())
+            .map(|(_, at)| at)
+            .max();
+        let ready_at = of_the_well.or(ready().map(|(_, at)| at).min())?;
+        Some(due.max(ready_at).max(self.not_before))
+    }
+
+    fn has_sent_all(&self, eviction: &Eviction) -> bool {
+        self.history.has_deleted()
+            && eviction
+                .picks
+                .values()
+                .all(|picks| picks.responses.is_empty())
+            && self.brokers.values().all(|it| it.sender.active() == 0)
+    }
+
+    /// When [`step`](Self::step) has something to do, if nothing happens. Stalls are noticed by the
+    /// machine's ticks.
+    pub fn wake(&self, now: Instant, policy: &Policy) -> Option<Instant> {
+        let of_phase = match &self.phase {
+            Phase::Looking(look) => Some(look.deadline(&self.brokers)),
+            Phase::Evicting(eviction) if policy.has_open_run(now) => {
+                let waiting = eviction
+                    .picks
+                    .iter()
+                    .filter(|(_, it)| !it.responses.is_empty());
+                let ready = |(name, _): (&String, _)| {
+                    self.brokers
+                        .get(name)?
+                        .sender
+                        .ready_at(now, self.history.concurrency)
+                };
+                waiting.filter_map(ready).filter(|&at| at > now).min()
+            }
+            _ => None,
+        };
+        let of_brokers = self
+            .brokers
+            .values()
+            .map(|it| it.wake(self.is_looking(), &policy.settings));
+        of_brokers.chain(of_phase).chain(self.next_look()).min()
+    }
+
+    pub fn checked(
+        &mut self,
+        now: Instant,
+        ticket: &Ticket,
+        checked: Checked,
+        policy: &mut Policy,
+    ) {
+        let Some(broker) = self.brokers.get_mut(&ticket.broker) else {
             return;
+        };
+        let used_sidecar = broker.uses_sidecar();
+        let stands = broker.checked(now, ticket, checked, policy);
+        let has_changed = broker.uses_sidecar() != used_sidecar;
+        let is_resting = matches!(self.phase, Phase::Resting { .. });
+        if has_changed || !stands && !is_resting {
+            self.doubt(now, &ticket.broker);
         }
-        for broker in self.brokers.values_mut().filter(|_| may_send) {
-            broker.send(now, self.concurrency, out);
-        }
-        let is_drained = self.brokers.values().all(BrokerGuard::has_sent_all);
-        if self.has_unnamed && is_drained && self.removed.responses > 0 {
-            self.next_look = now;
-        } else if self.brokers.values().any(|broker| broker.wants_look) {
-            self.next_look = self.next_look.min(now + self.rest());
-        }
-        if now >= self.next_look {
-            self.begin_look(now, out);
-        }
-    }
-
-    /// When [`step`](Self::step) has something to do, if nothing happens.
-    pub fn wake(&self) -> Option<Instant> {
-        self.look_ends().unwrap_or(Some(self.next_look))
-    }
-
-    /// Only lists that are slow every time earn a long rest.
-    fn usual_time(&self) -> Duration {
-        self.took[0].min(self.took[1])
-    }
-
-    fn rest(&self) -> Duration {
-        self.usual_time().max(LEAST_REST)
-    }
-
-    fn begin_look(&mut self, now: Instant, out: &mut Outbox) {
-        // A broker whose list is still awaited from an earlier look is left out.
-        for broker in self.brokers.values_mut().filter(|it| it.look.1.is_none()) {
-            out.looks += 1;
-            let order = broker.begin_look(now, out.looks);
-            out.push(Action::Look(order.into()));
-            self.look = Some((now, BTreeMap::new()));
-        }
-        self.next_look = now + LEAST_PATIENCE;
-    }
-
-    /// If a look is under way: when it ends, unless it must wait for an answer.
-    fn look_ends(&self) -> Option<Option<Instant>> {
-        let (began, listings) = self.look.as_ref()?;
-        let awaited = self.brokers.values().filter(|it| it.look.1 == Some(*began));
-        Some(match awaited.map(|broker| 3 * broker.took).max() {
-            None => Some(*began),
-            Some(_) if listings.is_empty() => None,
-            Some(patience) => Some(*began + patience.max(LEAST_PATIENCE)),
-        })
+        self.hang_up_if_idle(now, policy);
     }
 
     pub fn listed(
         &mut self,
         now: Instant,
-        name: &str,
-        seen: Result<Seen, Failure>,
-        out: &mut Outbox,
+        ticket: &Ticket,
+        mut listed: Listed,
+        policy: &mut Policy,
     ) {
-        let Some((broker, began)) = (self.brokers.get_mut(name))
-            .and_then(|broker| broker.look.1.take().map(|began| (broker, began)))
+        let still_there = mem::take(&mut listed.still_there);
+        let Some(broker) = self.brokers.get_mut(&ticket.broker) else {
+            return;
+        };
+        let Some(listing) = broker.listed(now, ticket, listed, policy) else {
+            return;
+        };
+        let watched = mem::take(&mut broker.watched);
+        let sight = Sight {
+            broker: &ticket.broker,
+            watched: &watched,
+            still_there: &still_there,
+            current_at: listing.origin().current_at,
+            shows_others: broker.uses_sidecar(),
+        };
+        self.deletes.settle(now, &sight, &mut broker.sender, policy);
+        if let Phase::Looking(look) = &mut self.phase {
+            look.add(&ticket.broker, listing);
+        }
+    }
+
+    fn end_look(&mut self, now: Instant, policy: &mut Policy) {
+        let Phase::Looking(mut look) = mem::replace(&mut self.phase, Phase::Resting { until: now })
         else {
             return;
         };
-        match seen {
-            Ok(seen) => {
-                broker.took = seen.listing.origin().took;
-                broker.timeout = LEAST_TIMEOUT.max(4 * broker.took);
-                if let Some((_, listings)) = self.look.as_mut().filter(|(at, _)| *at == began) {
-                    broker.check_claims(now, began, &seen, out);
-                    listings.insert(name.into(), seen.listing);
-                }
+        look.listings
+            .retain(|name, _| self.brokers.contains_key(name));
+        self.not_before = now + LEAST_REST;
+        let is_shown =
+            |name: &String| look.listings.contains_key(name) || look.covered.contains(name);
+        let mut can_stand_in = false;
+        let mut is_whole = true;
+        for (name, broker) in &mut self.brokers {
+            if !is_shown(name) {
+                broker.distrust(now);
+                is_whole = false;
             }
-            Err(failure) => {
-                broker.health.error = Some(failure.to_string());
-                (broker.took, broker.is_behind) = (Duration::ZERO, false);
-                match failure.class {
-                    Class::TimedOut => {
-                        broker.timeout = (2 * broker.timeout).min(out.settings.list_timeout)
-                    }
-                    Class::Unauthorized => out.push(Action::ReadSecrets),
-                    Class::MissingFile(_) => {
-                        broker.took = now - began;
-                        broker.health.error = Some(format!("{}: {failure}", race(&out.settings)));
-                    }
-                    _ => {}
-                }
-                out.push(Action::NotListed(name.into()));
+            can_stand_in |= look.listings.contains_key(name) && broker.uses_sidecar();
+        }
+        self.history
+            .keep_owed(|name| look.listings.contains_key(name));
+        let retry = self
+            .history
+            .last
+            .as_ref()
+            .map_or(FIRST_RETRY, |last| last.pace.retry_gap());
+        let lacks_cover = !look.covered.is_empty() && !can_stand_in;
+        self.phase = if look.listings.is_empty() || lacks_cover {
+            Phase::Resting {
+                until: look.since + retry,
+            }
+        } else if !is_whole && can_stand_in {
+            // Picks from a part of the store would be unfair. The next look has all of it.
+            Phase::Resting { until: now }
+        } else {
+            self.judge(now, look, policy)
+        };
+        self.hang_up_if_idle(now, policy);
+    }
+
+    fn hang_up_if_idle(&self, now: Instant, policy: &mut Policy) {
+        if matches!(self.phase, Phase::Resting { until } if until > now + KEEP_ALIVE) {
+            for name in self.brokers.keys() {
+                policy.push(Action::HangUp(name.clone()));
             }
         }
     }
 
-    fn end_look(&mut self, now: Instant, out: &mut Outbox) {
-        let Some((began, listings)) = self.look.take() else {
+    /// Applies rule 4, and hands each broker its picks.
+    fn judge(&mut self, now: Instant, mut look: Look, policy: &mut Policy) -> Phase {
+        let Judgement { pace, shortage, .. } =
+            self.history.judge(now, &mut look, &self.brokers, policy);
+        let is_pressed = self.history.is_pressed();
+        let mut eviction = Eviction {
+            look: look.number,
+            look_again: look.since + pace.retry_gap(),
+            picks: BTreeMap::new(),
+            has_unnamed: false,
+        };
+        for (name, mut listing) in look.listings {
+            if is_pressed && !self.brokers[&name].sender.is_working() {
+                pick_substitute(&mut listing, |it| {
+                    self.deletes.failures(now, it.key()) >= ATTEMPTS
+                });
+            }
+            let selection = listing.into_selection();
+            let summary = selection.summary.clone();
+            // Below the high mark, what is expired or too old waits for a regular run.
+            if shortage.is_any() {
+                self.history.note_picked(&summary);
+            }
+            if shortage.is_any() && !policy.settings.dry_run && summary.selected().responses > 0 {
+                eviction.has_unnamed |=
+                    summary.selected().responses > selection.selected.len() as u64;
+                let picks = self.queue(now, &name, selection);
+                eviction.picks.insert(name.clone(), picks);
+            }
+            if let Some(broker) = self.brokers.get_mut(&name) {
+                if let Some(run) = &mut policy.run {
+                    run.listed(&broker.broker, &summary);
+                }
+                policy.push(Action::Judged(
+                    broker.broker.clone().into(),
+                    summary.clone().into(),
+                ));
+                broker.held = summary.total() - summary.foreign_kept - summary.foreign_selected;
+                broker.evidence.summary = summary;
+            }
+        }
+        // Nothing can show that deletes work again while there is nothing to delete.
+        for (name, broker) in &mut self.brokers {
+            if !eviction.picks.contains_key(name) {
+                broker.sender.health = DeleteHealth::Working;
+            }
+        }
+
+        let has_failed = self.brokers.values().any(|it| it.evidence.error.is_some());
+        if !eviction.picks.is_empty() {
+            Phase::Evicting(eviction)
+        } else if has_failed || self.deletes.has_claims() {
+            Phase::Resting {
+                until: eviction.look_again,
+            }
+        } else {
+            Phase::Resting {
+                until: look.since + pace.gap(),
+            }
+        }
+    }
+
+    /// The largest first, since the next look may come before all is sent, and those that have
+    /// failed last.
+    fn queue(&mut self, now: Instant, name: &str, selection: Selection) -> Picks {
+        let mut responses = selection.selected;
+        let is_over = |it: &&Response| {
+            self.deletes.is_claimed(it.key()) || self.deletes.failures(now, it.key()) >= ATTEMPTS
+        };
+        let over = responses.iter().filter(is_over).count() as u64;
+        self.history
+            .owe(name, selection.summary.selected().responses - over);
+
+        responses.retain(|response| {
+            let key = response.key();
+            !self.deletes.is_claimed(key)
+                && !self.brokers.values().any(|it| it.sender.has_written(key))
+        });
+        responses.sort_by_cached_key(|response| {
+            let failures = self.deletes.failures(now, response.key());
+            (failures, std::cmp::Reverse(response.usage().disk.ilog2()))
+        });
+        Picks {
+            responses: responses.into(),
+            details: selection.details,
+            _permit: selection.permit,
+        }
+    }
+
+    /// Sends as many deletes as each broker has room for.
+    fn send(&mut self, now: Instant, policy: &mut Policy) {
+        let Phase::Evicting(eviction) = &mut self.phase else {
             return;
         };
-        let took = listings.values().map(|it| it.origin().took).max();
-        let raced = self.brokers.values().map(|broker| broker.took).max();
-        self.took = [self.took[1], took.or(raced).unwrap_or_default()];
-        self.next_look = match (took, self.last) {
-            (Some(_), _) => self.judge(now, began, listings, out),
-            (None, Some((.., pace))) => began + self.paced(pace).retry_gap(),
-            (None, None) => began + LEAST_PATIENCE,
-        };
-        self.next_look = self.next_look.max(now + self.rest());
-        if self.next_look > now + KEEP_ALIVE {
-            (self.brokers.keys()).for_each(|name| out.push(Action::HangUp(name.clone())));
-        }
-    }
-
-    fn paced(&self, pace: Pace) -> Pace {
-        Pace {
-            took: self.usual_time(),
-            ..pace
-        }
-    }
-
-    /// Applies rule 4, and hands each broker its part. Returns when the next look is due.
-    fn judge(
-        &mut self,
-        now: Instant,
-        began: Instant,
-        mut listings: BTreeMap<String, Listing>,
-        out: &mut Outbox,
-    ) -> Instant {
-        let settings = out.settings.clone();
-        let was_behind = self.has_unnamed || self.brokers.values().any(|it| it.is_behind);
-        let before = self
-            .last
-            .and_then(|(at, room, _)| Some((began - at, room?)));
-        let burst = Burst {
-            evicting: was_behind && !settings.dry_run,
-            pace: before
-                .map(|(time, room)| (room.size, self.delete_rate(time, was_behind, &settings))),
-        };
-        let limits = self.brokers.values().map(|it| it.broker.limit());
-        let limit = limits.min_by_key(|limit| limit.capacity.unwrap_or(u64::MAX));
-        let mut all: Vec<_> = listings.values_mut().collect();
-        if settings.shared_store {
-            join_shared(&mut all);
-        }
-        let room = apply_pressure(&mut all, limit.unwrap_or_default(), burst);
-        let is_evicting = room.is_some_and(|room| room.pressed || burst.evicting);
-        let is_growing = before
-            .zip(room)
-            .is_some_and(|((_, before), room)| room.size > before.size);
-        self.concurrency = match settings.max_concurrency {
-            None if is_evicting && was_behind && is_growing && self.removed.responses > 0 => {
-                (2 * self.concurrency).min(MAX_CONCURRENCY)
-            }
-            None if is_evicting => self.concurrency.max(settings.concurrency()),
-            _ => settings.concurrency(),
-        };
-
-        let pace = self.measure(room, before, out.write_rate);
-        let gap = self.paced(pace).gap();
-        let error = self
-            .brokers
-            .values()
-            .find_map(|it| Some((it.error.as_ref()?, it.strikes.is_unproven)));
-        let behind = was_behind.then_some(is_growing);
-        self.health
-            .observe(now, room, pace, (error, behind), &settings);
-        (self.picked, self.removed, self.has_unnamed) = Default::default();
-        for (name, listing) in listings {
-            let Some(broker) = self.brokers.get_mut(&name) else {
+        let mut stale = Vec::new();
+        for (name, picks) in &mut eviction.picks {
+            let Some(BrokerGuard {
+                broker,
+                sender,
+                evidence,
+                ..
+            }) = self.brokers.get_mut(name)
+            else {
                 continue;
             };
-            let mut selection = listing.into_selection();
-            let summary = &selection.summary;
-            broker
-                .health
-                .seen(now, gap, began + pace.time_to_fill(), summary);
-            if is_evicting {
-                self.picked.0 += summary.selected();
-                let table = summary.picked_table.as_ref().map(ToString::to_string);
-                self.picked.1 = self.picked.1.take().or(table);
+            if !picks.responses.is_empty() && !sender.freshness.allows_deletes(now) {
+                stale.push(name.clone());
+                continue;
             }
-            out.push(Action::Listed(
-                broker.broker.clone().into(),
-                summary.clone().into(),
-            ));
-            // Below the high mark, what is expired or too old waits for a regular run.
-            if is_evicting && !settings.dry_run {
-                self.has_unnamed |= summary.selected().responses > selection.selected.len() as u64;
-            } else {
-                selection.selected = Vec::new();
+            // One that an earlier look has queued waits until that delete has been turned away.
+            while sender.ready_at(now, self.history.concurrency) == Some(now)
+                && let Some(index) = picks.responses.iter().position(|it| !sender.has(it.key()))
+                && let Some(response) = picks.responses.remove(index)
+            {
+                let pick = Pick {
+                    broker: name.as_str().into(),
+                    response,
+                    details: picks.details.clone(),
+                    look: eviction.look,
+                };
+                if let Some(run) = &mut policy.run {
+                    run.sending(now, broker, &evidence.summary);
+                }
+                sender.queue(now, pick.clone());
+                policy.push(Action::Delete(pick));
             }
-            broker.take(selection);
         }
-        self.last = Some((began, room, pace));
-        let has_failed = self
-            .brokers
-            .values()
-            .any(|it| it.is_behind || it.health.error.is_some());
-        began
-            + if has_failed {
-                self.paced(pace).retry_gap()
-            } else {
-                gap
-            }
-    }
-
-    /// Deletes a second. They show what the broker can manage only if it had more to do.
-    fn delete_rate(&self, time: Duration, was_behind: bool, settings: &Settings) -> u64 {
-        let measured = (self.removed.responses as f64 / time.as_secs_f64()) as u64;
-        let assumed = ASSUMED_RATE.min(settings.deletes_per_second.unwrap_or(u64::MAX));
-        match was_behind && measured > 0 {
-            true => measured,
-            false => measured.max(assumed),
+        for name in stale {
+            self.doubt(now, &name);
         }
     }
 
-    fn measure(
-        &self,
-        room: Option<Room>,
-        before: Option<(Duration, Room)>,
-        write_rate: u64,
-    ) -> Pace {
-        let size = room.map_or(0.0, |room| room.size as f64);
-        let written = |before: Room| size + self.removed.disk as f64 - before.size as f64;
-        let rate =
-            |(time, before): (Duration, Room)| written(before) / time.as_secs_f64().max(0.001);
-        let rate_seen = before.map_or(0.0, rate).max(0.0);
-        let faded = (before.zip(self.last))
-            .map(|((time, _), (.., last))| last.peak_rate * 0.5f64.powf(time.as_secs_f64()));
-        Pace {
-            size,
-            low_mark: room.map_or(f64::INFINITY, |room| room.low as f64),
-            capacity: room.map_or(f64::INFINITY, |room| size + room.free() as f64),
-            rate_seen,
-            peak_rate: rate_seen.max(faded.unwrap_or_default()),
-            max_rate: write_rate as f64,
-            took: self.took[1],
+    pub fn answered(&mut self, now: Instant, pick: Pick, deletion: Deletion, policy: &mut Policy) {
+        let name = pick.broker.clone();
+        let Some(broker) = self.brokers.get_mut(&*name) else {
+            return;
+        };
+        let sent = broker.sender.answered(pick.response.key());
+        let claim = match deletion {
+            Deletion::Deleted => Claim::Deleted,
+            Deletion::Gone => Claim::Gone,
+            Deletion::Doubtful(said) => Claim::Doubtful(said),
+            // It was not sent, so it is still owed, and the next look picks it again.
+            Deletion::Fenced => return,
+            Deletion::Dropped => return self.lose_touch(now, &name),
+            Deletion::Unreachable(failure) | Deletion::Failed(failure) => {
+                let class = failure.class;
+                broker.sender.back_off(now, &failure);
+                self.deletes.failed(
+                    now,
+                    pick,
+                    failure,
+                    sent.is_some(),
+                    &mut broker.sender,
+                    policy,
+                );
+                if class == Class::Unauthorized {
+                    policy.push(Action::ReadSecrets);
+                } else if class.is_unreachable() {
+                    self.lose_touch(now, &name);
+                }
+                return;
+            }
+        };
+        let sent = sent.unwrap_or(now);
+        broker.sender.freshness.hear(now);
+        broker.evidence.answered = Some(now);
+        if !matches!(claim, Claim::Doubtful(_)) {
+            broker.sender.succeeded(sent);
+        }
+        if !pick.response.foreign {
+            broker.held = broker.held - pick.response.usage();
+        }
+        self.history.deleted(&name, pick.response.usage());
+        self.deletes.claimed(now, sent, pick, claim, policy);
+    }
+
+    /// The broker may have restarted, and Pinot 1.3 and 1.4 then reuse ids.
+    fn lose_touch(&mut self, now: Instant, name: &str) {
+        if let Some(broker) = self.brokers.get_mut(name) {
+            broker.sender.freshness.doubt(Doubt::Grave);
+        }
+        if !self.is_looking() {
+            self.doubt(now, name);
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     Access, Class, Endpoint, Failure, ResponseId, Sink,
-    classify::{Meaning, Reply, Request},
+    classify::{Meaning, Reply, Request, refused_login},
     connection::{Connection, timed_out},
     list::ListParser,
 };
@@ -18,6 +18,9 @@ use super::{
 const MAX_IDLE: Duration = Duration::from_secs(5);
 /// The start time is worth no longer a wait, since a listing can do without it.
 const MAX_PROBE: Duration = Duration::from_secs(5);
+/// A broker that has been silent for five seconds may have restarted, and closes the fence. After
+/// connecting for this long, the next connection would find it closed too.
+const SLOW_CONNECTION: Duration = Duration::from_secs(4);
 
 /// "May I still delete?" There is no way to delete without one.
 pub trait Fence: Sync {
@@ -35,10 +38,26 @@ pub enum Probe {
     Started(Timestamp),
     /// The broker is there, and does not say.
     Denied,
+    /// The broker is there, and has refused the login.
+    Refused(Failure),
     Failed,
     Silent,
     /// No connection could be made.
     Unreachable(Failure),
+}
+
+impl Probe {
+    /// Whether the broker itself has answered, and not only a proxy before it.
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Started(_) | Self::Denied | Self::Refused(_))
+    }
+
+    pub fn started(&self) -> Option<Timestamp> {
+        match self {
+            Self::Started(time) => Some(*time),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -81,7 +100,7 @@ impl BrokerClient {
     }
 
     pub async fn start_time(&self) -> Probe {
-        let reply = match self.ask_time("start-time").await {
+        let reply = match self.ask(&["start-time"]).await {
             Ok(reply) => reply,
             Err(probe) => return probe,
         };
@@ -89,21 +108,34 @@ impl BrokerClient {
         match reply.body.trim().trim_matches('"').parse() {
             Ok(time) if reply.status == StatusCode::OK => Probe::Started(time),
             _ if reply.status.is_server_error() => Probe::Failed,
+            _ if reply.status == StatusCode::UNAUTHORIZED => {
+                Probe::Refused(refused_login(&self.access.login_advice))
+            }
             _ => Probe::Denied,
         }
     }
 
     /// In whole seconds, rounded down.
     pub async fn uptime(&self) -> Option<Duration> {
-        let reply = self.ask_time("uptime").await.ok()?;
+        let reply = self.ask(&["uptime"]).await.ok()?;
         let seconds: u32 = reply.body.trim().parse().ok()?;
         (reply.status == StatusCode::OK).then(|| Duration::from_secs(seconds.into()))
     }
 
-    async fn ask_time(&self, path: &str) -> Result<Reply, Probe> {
+    /// Whether the broker's store has this response, and not only another with its id.
+    pub async fn has(&self, id: &ResponseId, submitted_ms: i64) -> Result<bool, Failure> {
+        match self.ask(&["responseStore", &id.to_string()]).await {
+            Ok(reply) => reply.shows(id, submitted_ms, &self.access.login_advice),
+            Err(Probe::Unreachable(failure)) => Err(failure),
+            Err(_) => Err(Failure::new(Class::TimedOut, "it does not answer")),
+        }
+    }
+
+    /// A request that costs the broker next to nothing.
+    async fn ask(&self, path: &[&str]) -> Result<Reply, Probe> {
         let mut connection = self.connect().await.map_err(Probe::Unreachable)?;
         let asking = async {
-            let url = self.endpoint.join(&[path]);
+            let url = self.endpoint.join(path);
             let response = connection.send(Method::GET, &url, &self.access).await?;
             connection.reply(response, &self.access).await
         };
@@ -158,10 +190,19 @@ impl BrokerClient {
             return Deletion::Dropped;
         };
         let reused = idle.is_some();
+        let began = Instant::now();
         let mut connection = match self.or_open(idle).await {
             Ok(connection) => connection,
             Err(failure) => return Deletion::Unreachable(failure),
         };
+        if began.elapsed() >= SLOW_CONNECTION && !fence.is_open() {
+            self.keep(connection);
+            let message = format!(
+                "connecting took {}s, and it could restart unnoticed in that time: let the broker, or the proxy before it, keep connections open",
+                began.elapsed().as_secs()
+            );
+            return Deletion::Unreachable(Failure::new(Class::Unreachable, message));
+        }
         let deleting = async {
             // Connecting may have taken seconds. Nothing is awaited between this check and the write.
             if !fence.pass() {

@@ -5,6 +5,7 @@
 use std::{error::Error, io, time::Duration};
 
 use http::StatusCode;
+use serde_json::Value;
 
 use super::{ResponseId, id::fingerprint, list::ListError, tls};
 use crate::api::clip;
@@ -203,6 +204,13 @@ impl From<ListError> for Failure {
     }
 }
 
+pub(super) fn refused_login(advice: &str) -> Failure {
+    Failure::new(
+        Class::Unauthorized,
+        format!("it refused the credentials (401): {advice}"),
+    )
+}
+
 impl Reply {
     /// `login_advice` says what to do about a 401.
     pub fn meaning(self, request: Request<'_>, login_advice: &str) -> Meaning {
@@ -241,10 +249,7 @@ impl Reply {
                     "it sent a redirect ({code}), which is never followed for a broker: use the broker's own address"
                 ),
             ),
-            (401, _) => fail(
-                Class::Unauthorized,
-                format!("it refused the credentials (401): {login_advice}"),
-            ),
+            (401, _) => Meaning::Failed(refused_login(login_advice)),
             (403, _) => {
                 let action = match request {
                     Request::List => "GetResponseStore",
@@ -292,6 +297,32 @@ impl Reply {
             // The body is an exception's message: a "connection reset" in it is the storage's.
             (500, _) => fail(Class::ServerError, said),
             _ => fail(Class::Unknown, said),
+        }
+    }
+
+    /// Whether the reply to `GET /responseStore/{id}` shows the response that was submitted then.
+    pub fn shows(
+        &self,
+        id: &ResponseId,
+        submitted_ms: i64,
+        login_advice: &str,
+    ) -> Result<bool, Failure> {
+        match self.status.as_u16() {
+            // Only the start of a long body is read, and then the id has to do.
+            200 if self.body.starts_with('{') => {
+                let metadata = serde_json::from_str(&self.body).unwrap_or(Value::Null);
+                let time = metadata["submissionTimeMs"].as_i64();
+                Ok(time.is_none_or(|time| time == submitted_ms))
+            }
+            // Pinot checks access to the tables only once it has found the response.
+            403 => Ok(true),
+            404 if self.body.contains(&format!(" {id} not found")) => Ok(false),
+            401 => Err(refused_login(login_advice)),
+            // The body may name the response, whose id is a secret while it is stored.
+            _ => Err(Failure::new(
+                Class::Unknown,
+                format!("HTTP {}", self.status),
+            )),
         }
     }
 

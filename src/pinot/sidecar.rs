@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::SidecarSpec,
-    protocol::{Batch, Item, Line, PATH},
+    protocol::{Batch, Item, Line, PATH, Query},
 };
 
 /// A sidecar answers from memory. While one is waited for, Pinot's list could be read instead.
@@ -47,11 +47,11 @@ impl SidecarClient {
         *self.idle.lock() = None;
     }
 
-    pub async fn list(&self, limit: Option<usize>, sink: &mut dyn Sink) -> Result<(), Failure> {
+    pub async fn list(&self, query: Query, sink: &mut dyn Sink) -> Result<(), Failure> {
         let patience = MAX_SILENCE.min(self.access.request_timeout);
         let late = |_| timed_out("the request", patience);
         let (mut connection, response) =
-            timeout(patience, self.ask(limit)).await.map_err(late)??;
+            timeout(patience, self.ask(query)).await.map_err(late)??;
         if response.status() != StatusCode::OK {
             let reply = timeout(patience, connection.reply(response, &self.access));
             let reply = reply.await.map_err(late)??;
@@ -79,9 +79,16 @@ impl SidecarClient {
         reader.finish()
     }
 
-    async fn ask(&self, limit: Option<usize>) -> Result<(Connection, Response<Incoming>), Failure> {
+    async fn ask(&self, query: Query) -> Result<(Connection, Response<Incoming>), Failure> {
         let mut url = self.endpoint.join(&PATH);
-        url.set_query(limit.map(|limit| format!("limit={limit}")).as_deref());
+        if let Some(limit) = query.limit {
+            url.query_pairs_mut()
+                .append_pair("limit", &limit.to_string());
+        }
+        if let Some(since_ms) = query.since_ms {
+            url.query_pairs_mut()
+                .append_pair("since", &since_ms.to_string());
+        }
         let idle = self.idle.lock().take();
         if let Some(mut connection) = idle
             && connection.ready().await.is_ok()

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Details, MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict,
+    Details, MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict, Writes,
     response::disk_kib,
 };
 use crate::{
@@ -25,9 +25,11 @@ pub enum Owner {
     Own,
     /// Perhaps that of another pod, to which the broker's address has passed.
     Unconfirmed,
-    /// That of a broker which has left the shared store.
+    /// That of a broker which has left the shared store, or cannot be asked just now.
     Departed,
-    /// That of another broker, in a directory that is not declared to be shared.
+    /// That of another of the policy's brokers, in a directory that is not declared to be shared.
+    Peer,
+    /// The same, of a broker that is not the policy's.
     Stranger,
 }
 
@@ -48,6 +50,11 @@ impl Extras {
             responses: 1,
             used_ms: response.submitted_ms,
         })
+    }
+
+    pub fn read_ms(&self, response: &Response) -> Option<i64> {
+        let extra = self.of(response);
+        (extra.responses == 1 && extra.used_ms > response.submitted_ms).then_some(extra.used_ms)
     }
 
     pub fn usage(&self, response: &Response) -> Usage {
@@ -107,6 +114,10 @@ impl Listing {
         &self.summary.origin
     }
 
+    pub fn origin_mut(&mut self) -> &mut Origin {
+        &mut self.summary.origin
+    }
+
     pub fn responses(&self) -> &[Response] {
         &self.held
     }
@@ -117,8 +128,26 @@ impl Listing {
 
     /// When a client last fetched a page of it, if a sidecar saw that.
     pub fn read_ms(&self, response: &Response) -> Option<i64> {
-        let extra = self.extras.of(response);
-        (extra.responses == 1 && extra.used_ms > response.submitted_ms).then_some(extra.used_ms)
+        self.extras.read_ms(response)
+    }
+
+    pub(super) fn is_being_read(&self, response: &Response) -> bool {
+        self.rules
+            .is_being_read(self.read_ms(response), self.now_ms())
+    }
+
+    /// The responses that were submitted since a time, and are still there. A sidecar's batches
+    /// count only if `with_batches`, and only those that were written within a second.
+    pub fn writes_since(&self, since_ms: i64, with_batches: bool) -> Writes {
+        let mut writes = Writes::default();
+        for response in self.held.iter().filter(|it| it.submitted_ms >= since_ms) {
+            let extra = self.extras.of(response);
+            let is_brief = extra.used_ms - response.submitted_ms <= 1000;
+            if extra.responses == 1 || with_batches && is_brief {
+                writes.add(response.submitted_ms, response.usage().disk_bytes());
+            }
+        }
+        writes
     }
 
     /// Waits for the memory that the next part of the list needs.
@@ -138,12 +167,17 @@ impl Listing {
             responses: entry.batch.map_or(1, |batch| batch.responses),
             ..Usage::of_entry(entry)
         };
-        let foreign = matches!(owner, Owner::Departed | Owner::Stranger);
-        if owner == Owner::Stranger && verdict != Verdict::Expired {
-            return self.summary.uncounted += usage;
+        let foreign = matches!(owner, Owner::Departed | Owner::Peer | Owner::Stranger);
+        if foreign && owner != Owner::Departed && verdict != Verdict::Expired {
+            self.summary.uncounted += usage;
+            if owner == Owner::Stranger {
+                self.summary.strangers += usage;
+            }
+            return;
         }
         let Some(id) = entry.id.clone() else {
-            return self.summary.verdicts[Verdict::Skipped as usize] += usage;
+            self.summary.verdicts[Verdict::Skipped as usize] += usage;
+            return;
         };
         // A sidecar, which measures the size on disk, shows the responses of any broker.
         if entry.disk.is_none() {
@@ -251,8 +285,7 @@ impl Listing {
     }
 
     fn count(&mut self) {
-        let read_since = self.now_ms() - self.rules.min_age.as_millis() as i64;
-        let being_read = |response: &&Response| self.read_ms(response) > Some(read_since);
+        let being_read = |response: &&Response| self.is_being_read(response);
         self.summary.being_read = self.held.iter().filter(being_read).count() as u64;
 
         // For each set and then each table: what it holds, and the disk size that rule 4 picked.

@@ -1,15 +1,18 @@
 //! What to delete: the four rules, as pure functions of a listing and the time.
 //!
-//! A [`Listing`] applies expiry, age and budgets to one broker. [`apply_pressure`] then applies
-//! rule 4 to one store, which may be several brokers' listings.
+//! A [`Listing`] applies expiry, age and budgets to one broker. [`Fullness`] then says how full
+//! one store is, which may be several brokers' listings, and [`evict`] applies rule 4 to it.
 
 mod details;
 mod evicted;
+mod eviction;
+mod fullness;
 mod listing;
 mod memory;
+#[cfg(test)]
+pub mod model;
 mod pressure;
 mod response;
-mod room;
 mod rules;
 mod summary;
 mod tables;
@@ -17,12 +20,15 @@ mod writes;
 
 pub use details::Details;
 pub use evicted::{Evicted, EvictedByTable};
+pub use eviction::{Burst, evict, free_to, pick_substitute};
+pub use fullness::{
+    Crowding, Fullness, Limit, Recent, Shortage, Volume, capacity_for, headroom_for, round_up,
+};
 pub use listing::{Listing, Owner, Selection};
 pub use memory::{Memory, MemoryPermit};
 pub use pressure::size_class;
-pub use response::{Response, Usage, Verdict};
-pub use room::{Burst, Limit, Room, apply_pressure};
+pub use response::{Response, Usage, Verdict, storable};
 pub use rules::Rules;
 pub use summary::{Origin, SidecarTrouble, Summary};
 pub use tables::{NO_TABLE, TableSet, TableSets};
-pub use writes::Writes;
+pub use writes::{Writes, reaction_time};

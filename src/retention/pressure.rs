@@ -2,7 +2,8 @@
 //!
 //! **Pick**, until enough is picked to reach the low mark: find the table that holds the most for
 //! its weight, then its median size class, then the set of tables that holds the most there for
-//! its weight, and take that set's oldest response.
+//! its weight, and take that set's oldest response. If that one is being read, take instead the
+//! set's oldest response over 64Ki that is not, if it has one.
 //!
 //! **Spare**, the last picked first: keep each young response that need not go to reach the high
 //! mark, and then each older one that need not go to reach the low mark.
@@ -13,7 +14,7 @@ use std::{
     ops::Range,
 };
 
-use super::{Listing, Response, Verdict, listing::Extras, room::INODES_PER_RESPONSE};
+use super::{Listing, Response, Verdict, listing::Extras, response::INODES_PER_RESPONSE};
 use crate::api::{DEFAULT_WEIGHT, TableName};
 
 /// The largest disk size in each class but the last.
@@ -31,8 +32,18 @@ pub fn size_class(disk: u128) -> usize {
 /// How much has to be freed to reach each mark.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Need {
-    pub to_low: u128,
-    pub to_high: u128,
+    to_low: u128,
+    to_high: u128,
+}
+
+impl Need {
+    /// For a store that has `left` after the other rules.
+    pub fn new(left: u128, low: u128, high: u128) -> Self {
+        Self {
+            to_low: left.saturating_sub(low),
+            to_high: left.saturating_sub(high),
+        }
+    }
 }
 
 /// What the responses are measured by.
@@ -62,6 +73,7 @@ struct Facts {
     class: usize,
     used_ms: i64,
     young: bool,
+    is_being_read: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -93,12 +105,14 @@ impl Judge {
             true => i64::MIN,
             false => extra.used_ms,
         };
+        let young = used_ms > self.young_after_ms;
         Facts {
             size,
             responses,
             class,
             used_ms,
-            young: used_ms > self.young_after_ms,
+            young,
+            is_being_read: young && extras.read_ms(response).is_some(),
         }
     }
 }
@@ -136,9 +150,11 @@ fn greatest(heap: &mut BinaryHeap<Load>, size_now: impl Fn(usize) -> u128) -> Op
     }
 }
 
-/// One listing's candidates of one set of tables and one size class, oldest first.
-struct Run {
+/// One listing's candidates of one set of tables and one size class, oldest first. Those that are
+/// being read have a queue of their own.
+struct Queue {
     listing: usize,
+    is_being_read: bool,
     /// Those that have not been picked.
     left: Range<usize>,
 }
@@ -148,7 +164,7 @@ struct Group {
     size: u128,
     class: usize,
     tables: Vec<usize>,
-    runs: Vec<usize>,
+    queues: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -174,7 +190,7 @@ impl Table {
 /// The candidates of one store. Tables and groups are indexed in the order of their names.
 #[derive(Default)]
 struct Candidates {
-    runs: Vec<Run>,
+    queues: Vec<Queue>,
     groups: Vec<Group>,
     tables: Vec<Table>,
     loads: BinaryHeap<Load>,
@@ -185,22 +201,31 @@ impl Candidates {
         let (mut this, mut groups) = (Self::default(), BTreeMap::<_, (u128, Vec<_>)>::new());
         for (index, (listing, judge)) in listings.iter().zip(judges).enumerate() {
             let facts = |response: &Response| judge.facts(&listing.extras, response);
-            let kind = |it: &Response| (it.verdict.is_candidate(), it.tables, facts(it).class);
+            let kind = |it: &Response| {
+                let facts = facts(it);
+                (
+                    it.verdict.is_candidate(),
+                    it.tables,
+                    facts.class,
+                    facts.is_being_read,
+                )
+            };
             let mut start = 0;
-            for run in listing.held.chunk_by(|a, b| kind(a) == kind(b)) {
-                let (is_candidate, set, class) = kind(&run[0]);
-                let left = start..start + run.len();
+            for queue in listing.held.chunk_by(|a, b| kind(a) == kind(b)) {
+                let (is_candidate, set, class, is_being_read) = kind(&queue[0]);
+                let left = start..start + queue.len();
                 start = left.end;
                 if is_candidate && (judge.measure != Measure::LargeOnly || class >= LARGE) {
                     let names: Vec<_> = listing.sets.names(set).collect();
-                    let (size, runs) = groups.entry((names, class)).or_default();
-                    *size += run
+                    let (size, queues) = groups.entry((names, class)).or_default();
+                    *size += queue
                         .iter()
                         .map(|response| facts(response).size)
                         .sum::<u128>();
-                    runs.push(this.runs.len());
-                    this.runs.push(Run {
+                    queues.push(this.queues.len());
+                    this.queues.push(Queue {
                         listing: index,
+                        is_being_read,
                         left,
                     });
                 }
@@ -217,7 +242,7 @@ impl Candidates {
             }
         }
         this.tables.resize_with(names.len(), Table::default);
-        for (index, ((set, class), (size, runs))) in groups.into_iter().enumerate() {
+        for (index, ((set, class), (size, queues))) in groups.into_iter().enumerate() {
             let tables: Vec<_> = set.iter().flat_map(|it| names.binary_search(it)).collect();
             let weight = tables.iter().map(|&table| weights[table]).max();
             for &table in &tables {
@@ -232,7 +257,7 @@ impl Candidates {
                 size,
                 class,
                 tables,
-                runs,
+                queues,
             });
         }
         this.loads = (this.tables.iter().zip(weights).enumerate())
@@ -245,27 +270,43 @@ impl Candidates {
         this
     }
 
-    /// Picks one response. Returns the index of its run, and its size.
+    /// Picks one response. Returns the index of its queue, and its size.
     fn pick(&mut self, listings: &[&mut Listing], judges: &[Judge]) -> Option<(usize, u128)> {
         let table = greatest(&mut self.loads, |table| self.tables[table].size())?;
         let table = &mut self.tables[table];
         let class = table.median_class()?;
         let group = greatest(&mut table.groups[class], |group| self.groups[group].size)?;
-        let group = &mut self.groups[group];
-
-        let oldest_of = |&index: &usize| {
-            let Run { listing, left } = &self.runs[index];
-            let response = &listings[*listing].held[left.clone().next()?];
-            let facts = judges[*listing].facts(&listings[*listing].extras, response);
-            Some((facts.used_ms, &response.id, index, facts.size))
+        let oldest = |queues: &mut dyn Iterator<Item = (usize, usize)>| {
+            let first = |(group, queue): (usize, usize)| {
+                let Queue { listing, left, .. } = &self.queues[queue];
+                let response = &listings[*listing].held[left.clone().next()?];
+                let facts = judges[*listing].facts(&listings[*listing].extras, response);
+                Some(((facts.used_ms, &response.id), (group, queue, facts.size)))
+            };
+            queues.filter_map(first).min().map(|(_, found)| found)
         };
-        let (_, _, run, size) = group.runs.iter().filter_map(oldest_of).min()?;
-        self.runs[run].left.start += 1;
+        let queues_of = |group: usize| self.groups[group].queues.iter().map(move |&it| (group, it));
+        let (mut group, mut queue, mut size) = oldest(&mut queues_of(group))?;
+        if self.queues[queue].is_being_read {
+            // The groups of one set lie side by side. Reads of the smallest class are not seen, so
+            // none of it is given up for a read.
+            let near = group.saturating_sub(CLASSES)..self.groups.len().min(group + CLASSES);
+            let tables = &self.groups[group].tables;
+            let larger =
+                near.filter(|&it| self.groups[it].tables == *tables && self.groups[it].class > 0);
+            let mut unread = larger
+                .flat_map(queues_of)
+                .filter(|&(_, it)| !self.queues[it].is_being_read);
+            (group, queue, size) = oldest(&mut unread).unwrap_or((group, queue, size));
+        }
+
+        self.queues[queue].left.start += 1;
+        let group = &mut self.groups[group];
         group.size -= size;
         for &table in &group.tables {
             self.tables[table].by_class[group.class] -= size;
         }
-        Some((run, size))
+        Some((queue, size))
     }
 }
 
@@ -280,7 +321,7 @@ pub(super) fn select(listings: &mut [&mut Listing], measure: Measure, need: Need
         let kind = |response: &Response| (response.verdict.is_candidate(), response.tables);
         let order = |response: &Response| {
             let facts = judge.facts(extras, response);
-            (facts.class, facts.used_ms)
+            (facts.class, facts.is_being_read, facts.used_ms)
         };
         held.sort_unstable_by(|a, b| {
             let by_age = || order(a).cmp(&order(b)).then_with(|| a.id.cmp(&b.id));
@@ -291,19 +332,23 @@ pub(super) fn select(listings: &mut [&mut Listing], measure: Measure, need: Need
     let mut candidates = Candidates::new(listings, &judges);
     let (mut picks, mut freed) = (Vec::new(), 0);
     while freed < need.to_low
-        && let Some((run, size)) = candidates.pick(listings, &judges)
+        && let Some((queue, size)) = candidates.pick(listings, &judges)
     {
-        picks.push(run as u32);
+        picks.push(queue as u32);
         freed += size;
     }
 
     for (young, needed) in [(true, need.to_high), (false, need.to_low)] {
-        let mut ends: Vec<_> = candidates.runs.iter().map(|run| run.left.start).collect();
-        for run in picks.iter().rev().map(|&run| run as usize) {
-            ends[run] -= 1;
-            let listing = candidates.runs[run].listing;
+        let mut ends: Vec<_> = candidates
+            .queues
+            .iter()
+            .map(|queue| queue.left.start)
+            .collect();
+        for queue in picks.iter().rev().map(|&queue| queue as usize) {
+            ends[queue] -= 1;
+            let listing = candidates.queues[queue].listing;
             let Listing { held, extras, .. } = &mut *listings[listing];
-            let response = &mut held[ends[run]];
+            let response = &mut held[ends[queue]];
             let facts = judges[listing].facts(extras, response);
             if facts.young == young {
                 // Of a batch, as many responses are spared as there is room for.
@@ -321,10 +366,10 @@ pub(super) fn select(listings: &mut [&mut Listing], measure: Measure, need: Need
 /// Takes back all that [`select`] has selected.
 pub(super) fn unselect(listings: &mut [&mut Listing]) {
     for listing in listings {
-        let (now_ms, min_age) = (listing.now_ms(), listing.rules.min_age);
+        let judge = Judge::new(listing, Measure::Disk);
         for response in &mut listing.held {
             if response.verdict == Verdict::Pressure {
-                response.verdict = match response.age(now_ms) < min_age {
+                response.verdict = match judge.facts(&listing.extras, response).young {
                     true => Verdict::Young,
                     false => Verdict::Eligible,
                 };

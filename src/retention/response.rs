@@ -13,6 +13,8 @@ use crate::{
 };
 
 const BLOCK: u128 = 4 << 10;
+/// A response is a directory and two files.
+pub(super) const INODES_PER_RESPONSE: u128 = 3;
 
 /// A million of these must fit in a small pod.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,7 +39,7 @@ pub enum Verdict {
     Pressure,
     /// Kept, unless a budget or pressure needs it.
     Eligible,
-    /// Kept by `minAge`, unless only its going can save the broker.
+    /// Kept by `minAge` or because it is being read, unless only its going can save the broker.
     Young,
     /// Kept, because it may be another broker's.
     Unowned,
@@ -180,7 +182,8 @@ pub(super) fn disk_kib(entry: &Entry) -> u32 {
     kib.try_into().unwrap_or(u32::MAX)
 }
 
-pub(super) fn storable(sum: u128) -> u64 {
+/// A sum as status and metrics can hold it.
+pub fn storable(sum: u128) -> u64 {
     sum.min(i64::MAX as u128) as u64
 }
 

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use super::{Response, Usage, Verdict};
 use crate::{
-    api::{Retention, TableName},
+    api::{Marks, Retention, TableName},
     pinot::Entry,
 };
 
 const DEFAULT_MIN_AGE: Duration = Duration::from_secs(60);
+/// How long past its expiry a cursor is kept while it is being read. Pinot's hourly cleaner allows
+/// as much.
+const READING_GRACE_MS: i64 = 3_600_000;
 
 /// A policy's retention, with its defaults.
 #[derive(Debug, Clone, Default)]
@@ -18,8 +21,7 @@ pub struct Rules {
     pub max_bytes: Option<u64>,
     pub max_responses: Option<u64>,
     pub min_age: Duration,
-    /// A guard's low and high mark, as percentages of a broker's capacity.
-    pub percents: Option<(u64, u64)>,
+    pub marks: Option<Marks>,
     pub weights: Vec<(TableName, u64)>,
     pub free_to: Option<u64>,
 }
@@ -54,7 +56,13 @@ impl Rules {
 
     /// Whether rule 4 can apply.
     pub fn has_pressure(&self) -> bool {
-        self.percents.is_some() || self.free_to.is_some()
+        self.marks.is_some() || self.free_to.is_some()
+    }
+
+    /// Whether a page that was fetched at that time makes a cursor one that is being read.
+    pub fn is_being_read(&self, read_ms: Option<i64>, now_ms: i64) -> bool {
+        let min_age_ms = self.min_age.as_millis() as i64;
+        read_ms.is_some_and(|read_ms| min_age_ms > 0 && read_ms > now_ms - min_age_ms)
     }
 
     /// A guard leaves the budgets to regular runs.
@@ -93,7 +101,9 @@ impl Rules {
         else {
             return Verdict::Skipped;
         };
-        if expires <= now_ms {
+        let is_being_read = self.is_being_read(entry.read_ms, now_ms);
+        let grace_ms = if is_being_read { READING_GRACE_MS } else { 0 };
+        if expires <= now_ms.saturating_sub(grace_ms) {
             return Verdict::Expired;
         }
         if !own {
@@ -113,7 +123,7 @@ impl Rules {
             Ok(age) if age >= self.min_age && limit.is_some_and(|limit| age >= limit) => {
                 Verdict::TooOld
             }
-            Ok(age) if age >= self.min_age => Verdict::Eligible,
+            Ok(age) if age >= self.min_age && !is_being_read => Verdict::Eligible,
             _ => Verdict::Young,
         }
     }

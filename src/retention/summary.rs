@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Room, Usage, Verdict, response::storable};
+use tokio::time::Instant;
+
+use super::{Fullness, Usage, Verdict, response::storable};
 use crate::{
     api::TableName,
     protocol::{BrokerId, Overview},
@@ -23,12 +25,16 @@ pub struct Summary {
     pub foreign_selected: Usage,
     /// Other brokers' unexpired responses, in a directory that is not declared to be shared.
     pub uncounted: Usage,
+    /// The part of them whose brokers are not the policy's.
+    pub strangers: Usage,
     /// The responses that a client has read within `minAge`.
     pub being_read: u64,
     /// The longest time from a response's submission to its expiry.
     pub lifetime_ms: i64,
-    /// How full the whole store is, if rule 4 applies to it.
-    pub room: Option<Room>,
+    /// How full the whole store is, if it was judged by a guard's marks.
+    pub fullness: Option<Fullness>,
+    /// With `freeTo`: the disk size of all in the store that cannot be deleted.
+    pub undeletable: u128,
     /// The largest tables, by disk size.
     pub tables: Arc<[(TableName, Usage)]>,
     /// The table that rule 4 picked the most from.
@@ -41,37 +47,47 @@ pub struct Summary {
 #[derive(Debug, Clone, Default)]
 pub struct Origin {
     pub took: Duration,
+    /// Whatever was deleted before this time is not in the listing.
+    pub current_at: Option<Instant>,
     /// How far the broker's clock is ahead of ours, if that is more than a little.
     pub clock_ahead_ms: Option<i64>,
-    /// What the sidecar said of the directory, if the listing is a sidecar's.
+    /// What the sidecar said of the directory, if the listing is a sidecar's or both are empty.
     pub overview: Option<Overview>,
     pub sidecar_trouble: Option<SidecarTrouble>,
     /// Whether Pinot listed responses that do not bear this broker's host.
     pub misnamed: bool,
 }
 
+/// Why a listing is Pinot's, though the policy has a sidecar.
 #[derive(Debug, Clone, PartialEq)]
 pub enum SidecarTrouble {
-    /// It gave no listing, for this reason, so the listing is Pinot's.
+    /// It gave no listing, for this reason.
     Absent(String),
-    /// It does not know responses that Pinot lists, so the listing is Pinot's.
-    Mismatch,
-    /// It shows few responses, and Pinot has not confirmed that, for this reason.
+    /// Pinot cannot say whether it has what the sidecar shows, for this reason.
     Unconfirmed(String),
+    /// It and Pinot do not have the same responses.
+    Mismatch,
+    /// It has no permission to read so many entries.
+    Unreadable(u64),
 }
 
 impl SidecarTrouble {
+    /// Whether the sidecar answers, and does not see what the broker writes.
+    pub fn is_mismatch(&self) -> bool {
+        matches!(self, Self::Mismatch | Self::Unreadable(_))
+    }
+
     /// Continues a sentence that begins with the broker's name.
     pub fn explain(&self) -> String {
-        match self {
-            Self::Absent(why) => {
-                format!("is listed through Pinot, because its sidecar cannot be used ({why})")
-            }
-            Self::Mismatch => "is listed through Pinot, because its sidecar does not see the responses that Pinot lists: check the sidecar's --data-dir and its volume mount".into(),
-            Self::Unconfirmed(why) => format!(
-                "has a sidecar that shows few responses, and Pinot's list cannot confirm that ({why})"
+        let why = match self {
+            Self::Absent(why) => format!("its sidecar cannot be used ({why})"),
+            Self::Unconfirmed(why) => format!("Pinot has not confirmed what its sidecar shows ({why})"),
+            Self::Mismatch => "its sidecar does not see the responses that Pinot has: check the sidecar's --data-dir and its volume mount".into(),
+            Self::Unreadable(entries) => format!(
+                "its sidecar has no permission to read {entries} of the store's entries: run the sidecar as the broker's user or in its group, or give the broker the umask 022"
             ),
-        }
+        };
+        format!("is listed through Pinot, because {why}")
     }
 }
 
@@ -99,11 +115,17 @@ impl Summary {
         self.unheld.responses > 0 || truncated
     }
 
+    /// Continues a sentence that begins with the broker's name.
+    pub fn unseen_reads(&self) -> Option<String> {
+        let note = "has a sidecar that cannot see reads, so cursors that are being read are not spared: raise fs.inotify.max_user_instances and fs.inotify.max_user_watches on its node";
+        self.origin.overview?.reads_unseen.then(|| note.into())
+    }
+
     /// The disk size of all that this listing shows, and on a shared store of all the others.
     pub fn store_bytes(&self) -> u64 {
         let files = |seen: Overview| u128::from(seen.other_bytes) + u128::from(seen.writing_bytes);
         let listed = (self.total() + self.of(Verdict::Skipped)).disk;
         let own = listed + self.origin.overview.map_or(0, files);
-        storable(self.room.map_or(own, |room| room.size))
+        storable(self.fullness.map_or(own, |fullness| fullness.disk.used))
     }
 }

@@ -2,8 +2,16 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
+use crate::protocol::SURGE_WINDOW;
+
 /// Writes that are nearer in time than this count as simultaneous.
 const SLOT_MS: i64 = 25;
+
+/// The time within which writes make up a surge. `list_time` is how long a listing takes, if it
+/// comes from Pinot.
+pub fn reaction_time(list_time: Option<Duration>) -> Duration {
+    SURGE_WINDOW + 3 * list_time.unwrap_or_default()
+}
 
 /// Sizes on disk, by the time at which each response was submitted.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +25,13 @@ impl Writes {
     pub fn add(&mut self, at_ms: i64, bytes: u64) {
         let sum = self.0.entry(slot(at_ms)).or_default();
         *sum = sum.saturating_add(bytes);
+    }
+
+    /// Adds other writes.
+    pub fn extend(&mut self, other: &Self) {
+        for (&slot, &bytes) in &other.0 {
+            self.add(slot * SLOT_MS, bytes);
+        }
     }
 
     /// Takes in another view of the same store, so that a write that both have counts once.

@@ -48,6 +48,7 @@ pub fn clients<'a>(
     let discovery = Discovery {
         source,
         guard: spec.guard.as_ref(),
+        has_sidecar: spec.sidecar.is_some(),
         shared_store: spec.settings.shared_store,
         namespace: cluster.map(|(client, name)| Namespace {
             client,

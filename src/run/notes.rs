@@ -54,7 +54,7 @@ type Note<'a> = &'a dyn Fn(&BrokerReport) -> Option<String>;
 fn of_brokers(report: &Report, settings: &Settings) -> Vec<String> {
     let of_listing =
         |note: fn(&Summary) -> Option<String>| move |it: &BrokerReport| note(it.first.as_ref()?);
-    let kinds: [Note; 8] = [
+    let kinds: [Note; 9] = [
         &|broker| {
             let selected = format!(
                 ", with {} still selected",
@@ -92,12 +92,8 @@ fn of_brokers(report: &Report, settings: &Settings) -> Vec<String> {
                 )
             })
         }),
-        &of_listing(|listing| {
-            listing
-                .room?
-                .crowded
-                .then(|| "is on a disk that other files have nearly filled".into())
-        }),
+        &of_listing(|listing| Some(listing.fullness?.crowding?.explain())),
+        &of_listing(Summary::unseen_reads),
         &|broker| {
             let is_news = broker.raced && broker.failure().is_none();
             is_news.then(|| format!("was listed again, since {}", race(settings)))

@@ -90,7 +90,7 @@ fn missed_target(report: &Report, settings: &Settings) -> Option<String> {
         let left = brokers.iter().map(|broker| broker.disk_left).sum::<u128>()
             + overview.map_or(0, |seen| seen.other_bytes.into());
         let cause = brokers.iter().find_map(|broker| why_kept(broker));
-        let pinned = listings().find_map(|listing| Some(listing.room?.pinned));
+        let pinned = listings().map(|listing| listing.undeletable).max();
         let least = (pinned.filter(|&pinned| pinned > target.into())).map(|pinned| {
             format!(
                 ", so the smallest size that can be reached is {}",

@@ -92,7 +92,7 @@ impl ResolvedSpec {
             .unwrap_or_default()
             .over(spec.retention.clone());
         let mut rules = Rules::from(&retention);
-        rules.percents = spec.guard.as_ref().map(GuardSpec::percents);
+        rules.marks = spec.guard.as_ref().map(GuardSpec::marks);
         rules.weights = spec.guard.iter().flat_map(GuardSpec::weights).collect();
         rules.free_to = overrides.free_to.map(|size| size.0);
         PolicySpec {

@@ -35,11 +35,14 @@ pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
         return all().map(|(id, record)| index.item(id, record)).collect();
     }
     // A table is quicker than a hash map, and each response is visited three times.
-    let (mut places, mut groups) = (vec![u32::MAX; CLASSES << 16], Vec::<Group>::new());
+    let (mut places, mut groups) = (Vec::new(), Vec::<Group>::new());
     let slot =
         |record: &Record| usize::from(record.writer) * CLASSES + size_class(record.disk().into());
     let mut disk = 0;
     for (_, record) in all() {
+        if places.len() <= slot(record) {
+            places.resize(slot(record) + 1, u32::MAX);
+        }
         let place = &mut places[slot(record)];
         if *place == u32::MAX {
             *place = groups.len() as u32;
@@ -131,7 +134,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        retention::{Burst, Limit, Listing, MemoryPermit, Origin, Owner, Rules, apply_pressure},
+        retention::{Burst, Limit, Listing, MemoryPermit, Origin, Owner, Recent, Rules, evict},
         sidecar::Stored,
     };
 
@@ -166,7 +169,7 @@ mod tests {
     /// The ids that rule 4 selects, and the disk size of all that it picks.
     fn evicted(index: &Index, limit: usize, capacity: u64) -> (BTreeSet<u64>, u128) {
         let rules = Rules {
-            percents: Some((60, 80)),
+            marks: Some(crate::api::GuardSpec::default().marks()),
             ..Rules::default()
         };
         let mut listing = Listing::new(rules.into(), 10_000, MemoryPermit::fixed(usize::MAX));
@@ -177,9 +180,14 @@ mod tests {
         listing.complete(Origin::default());
         let limit = Limit {
             capacity: Some(capacity),
-            on_claim: false,
+            ..Limit::default()
         };
-        apply_pressure(&mut [&mut listing], limit, Burst::default());
+        evict(
+            &mut [&mut listing],
+            limit,
+            Recent::default(),
+            Burst::default(),
+        );
         let selection = listing.into_selection();
         let ids = selection
             .selected

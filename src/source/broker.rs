@@ -4,7 +4,7 @@ use url::Host;
 
 use crate::{
     pinot::{Endpoint, Entry, Failure},
-    retention::{Limit, Owner},
+    retention::{Limit, Owner, Volume},
 };
 
 /// "Where are the brokers now?"
@@ -31,8 +31,10 @@ pub struct Broker {
     pub capacity: Option<Result<u64, String>>,
     /// Why that capacity may be too large, and what to write instead.
     pub capacity_doubt: Option<String>,
-    /// Whether its store is known to be on a claim.
-    pub on_claim: bool,
+    pub volume: Volume,
+    /// Whether its store is on a volume that belongs to its pod. Every response there is then its
+    /// own, under whatever name it was written.
+    pub owns_volume: bool,
     /// The room that its pod gives its store, if that is known, with or without a guard.
     pub pod_limit: Option<u64>,
 }
@@ -46,7 +48,8 @@ impl Broker {
             confirmed: true,
             capacity: None,
             capacity_doubt: None,
-            on_claim: false,
+            volume: Volume::Unknown,
+            owns_volume: false,
             pod_limit: None,
         }
     }
@@ -54,7 +57,7 @@ impl Broker {
     pub fn limit(&self) -> Limit {
         Limit {
             capacity: self.capacity.clone().and_then(Result::ok),
-            on_claim: self.on_claim,
+            volume: self.volume,
         }
     }
 

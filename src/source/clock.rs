@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::pinot::{Link, Network, Probe};
+use crate::pinot::{BrokerApi, Network, Probe};
 
 /// Within this, the operator's clock serves.
 const TOLERANCE_MS: i64 = 2000;
@@ -25,13 +25,16 @@ pub struct Clock {
 
 impl Clock {
     /// Behind a load balancer, one broker's start time and another's uptime can add up to any time.
-    pub async fn read(link: &dyn Link, network: &dyn Network, started: Timestamp) -> Option<Self> {
-        let clock = Self::new(started, link.uptime().await?);
+    pub async fn read(
+        api: &dyn BrokerApi,
+        network: &dyn Network,
+        started: Timestamp,
+    ) -> Option<Self> {
+        let clock = Self::new(started, api.uptime().await?);
         let is_ahead = clock.ahead_of(network.now_ms()) > Some(0);
         for _ in 0..CONFIRMATIONS * usize::from(is_ahead) {
-            let again = Self::new(started, link.uptime().await?);
-            let is_same =
-                matches!(link.start_time().await, Probe::Started(time) if time == started);
+            let again = Self::new(started, api.uptime().await?);
+            let is_same = matches!(api.start_time().await, Probe::Started(time) if time == started);
             if !is_same || clock.ahead_of(again.time_ms).is_some() {
                 return None;
             }

@@ -3,26 +3,43 @@
 use std::time::Duration;
 
 use futures::{FutureExt, future::BoxFuture};
+use tokio::time::Instant;
 
-use super::{Context, Request, broker::writer_among, clock::ahead_of};
+use super::{Context, Request, clock::ahead_of};
 use crate::{
     api::ApiDuration,
     pinot::{Class, Entry, Failure, Sink},
-    protocol::Overview,
+    protocol::{BrokerId, Overview},
     retention::{Listing, Origin, Owner},
 };
 
 /// A sidecar that has not been up to date for this long is stuck, or cannot keep up.
 const MAX_AGE: Duration = Duration::from_secs(5);
+/// Time for a delete that was answered to show on the disk.
+const DELETE_LAG: Duration = Duration::from_secs(1);
+
+/// Refuses a sidecar's answer that is too old.
+pub(super) fn vet(overview: &Overview) -> Result<(), Failure> {
+    let age = Duration::from_millis(overview.age_ms);
+    if age > MAX_AGE {
+        let age = ApiDuration(Duration::from_secs(age.as_secs()));
+        let message = format!("it last saw the disk {age} ago: the file system may hang");
+        return Err(Failure::new(Class::TimedOut, message));
+    }
+    Ok(())
+}
 
 pub(super) struct Collector<'a> {
     context: Context<'a>,
     request: &'a Request<'a>,
+    began: Instant,
     own_ms: i64,
-    pub listing: Listing,
-    pub origin: Origin,
-    /// How many of the sidecar's responses are left to other brokers, or not counted.
-    pub passed_over: u64,
+    /// The broker's id, if one of Pinot's lists has shown it.
+    own_id: Option<BrokerId>,
+    listing: Listing,
+    origin: Origin,
+    /// The entry of Pinot's list that was submitted last.
+    pub newest: Option<Entry>,
 }
 
 impl<'a> Collector<'a> {
@@ -32,68 +49,106 @@ impl<'a> Collector<'a> {
         own_ms: i64,
         clock_ahead_ms: Option<i64>,
     ) -> Self {
-        let now_ms = own_ms.saturating_add(clock_ahead_ms.unwrap_or(0));
-        let rules = context.settings.rules.clone();
+        let began = Instant::now();
+        let last_list = context
+            .stores
+            .last_pinot_list(&request.broker.name, request.started);
         Self {
             context,
             request,
+            began,
             own_ms,
-            listing: Listing::new(rules, now_ms, context.memory.permit()),
+            // On a shared store the others would not know it, and would count its responses again.
+            own_id: last_list
+                .and_then(|it| it.broker)
+                .filter(|_| !context.settings.shared_store),
+            listing: empty_listing(context, own_ms, clock_ahead_ms),
             origin: Origin {
                 clock_ahead_ms,
+                current_at: Some(began),
                 ..Origin::default()
             },
-            passed_over: 0,
+            newest: None,
         }
+    }
+
+    pub fn took(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// The listing, with the first three rules applied.
+    pub fn complete(mut self) -> Listing {
+        self.origin.took = self.took();
+        self.listing.complete(self.origin);
+        self.listing
     }
 
     /// `None` for a response that another broker's own listing covers.
     fn owner(&mut self, entry: &Entry) -> Option<Owner> {
-        let Request { broker, peers, .. } = self.request;
+        let broker = self.request.broker;
         let shared = self.context.settings.shared_store;
-        let writer = || writer_among(peers, entry);
-        let is_named = || writer().is_some_and(|writer| writer.name == broker.name);
         let own = Some(broker.owner_by_address(entry));
-        match self.origin.overview {
-            None => {
-                self.origin.misnamed |= shared && !is_named();
+        let is_pinots = self.origin.overview.is_none();
+        if !shared && (is_pinots || broker.owns_volume) {
+            return own;
+        }
+        match self.request.writer_of(entry, self.own_id) {
+            Some(writer) if writer.name == broker.name => own,
+            _ if is_pinots => {
+                self.origin.misnamed = true;
                 own
             }
-            Some(overview) if !shared && !overview.several_brokers || is_named() => own,
-            Some(_) if !shared => Some(Owner::Stranger),
-            Some(_) if writer().is_some() || !broker.confirmed => None,
-            Some(_) => Some(Owner::Departed),
+            Some(_) if !shared => Some(Owner::Peer),
+            None if !shared => Some(Owner::Stranger),
+            None if broker.confirmed => Some(Owner::Departed),
+            _ => None,
         }
     }
+
+    /// Whether a sidecar shows this response only because it is a moment behind a delete.
+    fn is_behind(&self, entry: &Entry) -> bool {
+        let key = entry.key().filter(|_| entry.batch.is_none());
+        let deleted_at = key.and_then(|key| self.context.stores.deleted_at(key));
+        deleted_at.is_some() && deleted_at >= self.origin.current_at
+    }
+}
+
+fn empty_listing(context: Context<'_>, own_ms: i64, clock_ahead_ms: Option<i64>) -> Listing {
+    let now_ms = own_ms.saturating_add(clock_ahead_ms.unwrap_or(0));
+    Listing::new(
+        context.settings.rules.clone(),
+        now_ms,
+        context.memory.permit(),
+    )
 }
 
 impl Sink for Collector<'_> {
     fn overview(&mut self, overview: Overview) -> Result<(), Failure> {
-        let age = Duration::from_millis(overview.age_ms);
-        if age > MAX_AGE {
-            let age = ApiDuration(Duration::from_secs(age.as_secs()));
-            let message = format!("it last saw the disk {age} ago: the file system may hang");
-            return Err(Failure::new(Class::TimedOut, message));
-        }
-        let ahead = ahead_of(overview.now_ms, self.own_ms);
-        *self = Self::new(self.context, self.request, self.own_ms, ahead);
-        self.origin.overview = Some(overview);
+        vet(&overview)?;
+        let clock_ahead_ms = ahead_of(overview.now_ms, self.own_ms);
+        let behind = Duration::from_millis(overview.age_ms) + DELETE_LAG;
+        self.listing = empty_listing(self.context, self.own_ms, clock_ahead_ms);
+        self.origin = Origin {
+            clock_ahead_ms,
+            current_at: self.began.checked_sub(behind),
+            overview: Some(overview),
+            ..Origin::default()
+        };
         Ok(())
     }
 
     fn entry(&mut self, entry: Entry) {
-        let is_single_from_sidecar = self.origin.overview.is_some() && entry.batch.is_none();
-        let is_gone = |key| self.context.stores.was_just_deleted(key);
-        if is_single_from_sidecar && entry.key().is_some_and(is_gone) {
+        let is_sidecars = self.origin.overview.is_some();
+        if is_sidecars && self.is_behind(&entry) {
             return;
         }
-        let owner = self.owner(&entry);
-        if matches!(owner, None | Some(Owner::Stranger)) {
-            self.passed_over += entry.batch.map_or(1, |batch| batch.responses);
-        }
-        if let Some(owner) = owner {
-            let stuck = (self.request.seen)(&entry);
+        let stuck = (self.request.seen)(&entry);
+        if let Some(owner) = self.owner(&entry) {
             self.listing.add(&entry, owner, stuck);
+        }
+        let is_newer = |newest: &Entry| entry.submitted_ms > newest.submitted_ms;
+        if !is_sidecars && entry.id.is_some() && self.newest.as_ref().is_none_or(is_newer) {
+            self.newest = Some(entry);
         }
     }
 

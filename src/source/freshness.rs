@@ -37,12 +37,8 @@ pub struct Freshness {
 impl Freshness {
     /// For a listing that follows this answer.
     pub fn after(probe: &Probe) -> Self {
-        let started = match probe {
-            Probe::Started(time) => Some(*time),
-            _ => None,
-        };
         Self {
-            started,
+            started: probe.started(),
             ..Self::default()
         }
     }
@@ -88,7 +84,7 @@ impl Freshness {
         } else {
             Doubt::Grave
         };
-        if matches!(probe, Probe::Started(_) | Probe::Denied) {
+        if probe.is_answer() {
             self.heard = Some(now);
         }
         stands

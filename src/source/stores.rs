@@ -3,7 +3,7 @@
 //! It has totals only. No response is ever deleted on the strength of an earlier listing.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -22,12 +23,14 @@ use super::{
 };
 use crate::{
     api::show_bytes,
-    retention::{Summary, Usage},
+    pinot::Entry,
+    protocol::BrokerId,
+    retention::{Summary, Usage, storable},
 };
 
 const MAX_DEPARTURES: usize = 50;
 /// A sidecar's answer may be some seconds old, so it can show a response this long after its delete.
-const SIDECAR_LAG: Duration = Duration::from_secs(6);
+const SIDECAR_LAG: Duration = Duration::from_secs(8);
 
 #[derive(Debug)]
 pub struct Stores {
@@ -36,8 +39,29 @@ pub struct Stores {
     pub member: Mutex<Option<Member>>,
     brokers: Mutex<BTreeMap<String, Known>>,
     departures: Mutex<Vec<String>>,
-    /// The keys of the responses that were deleted since a time, and of those just before it.
-    deleted: Mutex<(Instant, HashSet<u64>, HashSet<u64>)>,
+    deleted: Mutex<JustDeleted>,
+    /// What the policy's guard has learned. `None` without one.
+    pub surge: Mutex<Option<u64>>,
+}
+
+/// When each response was deleted, by its key, for at least [`SIDECAR_LAG`].
+#[derive(Debug)]
+struct JustDeleted {
+    since: Instant,
+    newer: HashMap<u64, Instant>,
+    older: HashMap<u64, Instant>,
+}
+
+/// What Pinot's last complete list has shown of a broker.
+#[derive(Debug, Clone)]
+pub(super) struct PinotList {
+    /// When the broker had started. None of this holds after a restart.
+    pub started: Option<Timestamp>,
+    /// By the broker's clock.
+    pub began_ms: i64,
+    pub newest: Option<Entry>,
+    /// From the last list that had any response.
+    pub broker: Option<BrokerId>,
 }
 
 #[derive(Debug, Default)]
@@ -51,10 +75,7 @@ pub(super) struct Known {
     pub clock: Option<Clock>,
     /// How long Pinot last took to answer for its list.
     pub list_time: Option<Duration>,
-    /// When a list last exhausted the broker's heap.
-    pub out_of_heap: Option<Instant>,
-    /// When Pinot's list was last compared with the sidecar's, and whether they agreed.
-    pub sidecar_checked: Option<(Instant, bool)>,
+    pub pinot_list: Option<PinotList>,
 }
 
 /// A broker's last complete listing.
@@ -82,7 +103,12 @@ impl Default for Stores {
             member: Mutex::default(),
             brokers: Mutex::default(),
             departures: Mutex::default(),
-            deleted: Mutex::new((Instant::now(), HashSet::new(), HashSet::new())),
+            deleted: Mutex::new(JustDeleted {
+                since: Instant::now(),
+                newer: HashMap::new(),
+                older: HashMap::new(),
+            }),
+            surge: Mutex::default(),
         }
     }
 }
@@ -155,15 +181,19 @@ impl Stores {
         usual.map_or(unknown, |usual| 3 * usual).max(PATIENCE)
     }
 
-    pub fn listed(&self, broker: &Broker, summary: &Summary, is_shared: bool) {
+    pub fn listed(&self, broker: &Broker, summary: &Summary) {
         self.with(&broker.name, |known| {
-            // A run that leaves rule 4 to the guard has not judged the whole store.
-            let before = known.last_listing.take().and_then(|last| last.summary.room);
+            // A run that does not apply the marks leaves the store as the guard last judged it.
+            let before = known
+                .last_listing
+                .take()
+                .and_then(|last| last.summary.fullness);
             let (mut summary, written) = (summary.clone(), broker.limit().capacity);
-            summary.room = summary
-                .room
-                .or(before.filter(|_| written.is_some() && is_shared));
-            let capacity = (summary.room.and_then(|room| room.real_capacity())).or(written);
+            summary.fullness = summary.fullness.or(before.filter(|_| written.is_some()));
+            let capacity = summary
+                .fullness
+                .map(|it| storable(it.disk.capacity))
+                .or(written);
             known.failing = false;
             known.last_listing = Some(LastListing {
                 summary,
@@ -201,24 +231,34 @@ impl Stores {
         shared.unwrap_or_else(new)
     }
 
-    pub(super) fn note_deleted(&self, key: u64) {
-        self.recently_deleted().1.insert(key);
-    }
-
-    /// Whether a sidecar that shows this response is only behind.
-    pub(super) fn was_just_deleted(&self, key: u64) -> bool {
-        let deleted = self.recently_deleted();
-        deleted.1.contains(&key) || deleted.2.contains(&key)
-    }
-
-    fn recently_deleted(
+    pub(super) fn last_pinot_list(
         &self,
-    ) -> parking_lot::MutexGuard<'_, (Instant, HashSet<u64>, HashSet<u64>)> {
+        name: &str,
+        started: Option<Timestamp>,
+    ) -> Option<PinotList> {
+        let list = self.with(name, |known| known.pinot_list.clone());
+        list.filter(|list| started.is_none() || list.started == started)
+    }
+
+    pub(super) fn note_deleted(&self, key: u64) {
+        self.just_deleted().newer.insert(key, Instant::now());
+    }
+
+    /// When a delete of this response was answered, if that was just now.
+    pub(super) fn deleted_at(&self, key: u64) -> Option<Instant> {
+        let deleted = self.just_deleted();
+        deleted.newer.get(&key).or(deleted.older.get(&key)).copied()
+    }
+
+    fn just_deleted(&self) -> parking_lot::MutexGuard<'_, JustDeleted> {
         let mut deleted = self.deleted.lock();
-        let age = deleted.0.elapsed();
+        let age = deleted.since.elapsed();
         if age >= SIDECAR_LAG {
-            let newer = Some(std::mem::take(&mut deleted.1)).filter(|_| age < 2 * SIDECAR_LAG);
-            (deleted.0, deleted.2) = (Instant::now(), newer.unwrap_or_default());
+            deleted.older = std::mem::take(&mut deleted.newer);
+            deleted.since = Instant::now();
+            if age >= 2 * SIDECAR_LAG {
+                deleted.older = HashMap::new();
+            }
         }
         deleted
     }

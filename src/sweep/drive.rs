@@ -214,9 +214,9 @@ impl Driver {
     }
 
     async fn probe(&self, source: Arc<Source>) -> Event {
-        let breaks = source.link.breaks();
-        let probe = source.link.start_time().await;
-        if source.link.breaks() > breaks {
+        let breaks = source.api.breaks();
+        let probe = source.api.start_time().await;
+        if source.api.breaks() > breaks {
             self.tell(Event::ConnectionLost);
         }
         self.silent.store(matches!(probe, Probe::Silent), Relaxed);
@@ -237,7 +237,6 @@ impl Driver {
             broker: &broker,
             peers: &peers,
             started,
-            look: None,
             seen: &seen,
         };
         let (began, before) = (Instant::now(), self.activity.load(Relaxed));
@@ -270,9 +269,7 @@ impl Driver {
         };
         (sweep.observer.iter()).for_each(|observer| observer.listed(&broker, &listing));
         let selection = listing.into_selection();
-        sweep
-            .stores
-            .listed(&broker, &selection.summary, sweep.settings.shared_store);
+        sweep.stores.listed(&broker, &selection.summary);
         if stepped_aside {
             let permit = sweep.resources.admit(&run.places, &source.endpoint).await;
             *self.permit.lock() = Some(permit);

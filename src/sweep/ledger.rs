@@ -2,29 +2,13 @@
 
 use std::time::Duration;
 
+pub use super::fates::Fate;
+use super::fates::{FATES, Fates};
 use crate::{
     api::TableName,
     pinot::{Entry, ResponseId},
     retention::{Evicted, EvictedByTable, NO_TABLE, Response, Usage, Verdict},
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    Waiting,
-    /// Its delete got a success that was not Pinot's. The next listing decides.
-    Doubted,
-    Failed,
-    Deleted,
-    Gone,
-}
-
-const FATES: [Fate; 5] = [
-    Fate::Waiting,
-    Fate::Doubted,
-    Fate::Failed,
-    Fate::Deleted,
-    Fate::Gone,
-];
 
 impl Fate {
     /// What it becomes at a complete listing. `None`: whatever that listing's rules decide.
@@ -72,17 +56,14 @@ impl Row {
     }
 }
 
-/// By rule and by fate.
-type Table = [[Usage; FATES.len()]; Verdict::RULES.len()];
-
 #[derive(Debug, Default)]
 pub struct Ledger {
-    table: Table,
+    table: Fates,
     /// Every response in `table` that a listing could still change, but for those in the queue.
     rows: Vec<Row>,
     doubted: Vec<Response>,
     /// The part of `table` that the listing under way has shown to be there.
-    listed: Table,
+    listed: Fates,
     /// The unexpired among them that were counted as deleted.
     undeleted: EvictedByTable,
 }
@@ -109,32 +90,13 @@ impl Reconciled {
 }
 
 impl Ledger {
-    pub fn of(&self, rule: Verdict, fate: Fate) -> Usage {
-        self.table[rule as usize][fate as usize]
-    }
-
-    pub fn total(&self, fate: Fate) -> Usage {
-        self.table.iter().map(|rule| rule[fate as usize]).sum()
-    }
-
-    /// What is no longer on the broker.
-    pub fn removed(&self) -> Usage {
-        self.total(Fate::Deleted) + self.total(Fate::Gone)
+    pub fn fates(&self) -> &Fates {
+        &self.table
     }
 
     /// Keeps only the counts.
     pub fn close(&mut self) {
         (self.rows, self.doubted) = Default::default();
-    }
-
-    fn transfer(&mut self, rule: usize, from: Option<Fate>, to: Option<Fate>, usage: Usage) {
-        let counts = &mut self.table[rule];
-        if let Some(from) = from {
-            counts[from as usize] = counts[from as usize] - usage;
-        }
-        if let Some(to) = to {
-            counts[to as usize] += usage;
-        }
     }
 
     /// Gives a response from the queue its fate. One that is still waiting keeps its attempts.
@@ -143,7 +105,8 @@ impl Ledger {
             Row::key(&response.id, response.submitted_ms),
             response.verdict as usize,
         );
-        self.transfer(rule, Some(Fate::Waiting), Some(fate), response.usage());
+        self.table
+            .transfer(rule, Some(Fate::Waiting), Some(fate), response.usage());
         self.rows.push(Row::new(key, rule, fate, spent));
         if fate == Fate::Doubted {
             self.doubted.push(response.clone());
@@ -183,7 +146,7 @@ impl Ledger {
         };
         row.0 |= Row::LISTED;
         let usage = Usage::of_entry(entry);
-        self.listed[row.rule()][row.fate() as usize] += usage;
+        self.listed.0[row.rule()][row.fate() as usize] += usage;
         if row.fate() == Fate::Deleted && row.rule() != Verdict::Expired as usize {
             let tables = entry.tables.iter().flatten().map(String::as_str);
             let none = (tables.clone().count() == 0).then_some(NO_TABLE);
@@ -199,11 +162,13 @@ impl Ledger {
     /// it, or unless `anew` only what was waiting and has not been tried.
     pub fn reconcile(&mut self, mut selected: Vec<Response>, anew: bool) -> Reconciled {
         let mut outcome = Reconciled::default();
-        for (rule, (before, listed)) in self.table.into_iter().zip(self.listed).enumerate() {
+        for (rule, (before, listed)) in self.table.0.into_iter().zip(self.listed.0).enumerate() {
             for (fate, (before, listed)) in FATES.into_iter().zip(before.into_iter().zip(listed)) {
                 outcome.returned[fate as usize] += listed.responses;
-                self.transfer(rule, Some(fate), fate.after(true), listed);
-                self.transfer(rule, Some(fate), fate.after(false), before - listed);
+                self.table
+                    .transfer(rule, Some(fate), fate.after(true), listed);
+                self.table
+                    .transfer(rule, Some(fate), fate.after(false), before - listed);
             }
         }
         selected.retain(|response| {
@@ -212,7 +177,7 @@ impl Ledger {
                 None => (anew, None),
             };
             if wanted {
-                self.transfer(
+                self.table.transfer(
                     response.verdict as usize,
                     None,
                     Some(Fate::Waiting),
@@ -280,7 +245,7 @@ mod tests {
     }
 
     fn bytes(ledger: &Ledger) -> [u128; 5] {
-        FATES.map(|fate| ledger.total(fate).bytes)
+        FATES.map(|fate| ledger.fates().total(fate).bytes)
     }
 
     #[test]

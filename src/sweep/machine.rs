@@ -309,7 +309,7 @@ impl BrokerSweep {
         match (probe, &self.state) {
             (Probe::Unreachable(failure), _) => self.on_unreachable(failure),
             (probe, State::Probing) => {
-                if matches!(probe, Probe::Started(_) | Probe::Denied) {
+                if probe.is_answer() {
                     self.trouble
                         .take_if(|trouble| trouble.class.is_unreachable());
                 }

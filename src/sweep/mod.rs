@@ -7,6 +7,7 @@
 
 mod cache;
 mod drive;
+mod fates;
 mod fleet;
 mod ledger;
 mod machine;
@@ -22,6 +23,7 @@ mod turns;
 
 use std::sync::Arc;
 
+pub use fates::{Fate, Fates};
 pub use progress::Progress;
 pub use report::{BrokerReport, Ending, OverBudgetCause, Report, race};
 pub use retry::RetryWindow;

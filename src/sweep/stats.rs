@@ -63,7 +63,7 @@ impl SweepStats {
 
     /// What has left the broker since its latest listing.
     pub fn removed(&self) -> Usage {
-        self.ledger.removed() - self.at_listing.0
+        self.ledger.fates().removed() - self.at_listing.0
     }
 
     /// What is still there, less skipped entries.
@@ -72,7 +72,7 @@ impl SweepStats {
     }
 
     pub fn waiting(&self) -> Usage {
-        self.ledger.total(Fate::Waiting)
+        self.ledger.fates().total(Fate::Waiting)
     }
 
     pub fn has_progressed(&self) -> bool {
@@ -81,7 +81,7 @@ impl SweepStats {
 
     /// A 404 is also what another broker behind the same address would say.
     pub fn found_gone(&self) -> bool {
-        self.ledger.total(Fate::Gone).responses > self.at_listing.1
+        self.ledger.fates().total(Fate::Gone).responses > self.at_listing.1
     }
 
     /// Whether only another listing can tell what became of some response.
@@ -90,7 +90,7 @@ impl SweepStats {
     }
 
     pub fn has_doubts(&self) -> bool {
-        self.ledger.total(Fate::Doubted).responses > 0
+        self.ledger.fates().total(Fate::Doubted).responses > 0
     }
 
     pub fn blame(&mut self, cause: impl FnOnce() -> String) {
@@ -149,8 +149,8 @@ impl SweepStats {
             let said = self.doubtful_reply.clone();
             self.blame(|| format!("deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"));
         }
-        let (removed, skipped) = (self.ledger.removed(), summary.of(Verdict::Skipped));
-        self.at_listing = (removed, self.ledger.total(Fate::Gone).responses);
+        let (removed, skipped) = (self.ledger.fates().removed(), summary.of(Verdict::Skipped));
+        self.at_listing = (removed, self.ledger.fates().total(Fate::Gone).responses);
         self.listed = self
             .listed
             .max((removed + skipped + summary.total()).responses);
@@ -161,18 +161,18 @@ impl SweepStats {
 
     pub fn report(&self, settings: &Settings, ending: Option<Ending>) -> BrokerReport {
         let (ledger, summary, dry) = (&self.ledger, &self.summary, settings.dry_run);
-        let open = self.waiting() + ledger.total(Fate::Doubted);
+        let open = self.waiting() + ledger.fates().total(Fate::Doubted);
         let given_up = matches!(ending, Some(Ending::Failed(_) | Ending::Stuck));
         let (deleted, would) = (
-            ledger.total(Fate::Deleted).amount(),
+            ledger.fates().total(Fate::Deleted).amount(),
             summary.selected().amount(),
         );
         let counters = Counters {
             listed: self.listed,
             deleted: deleted.responses,
             reclaimed: self.reclaimed.min(deleted.responses),
-            already_gone: ledger.total(Fate::Gone).responses,
-            failed: ledger.total(Fate::Failed).responses
+            already_gone: ledger.fates().total(Fate::Gone).responses,
+            failed: ledger.fates().total(Fate::Failed).responses
                 + if given_up { open.responses } else { 0 },
             skipped: summary.of(Verdict::Skipped).responses,
             bytes_freed: deleted.bytes,
@@ -183,7 +183,7 @@ impl SweepStats {
             if dry {
                 summary.of(rule)
             } else {
-                ledger.of(rule, Fate::Deleted)
+                ledger.fates().of(rule, Fate::Deleted)
             }
             .amount()
         });

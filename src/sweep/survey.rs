@@ -11,8 +11,8 @@ use tokio::{
 
 use super::Sweep;
 use crate::{
-    retention::{Burst, Listing, apply_pressure},
-    source::{Broker, join_shared},
+    retention::{Burst, Listing, Recent},
+    source::{Broker, join_shared, judge_store},
 };
 
 /// Sees each complete listing, once the rules have been applied.
@@ -48,10 +48,18 @@ impl Sweep<'_> {
         if self.settings.shared_store {
             join_shared(&mut listings);
         }
-        let limits = brokers.iter().map(|broker| broker.limit());
-        let limit = limits.min_by_key(|limit| limit.capacity.unwrap_or(u64::MAX));
-        if let Some(limit) = limit.filter(|_| self.applies_pressure()) {
-            apply_pressure(&mut listings, limit, Burst::default());
+        if self.applies_pressure() {
+            let recent = Recent {
+                surge: self.stores.surge.lock().unwrap_or(0),
+                ..Recent::default()
+            };
+            judge_store(
+                self.settings,
+                brokers.into_iter(),
+                &mut listings,
+                recent,
+                Burst::default(),
+            );
         }
     }
 }

@@ -17,6 +17,7 @@ use super::cluster::{Cluster, ClusterFlags};
 use crate::{
     api::{Port, ServiceSource},
     apiserver::{self, call},
+    discovery::StoreSpec,
     discovery::{Claims, Namespace},
     pinot::{Class, Destination, Failure, Stream, Tunnel, clean},
 };
@@ -181,7 +182,10 @@ async fn behind_service(
         port: Some(Port::Number(to.port)),
         scheme: None,
     };
-    let pods = match namespace.behind_service(&service, (None, false)).await {
+    let pods = match namespace
+        .behind_service(&service, StoreSpec::default())
+        .await
+    {
         Ok(pods) => pods,
         Err(failure) if failure.class != Class::Fatal => return Err(Obstacle::Host(failure)),
         Err(_) => return Ok(None),

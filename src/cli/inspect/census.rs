@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::sizing::Timeline;
 use crate::{
     api::{TableName, add_counts},
-    retention::{Listing, Verdict},
+    retention::{Listing, Verdict, Writes},
     source::Broker,
     sweep::ListingObserver,
 };
@@ -32,6 +32,8 @@ pub struct Count {
     /// Disk bytes a second.
     pub write_rate: u64,
     pub timeline: Timeline,
+    pub writes: Writes,
+    pub largest: u64,
     pub pod_limit: Option<u64>,
     pub would_free: u64,
     pub rows: Vec<Row>,
@@ -93,9 +95,10 @@ impl ListingObserver for Census {
     fn listed(&self, broker: &Broker, listing: &Listing) {
         let mut count = Count {
             pod_limit: broker.pod_limit,
+            writes: listing.writes_since(1, false),
             ..Count::default()
         };
-        let (mut writes, broker) = (BTreeMap::<_, Writes>::new(), &broker.name);
+        let (mut writes, broker) = (BTreeMap::<_, WriteRate>::new(), &broker.name);
         let mut responses: Vec<_> = listing.responses().iter().collect();
         responses.retain(|response| response.verdict != Verdict::Skipped);
         responses.sort_by_key(|response| (response.submitted_ms, &response.id));
@@ -111,6 +114,7 @@ impl ListingObserver for Census {
             count.would_free = add_counts(count.would_free, rule.map_or(0, |_| disk));
             writes.entry(response.tables).or_default().add(age_ms, disk);
             count.timeline.add(age, disk);
+            count.largest = count.largest.max(disk);
             for name in tables() {
                 let table = count.tables.entry(name.owned()).or_default();
                 table.add(age, disk, rule);
@@ -129,7 +133,7 @@ impl ListingObserver for Census {
                 }
             }));
         }
-        count.write_rate = writes.values().map(Writes::rate).fold(0, add_counts);
+        count.write_rate = writes.values().map(WriteRate::rate).fold(0, add_counts);
         self.brokers.lock().insert(broker.into(), count);
     }
 }
@@ -178,12 +182,12 @@ impl Table {
 /// What one set of tables has written since its oldest response, or within the window. Each set
 /// has its own span, because a guard leaves seconds of one table beside hours of another.
 #[derive(Default)]
-struct Writes {
+struct WriteRate {
     span_ms: Option<u64>,
     bytes: u64,
 }
 
-impl Writes {
+impl WriteRate {
     /// The oldest comes first, and only marks the start.
     fn add(&mut self, age_ms: u64, disk: u64) {
         match self.span_ms {
@@ -204,7 +208,7 @@ mod tests {
 
     /// Of responses of 600 bytes, so many seconds old.
     fn rate(ages: impl IntoIterator<Item = u64>) -> u64 {
-        let mut writes = Writes::default();
+        let mut writes = WriteRate::default();
         ages.into_iter().for_each(|age| writes.add(age * 1000, 600));
         writes.rate()
     }

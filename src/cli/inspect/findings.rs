@@ -1,6 +1,6 @@
 //! All that `inspect` has found, as `-o json` prints it.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
@@ -9,9 +9,10 @@ use super::{
     sizing::{Timeline, suggest_capacity},
 };
 use crate::{
-    api::{GuardSpec, Reason, RunStatus, TableName, add_counts},
+    api::{Reason, RunStatus, TableName, add_counts},
+    cli::request::Request,
     protocol::FileSystem,
-    run::ResolvedSpec,
+    retention::{Fullness, Writes, reaction_time, storable},
     sweep::{BrokerReport, Report},
 };
 
@@ -28,13 +29,15 @@ pub struct Findings {
     pub responses: Option<Vec<Row>>,
     /// A capacity that would serve the store that needs the most.
     pub suggested_capacity_bytes: u64,
+    /// What the policy's guard has learned. Without it, the suggestion rests on one moment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_surge_bytes: Option<u64>,
     pub notes: Vec<String>,
     /// The policy's `maxSizePerBroker`.
     #[serde(skip)]
     pub budget: Option<u64>,
-    /// The guard's low and high mark.
     #[serde(skip)]
-    pub percents: Option<(u64, u64)>,
+    pub has_guard: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -45,6 +48,15 @@ pub struct Store {
     pub disk_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high_mark_bytes: Option<u64>,
+    #[serde(skip)]
+    pub low_mark_bytes: Option<u64>,
+    pub largest_response_bytes: u64,
+    /// The policy's, or that of the responses that are stored if it is larger.
+    pub surge_bytes: u64,
+    #[serde(skip)]
+    writes: Writes,
     /// The room that its pod gives the store, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_limit_bytes: Option<u64>,
@@ -74,6 +86,8 @@ pub struct Store {
 pub struct FromSidecar {
     /// The responses that a client has read within `minAge`.
     pub being_read: u64,
+    /// Whether the kernel has refused it the watches by which it sees reads.
+    pub reads_unseen: bool,
     pub writing_bytes: u64,
     pub other_bytes: u64,
     pub free_bytes: Option<u64>,
@@ -85,14 +99,23 @@ pub struct FromSidecar {
 const SLOW_LIST_SECONDS: f64 = 1.0;
 
 impl Findings {
-    pub fn new(report: &Report, census: Census, spec: &ResolvedSpec, status: &RunStatus) -> Self {
+    pub fn new(report: &Report, census: Census, request: &Request, status: &RunStatus) -> Self {
+        let spec = &request.spec;
         let mut responses = census.has_rows().then(Vec::new);
         let mut counts = census.into_counts();
         let (mut brokers, mut tables) = (Vec::new(), BTreeMap::<_, Table>::new());
         let mut notes = status.notes.clone();
+        let mut shared_fullness = None;
         for (name, broker) in &report.brokers {
             let mut count = counts.remove(name).unwrap_or_default();
-            let store = Store::new(name, broker, &count);
+            let mut store = Store::new(name, broker, &count);
+            let listing = broker.first.as_ref();
+            match listing.and_then(|listing| listing.fullness) {
+                Some(fullness) if spec.settings.shared_store => shared_fullness = Some(fullness),
+                Some(fullness) => store.judged(fullness),
+                None if spec.settings.shared_store => {}
+                None => store.disk_bytes = listing.map_or(0, |it| it.store_bytes()),
+            }
             if count.responses < store.responses {
                 let held = count.responses;
                 notes.push(format!(
@@ -127,16 +150,21 @@ impl Findings {
             .settings
             .shared_store
             .then(|| Store::shared(&mut brokers));
-        let percents = spec.guard.as_ref().map(GuardSpec::percents);
+        if let Some((store, fullness)) = shared_store.as_mut().zip(shared_fullness) {
+            store.judged(fullness);
+        }
+        let is_listed_by_pinot = brokers.iter().any(|it| it.sidecar.is_none());
         let mut suggested_capacity_bytes = 0;
         for store in brokers.iter_mut().chain(&mut shared_store) {
             store.peak_write_bytes_per_second = store.timeline.peak_rate();
-            store.keeps_seconds = (store.capacity_bytes.zip(percents))
-                .and_then(|(room, (low, _))| store.timeline.time_to_write(room / 100 * low))
+            store.keeps_seconds = (store.low_mark_bytes)
+                .and_then(|low| store.timeline.time_to_write(low))
                 .map(|keeps| keeps.min(store.lifetime_seconds));
-            let marks = percents.unwrap_or(GuardSpec::default().percents());
+            let list_time = is_listed_by_pinot.then(|| Duration::from_secs_f64(store.list_seconds));
+            let stored_surge = store.writes.most_within(reaction_time(list_time));
+            store.surge_bytes = storable(stored_surge.max(request.surge.unwrap_or(0)).into());
             let needed =
-                suggest_capacity(store.disk_bytes, store.peak_write_bytes_per_second, marks);
+                suggest_capacity(store.disk_bytes, store.surge_bytes, request.surge.is_some());
             suggested_capacity_bytes = needed.max(suggested_capacity_bytes);
         }
         let rules = &spec.settings.rules;
@@ -156,7 +184,8 @@ impl Findings {
             suggested_capacity_bytes,
             notes,
             budget: rules.max_bytes,
-            percents,
+            policy_surge_bytes: request.surge,
+            has_guard: spec.guard.is_some(),
         }
     }
 }
@@ -172,11 +201,15 @@ impl Store {
                 |disk: FileSystem| (disk.free_inodes.saturating_mul(100)).checked_div(disk.inodes);
             Some(FromSidecar {
                 being_read: listing.being_read,
+                reads_unseen: seen.reads_unseen,
                 writing_bytes: seen.writing_bytes,
                 other_bytes: seen.other_bytes,
                 free_bytes: seen.file_system.map(|disk| disk.free_bytes),
-                inodes_used_percent: (seen.file_system.and_then(free_percent))
-                    .map(|free| 100 - free.min(100)),
+                inodes_used_percent: (seen
+                    .file_system
+                    .filter(FileSystem::can_run_out_of_inodes)
+                    .and_then(free_percent))
+                .map(|free| 100 - free.min(100)),
             })
         });
         Self {
@@ -193,6 +226,11 @@ impl Store {
             responses: listed.unwrap_or_default().responses,
             disk_bytes: listed.unwrap_or_default().disk_bytes(),
             capacity_bytes: broker.capacity.clone().and_then(Result::ok),
+            high_mark_bytes: None,
+            low_mark_bytes: None,
+            largest_response_bytes: count.largest,
+            surge_bytes: 0,
+            writes: count.writes.clone(),
             write_bytes_per_second: count.write_rate,
             keeps_seconds: None,
             would_delete: broker.counters.would_delete,
@@ -203,6 +241,14 @@ impl Store {
         }
     }
 
+    /// Takes the size and the capacity that the guard would work with.
+    fn judged(&mut self, Fullness { disk, .. }: Fullness) {
+        self.disk_bytes = storable(disk.used);
+        self.capacity_bytes = Some(storable(disk.capacity));
+        self.high_mark_bytes = Some(storable(disk.high));
+        self.low_mark_bytes = Some(storable(disk.low));
+    }
+
     /// Takes the capacity from the brokers, since none has it to itself.
     fn shared(brokers: &mut [Self]) -> Self {
         let capacities = brokers
@@ -210,13 +256,20 @@ impl Store {
             .filter_map(|broker| broker.capacity_bytes.take());
         let capacity_bytes = capacities.min();
         let sum = |part: fn(&Self) -> u64| brokers.iter().map(part).fold(0, add_counts);
-        let mut timeline = Timeline::default();
-        brokers
-            .iter()
-            .for_each(|broker| timeline.merge(&broker.timeline));
+        let (mut timeline, mut writes) = (Timeline::default(), Writes::default());
+        for broker in &*brokers {
+            timeline.merge(&broker.timeline);
+            writes.extend(&broker.writes);
+        }
         Self {
             name: "shared store".into(),
             timeline,
+            writes,
+            largest_response_bytes: brokers
+                .iter()
+                .map(|it| it.largest_response_bytes)
+                .max()
+                .unwrap_or(0),
             lifetime_seconds: brokers
                 .iter()
                 .map(|it| it.lifetime_seconds)

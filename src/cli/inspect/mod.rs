@@ -58,8 +58,7 @@ pub async fn inspect(args: Args) -> Result<ExitCode, Error> {
 
     let census = Census::new(args.list);
     let (status, progress) = request.run("inspect", Level::ERROR, Some(&census)).await?;
-    let mut findings =
-        progress.read(|report| Findings::new(report, census, &request.spec, &status));
+    let mut findings = progress.read(|report| Findings::new(report, census, &request, &status));
     findings.notes.append(&mut request.notes);
     let complete = status.phase == Phase::Succeeded || status.ended_as(Reason::TargetMissed);
 

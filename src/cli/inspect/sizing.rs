@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::add_counts;
+use crate::{
+    api::{GuardSpec, add_counts},
+    retention::{capacity_for, round_up, storable},
+};
 
 /// The peak rate is that of the busiest stretch of this many seconds.
 pub const PEAK_SECONDS: u64 = 10;
-/// The room above the high mark should take this many seconds to fill at the peak rate.
-pub const HEADROOM_SECONDS: u64 = 5;
+/// One moment may have missed any burst, so nothing less is suggested from it.
+const LEAST_WITHOUT_HISTORY: u64 = 10 << 30;
 
 /// The disk size of what is stored, by its age in seconds.
 #[derive(Debug, Clone, Default)]
@@ -47,17 +50,17 @@ impl Timeline {
     }
 }
 
-/// A capacity that holds `stored` below the low mark, and has headroom for the peak rate.
-pub fn suggest_capacity(stored: u64, peak_rate: u64, (low, high): (u64, u64)) -> u64 {
-    let to_hold = stored.saturating_mul(100) / low;
-    let for_headroom = peak_rate.saturating_mul(HEADROOM_SECONDS * 100) / (100 - high);
-    let needed = to_hold.max(for_headroom).max(1);
-    let step = if needed > 900 << 20 {
-        1 << 30
+/// A capacity whose default marks hold `stored` below the low one, and have the headroom for the
+/// surge above the high one. `has_history` is whether a guard has watched the store.
+pub fn suggest_capacity(stored: u64, surge: u64, has_history: bool) -> u64 {
+    let marks = GuardSpec::default().marks();
+    let to_hold = u128::from(stored) * 100 / u128::from(marks.low_percent);
+    let needed = storable(to_hold.max(capacity_for(surge, marks.high_percent)));
+    round_up(needed.max(if has_history {
+        1
     } else {
-        100 << 20
-    };
-    needed.checked_next_multiple_of(step).unwrap_or(needed)
+        LEAST_WITHOUT_HISTORY
+    }))
 }
 
 #[cfg(test)]
@@ -80,11 +83,17 @@ mod tests {
     }
 
     #[test]
-    fn a_suggested_capacity_holds_the_store_and_five_seconds_of_its_peak() {
-        let suggest = |stored, peak| suggest_capacity(stored * MI, peak * MI, (60, 80)) / MI;
+    fn a_suggested_capacity_holds_the_store_and_twice_the_surge_and_one_moment_proves_little() {
+        let suggest = |stored, surge, has_history| {
+            suggest_capacity(stored * MI, surge * MI, has_history) / MI
+        };
         assert_eq!(
-            [suggest(0, 0), suggest(6000, 1), suggest(10, 30)],
-            [100, 10_240, 800]
+            [suggest(6000, 1, true), suggest(10, 60, true)],
+            [10_240, 600]
+        );
+        assert_eq!(
+            [suggest(10, 60, false), suggest(10, 2048, false)],
+            [10_240, 20_480]
         );
     }
 }

@@ -1,13 +1,12 @@
 //! The findings, for people. `console` leaves the colours out unless they go to a terminal.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, env};
 
 use console::{Style, style};
 
 use super::{
     census::{EXPIRED, Row, Table},
     findings::{Findings, Store},
-    sizing::HEADROOM_SECONDS,
 };
 use crate::{api::show_bytes, cli::table::columns};
 
@@ -20,17 +19,28 @@ pub fn overview(findings: &Findings) -> String {
     sections.extend(sidecars(&findings.brokers));
     if !findings.tables.is_empty() {
         sections.extend([tables(&findings.tables), losses(&findings.tables)]);
-        let capacity = show_bytes(findings.suggested_capacity_bytes);
-        let mut advice = format!(
-            "Suggested capacity: {capacity}. It holds what is stored now below the low mark, and\n\
-             {HEADROOM_SECONDS}s of the peak rate above the high mark. Inspect again at your busiest time.\n"
-        );
-        if findings.percents.is_none() {
-            advice += "No guard is set. To see what one would keep, add --capacity SIZE.\n";
-        }
-        sections.push(style(advice).dim().to_string());
+        sections.push(style(advice(findings)).dim().to_string());
     }
     sections.join("\n")
+}
+
+fn advice(findings: &Findings) -> String {
+    let stores = || findings.brokers.iter().chain(&findings.shared_store);
+    let most = |size: fn(&Store) -> u64| show_bytes(stores().map(size).max().unwrap_or(0));
+    let mut advice = format!(
+        "The largest response is {}. The surge, which is the most written before a guard can act, is {}.\n\
+         Suggested capacity: {}. It holds what is stored below the low mark, and twice the surge above the high mark.\n",
+        most(|it| it.largest_response_bytes),
+        most(|it| it.surge_bytes),
+        show_bytes(findings.suggested_capacity_bytes)
+    );
+    if findings.policy_surge_bytes.is_none() {
+        advice += "No guard has seen writes here yet, and this is only one moment, so it suggests at least 10Gi.\n";
+    }
+    if !findings.has_guard {
+        advice += "No guard is set. To see what one would keep, add --capacity SIZE.\n";
+    }
+    advice
 }
 
 pub fn list(responses: &[Row]) -> String {
@@ -40,14 +50,14 @@ pub fn list(responses: &[Row]) -> String {
         let (rule, tables) = (row.rule.unwrap_or("-"), row.tables.join(","));
         let read = row
             .read_seconds_ago
-            .map(|ago| format!(" (read {} ago)", roughly(ago as u64)));
-        format!(
-            "{broker}\t{id}\t{disk}\t{age}{}\t{rule}\t{tables}",
-            read.unwrap_or_default()
-        )
+            .map_or("-".into(), |ago| format!("{} ago", roughly(ago as u64)));
+        format!("{broker}\t{id}\t{disk}\t{age}\t{read}\t{rule}\t{tables}")
     };
     let rows: Vec<_> = responses.iter().map(row).collect();
-    columns("BROKER\tID\tDISK\tAGE\tWOULD DELETE\tTABLES", &rows)
+    columns(
+        "BROKER\tID\tDISK\tAGE\tLAST READ\tWOULD DELETE\tTABLES",
+        &rows,
+    )
 }
 
 fn stores(findings: &Findings) -> String {
@@ -64,26 +74,25 @@ fn stores(findings: &Findings) -> String {
             show_bytes(store.peak_write_bytes_per_second),
             store.list_seconds
         );
-        let (limit, what) = match (findings.percents, findings.budget) {
-            (Some(_), _) => (store.capacity_bytes, ""),
-            (None, Some(budget)) => (Some(budget), " (budget)"),
-            (None, None) => (store.pod_limit_bytes, " (pod's limit)"),
+        let (limit, what) = match (findings.has_guard, findings.budget) {
+            (true, _) => (store.capacity_bytes, ""),
+            (false, Some(budget)) => (Some(budget), " (budget)"),
+            (false, None) => (store.pod_limit_bytes, " (pod's limit)"),
         };
         let Some(capacity) = limit else {
-            let is_wanted = findings.percents.is_some() && findings.shared_store.is_none();
+            let is_wanted = findings.has_guard && findings.shared_store.is_none();
             return format!("{start}\t{}\t", if is_wanted { "unknown" } else { "" });
         };
-        let (low, high) = findings.percents.unwrap_or((80, 100));
         let percent = u128::from(disk) * 100 / u128::from(capacity.max(1));
-        let colour = match percent {
-            _ if percent >= high.into() => Style::new().red(),
-            _ if percent > low.into() => Style::new().yellow(),
+        let colour = match disk {
+            _ if disk >= store.high_mark_bytes.unwrap_or(capacity) => Style::new().red(),
+            _ if disk > store.low_mark_bytes.unwrap_or(capacity / 5 * 4) => Style::new().yellow(),
             _ => Style::new().green(),
         };
-        let gauge = format!("{} {percent:>2}%", bar(disk, capacity, "░"));
+        let gauge = format!("{} {percent:>2}%", bar(disk, capacity, symbol("░", ".")));
         let keeps = findings
-            .percents
-            .map(|_| store.keeps_seconds.map_or("-".into(), roughly));
+            .has_guard
+            .then(|| store.keeps_seconds.map_or("-".into(), roughly));
         format!(
             "{start}\t{} of {}{what}\t{}",
             colour.apply_to(gauge),
@@ -92,14 +101,15 @@ fn stores(findings: &Findings) -> String {
         )
     };
     let stores = findings.brokers.iter().chain(&findings.shared_store);
-    let guarded = match findings.percents {
-        Some(_) => "CAPACITY\tKEEPS",
-        None if findings.budget.is_some()
-            || stores.clone().any(|it| it.pod_limit_bytes.is_some()) =>
+    let guarded = match findings.has_guard {
+        true => "CAPACITY\tKEEPS",
+        false
+            if findings.budget.is_some()
+                || stores.clone().any(|it| it.pod_limit_bytes.is_some()) =>
         {
             "LIMIT\t"
         }
-        None => "\t",
+        false => "\t",
     };
     let rows: Vec<_> = stores.map(row).collect();
     columns(
@@ -114,7 +124,11 @@ fn sidecars(stores: &[Store]) -> Option<String> {
         Some(format!(
             "{}\t{}\t{}\t{}\t{}\t{}",
             store.name,
-            seen.being_read,
+            if seen.reads_unseen {
+                "unseen".into()
+            } else {
+                seen.being_read.to_string()
+            },
             show_bytes(seen.writing_bytes),
             show_bytes(seen.other_bytes),
             seen.free_bytes.map_or("-".into(), show_bytes),
@@ -202,6 +216,20 @@ fn name(table: &Table) -> String {
     }
 }
 
+/// The second if the locale, as POSIX finds it, is not one of UTF-8.
+fn symbol(unicode: &'static str, ascii: &'static str) -> &'static str {
+    let set = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .filter_map(|name| env::var(name).ok());
+    let locale = set
+        .map(|it| it.to_lowercase().replace('-', ""))
+        .find(|it| !it.is_empty());
+    match locale.is_none_or(|locale| locale.contains("utf8")) {
+        true => unicode,
+        false => ascii,
+    }
+}
+
 /// Only nothing looks empty, and only the whole looks full.
 fn bar(part: u64, whole: u64, rest: &str) -> String {
     let filled = match part {
@@ -209,7 +237,7 @@ fn bar(part: u64, whole: u64, rest: &str) -> String {
         _ if part >= whole => BAR,
         _ => ((part as f64 / whole as f64 * BAR as f64).round() as usize).clamp(1, BAR - 1),
     };
-    "█".repeat(filled) + &rest.repeat(BAR - filled)
+    symbol("█", "#").repeat(filled) + &rest.repeat(BAR - filled)
 }
 
 /// A time to two or three digits, as kubectl shows an age.

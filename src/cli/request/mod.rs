@@ -15,7 +15,7 @@ use super::{Error, cluster::Cluster, forward::PortForwards, spinner::Spinner, te
 use crate::{
     api::{
         Brokers, Connection, ControllersSource, Name, Phase, PolicySpec, Reason, Retention,
-        RunStatus, Source, whole_second,
+        RunStatus, Source, quantity_bytes, whole_second,
     },
     pinot::{Authorization, Tls},
     run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
@@ -30,6 +30,8 @@ pub struct Request {
     pub spec: ResolvedSpec,
     /// What the cluster says of the policy that no listing shows.
     pub notes: Vec<String>,
+    /// What the policy's guard has learned, if it has seen any write.
+    pub surge: Option<u64>,
     environment: Environment,
     cluster: Option<Cluster>,
     /// Only the Secrets that nothing takes the place of.
@@ -47,12 +49,16 @@ impl Flags {
         dry_run: bool,
         mut environment: Environment,
     ) -> Result<Request, Error> {
-        let mut notes = Vec::new();
+        let (mut notes, mut surge) = (Vec::new(), None);
         let (mut cluster, mut policy) = match policy {
             Some(name) => {
                 let cluster = self.cluster.connect().await?;
                 let policy = cluster.policy(&name).await?;
                 notes = policy_notes::of(&cluster, &policy).await;
+                let learned = policy.status.and_then(|status| status.surge);
+                surge = learned
+                    .and_then(|it| quantity_bytes(&it))
+                    .filter(|&it| it > 0);
                 (Some(cluster), policy.spec)
             }
             None => (None, self.policy().map_err(Error::Usage)?),
@@ -93,6 +99,7 @@ impl Flags {
         Ok(Request {
             spec,
             notes,
+            surge,
             environment,
             cluster,
             connection,
@@ -224,6 +231,8 @@ impl Request {
 
         let (stop, progress) = (Arc::new(Stop::by_hand()), Progress::default());
         let cluster = (self.cluster.as_ref()).map(|cluster| (&cluster.client, &*cluster.namespace));
+        let stores = Stores::default();
+        *stores.surge.lock() = self.surge;
         let run = Run {
             spec: &self.spec,
             environment: &self.environment,
@@ -231,7 +240,7 @@ impl Request {
             runner: command,
             stop: &stop,
             progress: &progress,
-            stores: &Stores::default(),
+            stores: &stores,
             observer,
         };
         let secrets = Secrets {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
-    retention::{Rules, Usage},
+    retention::{Rules, Usage, storable},
     source::{LastListing, Settings, Stores},
     sweep::Report,
 };
@@ -25,6 +25,7 @@ pub struct Store {
     pub held: Usage,
     pub disk: u64,
     pub capacity: Option<u64>,
+    pub high_mark: Option<u64>,
 }
 
 impl Findings {
@@ -37,11 +38,12 @@ impl Findings {
             .sum();
         let store = |seen: LastListing| Store {
             held: seen.remaining() - seen.summary.foreign_kept,
-            disk: match settings.shared_store {
+            disk: match settings.shared_store && seen.summary.fullness.is_none() {
                 true => all.disk_bytes(),
                 false => (seen.summary.store_bytes()).saturating_sub(seen.removed.disk_bytes()),
             },
             capacity: seen.capacity,
+            high_mark: seen.summary.fullness.map(|it| storable(it.disk.high)),
         };
         Self {
             failed: brokers()
@@ -116,6 +118,9 @@ impl Findings {
             broker: broker.clone(),
             used: show_bytes(used),
             limit: limit.map_or("none".into(), show_bytes),
+            high_mark: self.stores[broker]
+                .and_then(|store| store.high_mark)
+                .map(show_bytes),
         })
     }
 }

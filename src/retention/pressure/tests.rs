@@ -1,4 +1,4 @@
-//! Rule 4 against its worked cases, and against a slow model that adds everything up anew each time.
+//! Rule 4 against its worked cases, and against the model.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,37 +6,33 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
+    api::GuardSpec,
     pinot::{Entry, ResponseId},
-    retention::{Burst, Limit, MemoryPermit, Origin, Owner, Rules, apply_pressure},
+    retention::{
+        Burst, Limit, MemoryPermit, NO_TABLE, Origin, Owner, Recent, Rules, evict,
+        model::{KI, MI, Stored, choose, size},
+    },
 };
 
 pub const NOW: i64 = 100_000_000;
-pub const KI: u64 = 1 << 10;
-pub const MI: u64 = 1 << 20;
+/// Ages, in seconds.
 pub const OLD: i64 = 600;
 pub const YOUNG: i64 = 1;
-
-#[derive(Debug, Clone)]
-pub struct Stored {
-    pub id: usize,
-    /// In seconds. It is negative for a response that is dated in the future.
-    pub age: i64,
-    pub disk: u64,
-    /// In the order of their names.
-    pub tables: Vec<String>,
-}
+/// An old response of which a page was fetched just now.
+const BEING_READ: i64 = 601;
 
 /// Each part is so many responses of one age and size. In `a+*`, the star is 12 tables in turn.
 pub fn store(parts: &[(&str, usize, i64, u64)]) -> Vec<Stored> {
     let each = parts
         .iter()
         .flat_map(|&part| std::iter::repeat_n(part, part.1));
-    let stored = |(id, (tables, _, age, disk)): (usize, (&str, _, _, _))| {
+    let stored = |(id, (tables, _, age, disk)): (u64, (&str, _, i64, _))| {
         let tables = tables.replace('*', &format!("joined{}", id % 12));
         let tables = tables.split('+').map(Into::into).collect();
         Stored {
             id,
-            age,
+            age_ms: 1000 * age,
+            read_ms_ago: (age == BEING_READ).then_some(0),
             disk,
             tables,
         }
@@ -48,7 +44,7 @@ pub fn rules(weights: &[(&str, u64)]) -> Rules {
     let weight = |&(table, weight): &(&str, u64)| (TableName::parse(table).owned(), weight);
     Rules {
         min_age: Duration::from_secs(60),
-        percents: Some((60, 80)),
+        marks: Some(GuardSpec::default().marks()),
         weights: weights.iter().map(weight).collect(),
         ..Rules::default()
     }
@@ -62,10 +58,19 @@ pub fn entry(stored: &Stored) -> Entry {
     };
     Entry {
         id: ResponseId::parse(&stored.id.to_string()),
-        submitted_ms: Some(NOW - 1000 * stored.age),
+        submitted_ms: Some(NOW - stored.age_ms),
+        read_ms: stored.read_ms_ago.map(|ago| NOW - ago),
         expires_ms: Some(i64::MAX),
         disk: Some(stored.disk),
-        tables: Some(stored.tables.iter().rev().map(spell).collect()),
+        tables: Some(
+            stored
+                .tables
+                .iter()
+                .rev()
+                .filter(|it| *it != NO_TABLE)
+                .map(spell)
+                .collect(),
+        ),
         ..Entry::default()
     }
 }
@@ -78,12 +83,13 @@ pub fn listing(entries: impl IntoIterator<Item = Entry>, rules: &Rules, origin: 
 }
 
 /// The ids that are selected of these listings, which are one store.
-pub fn select_among(mut listings: Vec<Listing>, capacity: u64, burst: Burst) -> BTreeSet<usize> {
-    let limit = Limit {
-        capacity: Some(capacity),
-        on_claim: false,
-    };
-    apply_pressure(&mut Vec::from_iter(&mut listings), limit, burst);
+pub fn select_among(
+    mut listings: Vec<Listing>,
+    limit: Limit,
+    recent: Recent,
+    burst: Burst,
+) -> BTreeSet<u64> {
+    evict(&mut Vec::from_iter(&mut listings), limit, recent, burst);
     let selected = listings
         .into_iter()
         .flat_map(|it| it.into_selection().selected);
@@ -92,7 +98,7 @@ pub fn select_among(mut listings: Vec<Listing>, capacity: u64, burst: Burst) -> 
         .collect()
 }
 
-fn taken(store: &[Stored], rules: &Rules, capacity: u64, brokers: usize) -> BTreeSet<usize> {
+fn taken(store: &[Stored], rules: &Rules, capacity: u64, brokers: u64) -> BTreeSet<u64> {
     let of = |broker| {
         store
             .iter()
@@ -100,7 +106,16 @@ fn taken(store: &[Stored], rules: &Rules, capacity: u64, brokers: usize) -> BTre
             .map(entry)
     };
     let listings = (0..brokers).map(|broker| listing(of(broker), rules, Origin::default()));
-    select_among(listings.collect(), capacity, Burst::default())
+    let limit = Limit {
+        capacity: Some(capacity),
+        ..Limit::default()
+    };
+    select_among(
+        listings.collect(),
+        limit,
+        Recent::default(),
+        Burst::default(),
+    )
 }
 
 #[test]
@@ -122,7 +137,7 @@ fn the_worked_cases_of_a_store_of_100_mebibytes() {
     ];
     for (parts, weights, expected) in cases {
         let taken = taken(&store(parts), &rules(weights), 100 * MI, 1);
-        let of_last = taken.iter().filter(|&&id| id > parts[0].1).count();
+        let of_last = taken.iter().filter(|&&id| id > parts[0].1 as u64).count();
         assert_eq!((taken.len(), of_last), (expected, expected), "{parts:?}");
     }
 }
@@ -130,13 +145,22 @@ fn the_worked_cases_of_a_store_of_100_mebibytes() {
 const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 
 fn random_case(rng: &mut Rng, joins: bool) -> (Vec<Stored>, [(&'static str, u64); 4], u64) {
-    let store: Vec<_> = (1..rng.usize(2..50))
+    let store: Vec<_> = (1..rng.u64(2..50))
         .map(|id| {
             let count = if joins { rng.usize(..3) } else { 1 };
             let tables = BTreeSet::from_iter((0..count).map(|_| TABLES[rng.usize(..4)].to_owned()));
+            let age_ms = 1000 * [-100, -60, 0, 59, 60, 61, 600, 700][rng.usize(..8)];
+            let tables = if tables.is_empty() {
+                [NO_TABLE.into()].into()
+            } else {
+                tables
+            };
             Stored {
                 id,
-                age: [-100, -60, 0, 59, 60, 61, 600, 700][rng.usize(..8)],
+                age_ms,
+                read_ms_ago: rng
+                    .choice([0, 59_000, 60_000])
+                    .filter(|&ago| ago < age_ms && rng.u8(..4) == 0),
                 disk: [12, 64, 68, 1024, 1028, 4000, 20_000][rng.usize(..7)] * KI,
                 tables: tables.into_iter().collect(),
             }
@@ -150,66 +174,12 @@ fn random_case(rng: &mut Rng, joins: bool) -> (Vec<Stored>, [(&'static str, u64)
     )
 }
 
-fn size<'a>(responses: impl IntoIterator<Item = &'a Stored>) -> u64 {
-    responses.into_iter().map(|stored| stored.disk).sum()
-}
-
-fn is_young(stored: &Stored) -> bool {
-    (-60..60).contains(&stored.age)
-}
-
-fn model(store: &[Stored], weights: &[(&str, u64)], capacity: u64) -> BTreeSet<usize> {
+fn model(store: &[Stored], weights: &[(&str, u64)], capacity: u64) -> BTreeSet<u64> {
     let (low, high) = (capacity * 60 / 100, capacity * 80 / 100);
-    let weight = |table: &String| {
-        weights
-            .iter()
-            .find(|it| it.0 == table)
-            .map_or(100, |it| it.1)
-    };
-    let class = |it: &Stored| {
-        [64 * KI, MI, 16 * MI, 256 * MI]
-            .iter()
-            .filter(|&&end| it.disk > end)
-            .count()
-    };
-    let mut left = store.to_vec();
-    for stored in left.iter_mut().filter(|it| it.tables.is_empty()) {
-        stored.tables.push("(none)".into());
+    match size(store) >= high {
+        true => choose(store, weights, low, high).taken,
+        false => BTreeSet::new(),
     }
-    let mut picked = Vec::new();
-    while size(store) >= high && size(&left) > low {
-        let of =
-            |table: &String| Vec::from_iter(left.iter().filter(|it| it.tables.contains(table)));
-        let tables = left.iter().flat_map(|it| &it.tables);
-        let table =
-            tables.max_by_key(|table| (size(of(table)) * 300 / weight(table), Reverse(*table)));
-        let own = of(table.unwrap());
-        let from = |least| size(own.iter().copied().filter(|it| class(it) >= least));
-        let median = (0..5)
-            .rev()
-            .find(|&least| 2 * from(least) >= from(0))
-            .unwrap();
-        let in_class = || own.iter().copied().filter(|it| class(it) == median);
-        let load = |set: &Vec<String>| {
-            size(in_class().filter(|it| it.tables == *set)) * 300
-                / set.iter().map(weight).max().unwrap()
-        };
-        let set = in_class()
-            .map(|it| &it.tables)
-            .max_by_key(|set| (load(set), Reverse(*set)));
-        let oldest = (in_class().filter(|it| Some(&it.tables) == set))
-            .max_by_key(|it| (if it.age < -60 { i64::MAX } else { it.age }, Reverse(it.id)));
-        let id = oldest.unwrap().id;
-        picked.extend(left.extract_if(.., |it| it.id == id));
-    }
-    for (young, mark) in [(true, high), (false, low)] {
-        for index in (0..picked.len()).rev() {
-            if is_young(&picked[index]) == young && size(&left) + picked[index].disk <= mark {
-                left.push(picked.remove(index));
-            }
-        }
-    }
-    picked.iter().map(|stored| stored.id).collect()
 }
 
 #[test]
@@ -221,7 +191,7 @@ fn it_takes_what_the_model_takes_however_the_store_is_divided_among_brokers() {
         let expected = model(&store, &weights, capacity);
         rng.shuffle(&mut store);
         assert_eq!(
-            taken(&store, &rules(&weights), capacity, rng.usize(1..4)),
+            taken(&store, &rules(&weights), capacity, rng.u64(1..4)),
             expected,
             "seed {seed}"
         );
@@ -239,7 +209,7 @@ fn the_store_ends_at_or_below_the_high_mark_and_nothing_is_taken_that_could_have
 
         assert!(left <= capacity * 80 / 100, "seed {seed}");
         for stored in store.iter().filter(|it| taken.contains(&it.id)) {
-            let mark = capacity * if is_young(stored) { 80 } else { 60 } / 100;
+            let mark = capacity * if stored.is_young() { 80 } else { 60 } / 100;
             assert!(left + stored.disk > mark, "seed {seed}: {stored:?}");
         }
     }
@@ -266,19 +236,25 @@ fn joins_aside_a_table_within_its_weighted_share_of_the_low_mark_loses_nothing()
 }
 
 #[test]
-fn a_response_that_is_being_read_is_the_last_of_its_kind_to_be_taken() {
-    let store = store(&[
-        ("a", 1, OLD + 1, MI),
-        ("a", 40, OLD, MI),
-        ("a", 40, YOUNG, MI),
-    ]);
-    let read = |stored: &Stored| Entry {
-        read_ms: (stored.id == 1).then_some(NOW),
-        ..entry(stored)
-    };
-    let listing = listing(store.iter().map(read), &rules(&[]), Origin::default());
-    assert_eq!(
-        select_among(vec![listing], 100 * MI, Burst::default()),
-        (2..23).collect()
-    );
+fn the_worked_cases_of_a_cursor_that_is_being_read() {
+    let read = |mebibytes| ("a", 1, BEING_READ, mebibytes * MI);
+    #[rustfmt::skip]
+    let cases: [(&[_], &[u64]); 6] = [
+        // What the store holds, and the sizes of what is taken.
+        (&[read(50), ("a", 35, OLD, MI)], &[MI; 25]),
+        (&[read(75), ("a", 10, OLD, MI)], &[MI; 10]),
+        (&[read(110), ("a", 50, OLD, MI)], &[110 * MI]),
+        (&[read(50), ("a", 1000, OLD, 12 * KI), ("a", 4, YOUNG, 5 * MI)], &[5 * MI]),
+        (&[read(50), ("a", 3000, OLD, 12 * KI)], &[50 * MI]),
+        (&[read(50), ("clicks", 35, OLD, MI)], &[50 * MI]),
+    ];
+    for (parts, expected) in cases {
+        let store = store(parts);
+        let taken = taken(&store, &rules(&[]), 100 * MI, 1);
+        let sizes = store
+            .iter()
+            .filter(|it| taken.contains(&it.id))
+            .map(|it| it.disk);
+        assert_eq!(Vec::from_iter(sizes), expected, "{parts:?}");
+    }
 }

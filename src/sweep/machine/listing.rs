@@ -75,10 +75,10 @@ impl BrokerSweep {
         } else {
             Vec::new()
         };
-        let before = self.stats.ledger.removed().responses;
+        let before = self.stats.ledger.fates().removed().responses;
         let found = self.stats.reconcile(selected, details, summary, !closing);
         (dry.iter()).for_each(|response| self.stats.count_eviction(response));
-        if self.stats.ledger.removed().responses > before {
+        if self.stats.ledger.fates().removed().responses > before {
             self.window.renew();
         }
         let lie = contradiction(&found, brokers.is_some_and(|(before, now)| before != now));

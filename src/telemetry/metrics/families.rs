@@ -183,6 +183,16 @@ pub(super) const GAUGES: &[Family] = &[
         source: Source::Broker(|_, seen| seen.capacity.map(whole)),
     },
     Family {
+        name: "broker_high_mark_bytes",
+        help: "The size at which the guard starts to delete from the broker's store",
+        source: Source::Broker(|_, seen| Some(whole(seen.summary.fullness?.disk.high))),
+    },
+    Family {
+        name: "policy_surge_bytes",
+        help: "The most written to one store within the guard's reaction time, in the last hour",
+        source: Source::Policy(|series| series.stores.surge.lock().map(whole)),
+    },
+    Family {
         name: "broker_budget_bytes",
         help: "The policy's maxSizePerBroker",
         source: Source::Broker(|series, _| series.policy.rules.max_bytes.map(whole)),
@@ -236,7 +246,8 @@ pub(super) const GAUGES: &[Family] = &[
         help: "The free inodes of that file system, if it limits them; needs the sidecar",
         source: Source::Broker(|_, seen| {
             let disk = seen.summary.origin.overview?.file_system?;
-            (disk.inodes > 0).then(|| whole(disk.free_inodes))
+            disk.can_run_out_of_inodes()
+                .then(|| whole(disk.free_inodes))
         }),
     },
     Family {

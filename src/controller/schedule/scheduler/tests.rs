@@ -74,6 +74,7 @@ impl Story {
             held: crate::retention::Usage::of(size << 20),
             disk: (size + 1) << 20,
             capacity: None,
+            high_mark: None,
         };
         let stores = sizes.iter().enumerate();
         self.findings.stores = stores

@@ -9,18 +9,21 @@ use super::{
     Access, BrokerClient, Deletion, Endpoint, Entry, Failure, Fence, Probe, ResponseId,
     sidecar::SidecarClient,
 };
-use crate::{api::SidecarSpec, protocol::Overview};
+use crate::{
+    api::SidecarSpec,
+    protocol::{Overview, Query},
+};
 
 /// The way to a policy's brokers, with one set of credentials.
 pub trait Network: Send + Sync {
-    fn link(&self, endpoint: &Endpoint) -> Arc<dyn Link>;
+    fn api(&self, endpoint: &Endpoint) -> Arc<dyn BrokerApi>;
 
     /// The operator's own clock.
     fn now_ms(&self) -> i64;
 }
 
 /// One broker, at one address.
-pub trait Link: Send + Sync {
+pub trait BrokerApi: Send + Sync {
     fn start_time(&self) -> BoxFuture<'_, Probe>;
 
     fn uptime(&self) -> BoxFuture<'_, Option<Duration>>;
@@ -28,12 +31,19 @@ pub trait Link: Send + Sync {
     /// Streams Pinot's list to `sink`. The entries are all of them only if this succeeds.
     fn list<'a>(&'a self, sink: &'a mut dyn Sink) -> BoxFuture<'a, Result<(), Failure>>;
 
-    /// The same from the sidecar. With a `limit`, most responses beyond it come in batches.
+    /// The same from the sidecar. With a limit, most responses beyond it come in batches.
     fn list_sidecar<'a>(
         &'a self,
-        limit: Option<usize>,
+        query: Query,
         sink: &'a mut dyn Sink,
     ) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// Whether Pinot has this response. That costs it one file, whatever the size of its store.
+    fn has<'a>(
+        &'a self,
+        id: &'a ResponseId,
+        submitted_ms: i64,
+    ) -> BoxFuture<'a, Result<bool, Failure>>;
 
     fn delete<'a>(&'a self, id: &'a ResponseId, fence: &'a dyn Fence) -> BoxFuture<'a, Deletion>;
 
@@ -67,7 +77,7 @@ struct Clients {
 }
 
 impl Network for Http {
-    fn link(&self, endpoint: &Endpoint) -> Arc<dyn Link> {
+    fn api(&self, endpoint: &Endpoint) -> Arc<dyn BrokerApi> {
         Arc::new(Clients {
             broker: BrokerClient::new(endpoint.clone(), self.brokers.clone()),
             sidecar: (self.sidecars.as_ref())
@@ -80,7 +90,7 @@ impl Network for Http {
     }
 }
 
-impl Link for Clients {
+impl BrokerApi for Clients {
     fn start_time(&self) -> BoxFuture<'_, Probe> {
         self.broker.start_time().boxed()
     }
@@ -95,15 +105,23 @@ impl Link for Clients {
 
     fn list_sidecar<'a>(
         &'a self,
-        limit: Option<usize>,
+        query: Query,
         sink: &'a mut dyn Sink,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         async move {
             let absent = || Failure::new(super::Class::Fatal, "the policy has no sidecar");
             let sidecar = self.sidecar.as_ref().ok_or_else(absent)?;
-            sidecar.list(limit, sink).await
+            sidecar.list(query, sink).await
         }
         .boxed()
+    }
+
+    fn has<'a>(
+        &'a self,
+        id: &'a ResponseId,
+        submitted_ms: i64,
+    ) -> BoxFuture<'a, Result<bool, Failure>> {
+        self.broker.has(id, submitted_ms).boxed()
     }
 
     fn delete<'a>(&'a self, id: &'a ResponseId, fence: &'a dyn Fence) -> BoxFuture<'a, Deletion> {

@@ -1,0 +1,314 @@
+//! What became of each response that the guard has tried to delete from one store.
+//!
+//! No answer is the last word. A response stays here until a look has shown it to be gone, and its
+//! run's counts follow each turn.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    events::{Action, Pick},
+    policy::Policy,
+    sender::Sender,
+};
+use crate::{
+    pinot::{Class, Failure},
+    sweep::Fate,
+};
+
+/// After so many failures a response keeps failing. It is stuck if others work meanwhile: it then
+/// comes off the capacity, and the guard picks others in its place.
+pub const ATTEMPTS: u32 = 3;
+/// After this long, its failures are forgotten and it is tried anew.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+
+/// What was said of a delete that may have worked.
+#[derive(Debug, Clone)]
+pub enum Claim {
+    Deleted,
+    Gone,
+    /// A success, but not in Pinot's words. This is what was said.
+    Doubtful(String),
+}
+
+#[derive(Debug)]
+enum Status {
+    /// A look that is current after `answered` will tell.
+    Claimed {
+        claim: Claim,
+        sent: Instant,
+        answered: Instant,
+    },
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Strikes {
+    count: u32,
+    first: Instant,
+    last: Instant,
+    /// Whether it went on failing after a later delete had worked, so that the fault is its own.
+    is_own_fault: bool,
+}
+
+#[derive(Debug)]
+struct Record {
+    pick: Pick,
+    status: Status,
+    strikes: Option<Strikes>,
+    /// Whether one of its deletes got no answer, and may have worked all the same.
+    is_in_doubt: bool,
+    /// How the open run has counted it.
+    counted: Option<Fate>,
+}
+
+/// By the key of each response.
+#[derive(Debug, Default)]
+pub struct Deletes(BTreeMap<u64, Record>);
+
+impl Record {
+    fn strikes(&self, now: Instant) -> Option<Strikes> {
+        self.strikes.filter(|it| now < it.last + FORGET_AFTER)
+    }
+
+    /// Returns whether the fault is the response's own.
+    fn strike(&mut self, now: Instant, count: u32, sender: &Sender) -> bool {
+        let before = self.strikes(now);
+        let first = before.map_or(now, |it| it.first);
+        let is_own_fault = sender.worked_at >= Some(first) && before.is_some();
+        self.strikes = Some(Strikes {
+            count: before.map_or(0, |it| it.count).saturating_add(count),
+            first,
+            last: now,
+            is_own_fault,
+        });
+        self.status = Status::Failed;
+        is_own_fault
+    }
+
+    /// Moves it to another of the run's counts. It may be another look's pick by now.
+    fn count(&mut self, pick: Option<Pick>, fate: Fate, policy: &mut Policy) {
+        if let (Some(run), Some(before)) = (&mut policy.run, self.counted.take()) {
+            run.take_back(&self.pick, before);
+        }
+        if let Some(pick) = pick {
+            self.pick = pick;
+        }
+        if let Some(run) = &mut policy.run {
+            run.count(&self.pick, fate);
+            self.counted = Some(fate);
+        }
+        if fate == Fate::Deleted {
+            policy.push(Action::Deleted(self.pick.clone()));
+        }
+    }
+
+    fn fail(
+        &mut self,
+        now: Instant,
+        pick: Option<Pick>,
+        failure: Failure,
+        sender: &mut Sender,
+        policy: &mut Policy,
+    ) {
+        let is_news = self.counted != Some(Fate::Failed);
+        let freed_nothing = matches!(self.status, Status::Claimed { .. });
+        self.count(pick, Fate::Failed, policy);
+        // A refused login says nothing of the response.
+        let count = u32::from(failure.class != Class::Unauthorized);
+        if !self.strike(now, count, sender) {
+            sender.failed(now, failure.clone(), freed_nothing);
+        }
+        if let Some(run) = &mut policy.run {
+            run.blame(&self.pick, &failure);
+        }
+        if is_news {
+            policy.push(Action::NotDeleted(self.pick.clone(), failure));
+        }
+    }
+}
+
+impl Deletes {
+    fn record(&mut self, pick: &Pick) -> &mut Record {
+        self.0.entry(pick.response.key()).or_insert_with(|| Record {
+            pick: pick.clone(),
+            status: Status::Failed,
+            strikes: None,
+            is_in_doubt: false,
+            counted: None,
+        })
+    }
+
+    pub fn claimed(
+        &mut self,
+        now: Instant,
+        sent: Instant,
+        pick: Pick,
+        claim: Claim,
+        policy: &mut Policy,
+    ) {
+        let record = self.record(&pick);
+        let fate = match claim {
+            Claim::Deleted => Fate::Deleted,
+            Claim::Gone if record.is_in_doubt => Fate::Deleted,
+            Claim::Gone => Fate::Gone,
+            Claim::Doubtful(_) => Fate::Doubted,
+        };
+        record.count(Some(pick), fate, policy);
+        record.status = Status::Claimed {
+            claim,
+            sent,
+            answered: now,
+        };
+    }
+
+    /// `was_sent` is whether the request may have reached the broker.
+    pub fn failed(
+        &mut self,
+        now: Instant,
+        pick: Pick,
+        failure: Failure,
+        was_sent: bool,
+        sender: &mut Sender,
+        policy: &mut Policy,
+    ) {
+        let record = self.record(&pick);
+        let is_unanswered = failure.class == Class::TimedOut || failure.class.is_unreachable();
+        record.is_in_doubt |= was_sent && is_unanswered;
+        record.fail(now, Some(pick), failure, sender, policy);
+    }
+
+    /// A delete that hangs is as bad as one that has failed every attempt, but it is not over yet.
+    pub fn stalled(&mut self, now: Instant, pick: &Pick, sender: &mut Sender) {
+        if !self.record(pick).strike(now, ATTEMPTS, sender) {
+            let failure = Failure::new(Class::TimedOut, "they get no answer");
+            sender.failed(now, failure, false);
+        }
+    }
+
+    pub fn is_claimed(&self, key: u64) -> bool {
+        self.0
+            .get(&key)
+            .is_some_and(|it| matches!(it.status, Status::Claimed { .. }))
+    }
+
+    pub fn has_claims(&self) -> bool {
+        self.0
+            .values()
+            .any(|it| matches!(it.status, Status::Claimed { .. }))
+    }
+
+    pub fn failures(&self, now: Instant, key: u64) -> u32 {
+        let strikes = self.0.get(&key).and_then(|it| it.strikes(now));
+        strikes.map_or(0, |it| it.count)
+    }
+
+    /// The responses that the next look has to watch for, and whether each is stuck.
+    /// `sender_of` gives the sender of a pick's broker.
+    pub fn watched<'a>(
+        &self,
+        now: Instant,
+        sender_of: impl Fn(&Pick) -> Option<&'a Sender>,
+    ) -> HashMap<u64, bool> {
+        let is_stuck = |key: u64, record: &Record| {
+            // One that still hangs is still failing.
+            let has_hung = |strikes: Strikes| {
+                sender_of(&record.pick)
+                    .is_some_and(|it| it.has(key) && it.worked_at >= Some(strikes.first))
+            };
+            let strikes = record.strikes(now).filter(|it| it.count >= ATTEMPTS);
+            matches!(record.status, Status::Failed)
+                && strikes.is_some_and(|it| it.is_own_fault || has_hung(it))
+        };
+        self.0
+            .iter()
+            .map(|(&key, record)| (key, is_stuck(key, record)))
+            .collect()
+    }
+
+    /// Holds what was said of one broker's deletes against its latest listing.
+    pub fn settle(
+        &mut self,
+        now: Instant,
+        sight: &Sight<'_>,
+        sender: &mut Sender,
+        policy: &mut Policy,
+    ) {
+        self.0.retain(|&key, record| {
+            let is_watched =
+                *record.pick.broker == *sight.broker && sight.watched.contains_key(&key);
+            if !is_watched || sender.has(key) || record.pick.response.foreign && !sight.shows_others
+            {
+                return true;
+            }
+            let is_there = sight.still_there.contains(&key);
+            match &record.status {
+                Status::Claimed { answered, .. } if Some(*answered) >= sight.current_at => true,
+                Status::Claimed { claim, .. } if is_there => {
+                    let failure = Failure::new(Class::Unknown, contradiction(claim));
+                    record.fail(now, None, failure, sender, policy);
+                    true
+                }
+                Status::Claimed { claim, sent, .. } => {
+                    sender.confirmed(*sent);
+                    if let Claim::Doubtful(_) = claim {
+                        record.count(None, Fate::Deleted, policy);
+                    }
+                    false
+                }
+                // Once no run counts it and its failures are forgotten, nothing is left to know.
+                Status::Failed if is_there => {
+                    record.counted.is_some() || record.strikes(now).is_some()
+                }
+                Status::Failed => {
+                    let fate = if record.is_in_doubt {
+                        Fate::Deleted
+                    } else {
+                        Fate::Gone
+                    };
+                    if record.counted.is_some() {
+                        record.count(None, fate, policy);
+                    }
+                    false
+                }
+            }
+        });
+    }
+
+    /// Whatever was counted belongs to a run that is over.
+    pub fn end_run(&mut self) {
+        for record in self.0.values_mut() {
+            record.counted = None;
+        }
+    }
+
+    /// Of a broker that has left, no look will say any more.
+    pub fn keep_brokers(&mut self, is_present: impl Fn(&str) -> bool) {
+        self.0.retain(|_, record| is_present(&record.pick.broker));
+    }
+}
+
+/// What a look has shown of the responses that were deleted through one broker.
+pub struct Sight<'a> {
+    pub broker: &'a str,
+    pub watched: &'a HashMap<u64, bool>,
+    pub still_there: &'a HashSet<u64>,
+    /// Whatever was deleted before this time is not in it.
+    pub current_at: Option<Instant>,
+    /// Whether it is a sidecar's, which shows other brokers' responses too.
+    pub shows_others: bool,
+}
+
+fn contradiction(claim: &Claim) -> String {
+    match claim {
+        Claim::Deleted => "responses that it reported deleted are still there: check its storage, and any proxy that caches".into(),
+        Claim::Gone => "responses that it did not find are still there: check its storage, and that its address is not a load balancer's".into(),
+        Claim::Doubtful(said) => format!(
+            "deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"
+        ),
+    }
+}

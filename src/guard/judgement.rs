@@ -1,0 +1,226 @@
+//! What a look's listings come to, given how the store has fared since the last one.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    look::{Brokers, Look},
+    pace::Pace,
+    policy::Policy,
+    sender::MAX_IN_FLIGHT,
+    surge::WriteLog,
+};
+use crate::{
+    retention::{Burst, Fullness, Recent, Shortage, Summary, Usage, reaction_time},
+    source::{Settings, join_shared, judge_store},
+};
+
+/// How many deletes a second a broker is taken to manage, until that has been measured.
+const ASSUMED_RATE: u64 = 200;
+/// A file system may take this long to free what was deleted.
+const FREEING_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone)]
+pub struct Judgement {
+    /// When the look began and ended.
+    pub time: Range<Instant>,
+    /// `None` if the capacity is unknown.
+    pub fullness: Option<Fullness>,
+    /// What the guard deletes for: a high mark that was reached now, or on the way down from one.
+    pub shortage: Shortage,
+    pub pace: Pace,
+    /// How many looks in a row have found the store outgrowing its deletes.
+    pub losing_looks: u32,
+    /// How many looks in a row have been too slow for the store's room.
+    pub slow_looks: u32,
+}
+
+/// What is carried from one look at a store to the next. It names no response.
+#[derive(Debug, Default)]
+pub struct History {
+    /// Of the last look that had listings to judge.
+    pub last: Option<Judgement>,
+    /// What the rules selected then, and the table that rule 4 picked the most from.
+    pub picked: Usage,
+    pub picked_table: Option<String>,
+    /// How many of those picks each broker has yet to delete.
+    owed: BTreeMap<String, u64>,
+    /// What has been deleted since.
+    deleted: Usage,
+    /// The disk size of what was deleted before each of the last looks.
+    deleted_before: VecDeque<(Instant, u128)>,
+    pub writes: WriteLog,
+    /// How many deletes may be in flight to each broker.
+    pub concurrency: usize,
+}
+
+impl History {
+    pub fn fullness(&self) -> Option<&Fullness> {
+        self.last.as_ref()?.fullness.as_ref()
+    }
+
+    /// Whether the store was at a high mark.
+    pub fn is_pressed(&self) -> bool {
+        self.fullness().is_some_and(|it| it.shortage().is_any())
+    }
+
+    pub fn note_picked(&mut self, summary: &Summary) {
+        self.picked += summary.selected();
+        let table = summary.picked_table.as_ref().map(ToString::to_string);
+        self.picked_table = self.picked_table.take().or(table);
+    }
+
+    pub fn owe(&mut self, broker: &str, responses: u64) {
+        self.owed.insert(broker.into(), responses);
+    }
+
+    pub fn is_owed(&self, broker: &str) -> bool {
+        self.owed
+            .get(broker)
+            .is_some_and(|&responses| responses > 0)
+    }
+
+    pub fn keep_owed(&mut self, is_kept: impl Fn(&String) -> bool) {
+        self.owed.retain(|broker, _| is_kept(broker));
+    }
+
+    pub fn deleted(&mut self, broker: &str, usage: Usage) {
+        self.deleted += usage;
+        if let Some(owed) = self.owed.get_mut(broker) {
+            *owed = owed.saturating_sub(1);
+        }
+    }
+
+    pub fn has_deleted(&self) -> bool {
+        self.deleted.responses > 0
+    }
+
+    /// Applies rule 4 to the look's listings, and starts afresh from there.
+    pub fn judge(
+        &mut self,
+        now: Instant,
+        look: &mut Look,
+        brokers: &Brokers,
+        policy: &mut Policy,
+    ) -> Judgement {
+        let settings = policy.settings.clone();
+        let listed = || {
+            brokers
+                .values()
+                .filter(|it| look.listings.contains_key(&it.broker.name))
+        };
+        let took = listed().map(|it| it.usual_time()).max().unwrap_or_default();
+        let by_pinot = listed().filter(|it| !it.uses_sidecar());
+        let reaction_time = reaction_time(by_pinot.map(|it| it.usual_time()).max());
+        let is_unseen =
+            |name: &String| !look.listings.contains_key(name) && !look.covered.contains(name);
+        let unseen = brokers
+            .iter()
+            .filter(|(name, _)| is_unseen(name))
+            .map(|(_, it)| it.held)
+            .sum();
+
+        let mut listings = Vec::from_iter(look.listings.values_mut());
+        if settings.shared_store {
+            join_shared(&mut listings);
+        }
+        self.writes
+            .learn(now, &listings, reaction_time, &mut policy.surges);
+        self.deleted_before
+            .retain(|(at, _)| now < *at + FREEING_TIME);
+        self.deleted_before.push_back((now, self.deleted.disk));
+        let before = self.fullness().copied();
+        let recent = Recent {
+            surge: policy.surges.within(now, reaction_time),
+            unseen,
+            deleted: self.deleted_before.iter().map(|(_, disk)| disk).sum(),
+            others: before.map_or(0, |it| it.others),
+        };
+        let was_behind = self.owed.values().any(|&responses| responses > 0);
+        let elapsed = self.last.as_ref().map(|last| look.since - last.time.start);
+        let burst = Burst {
+            unfinished: self
+                .last
+                .as_ref()
+                .filter(|_| was_behind)
+                .map(|it| it.shortage)
+                .unwrap_or_default(),
+            size_before: before.map(|it| it.disk.used),
+            deletes_per_second: self.delete_rate(elapsed, was_behind, &settings),
+        };
+        let found = brokers.values().map(|it| &it.broker);
+        let fullness = judge_store(&settings, found, &mut listings, recent, burst);
+
+        let shortage = fullness
+            .map(|it| it.shortage().or(burst.unfinished))
+            .unwrap_or_default();
+        let is_outgrown = was_behind
+            && fullness
+                .zip(before)
+                .is_some_and(|(it, before)| it.disk.used > before.disk.used);
+        self.concurrency = match settings.max_concurrency {
+            None if is_outgrown && self.has_deleted() => (2 * self.concurrency).min(MAX_IN_FLIGHT),
+            None if shortage.is_any() => self.concurrency.max(settings.concurrency()),
+            _ => settings.concurrency(),
+        };
+        let size = fullness.map_or(0.0, |it| it.disk.used as f64);
+        let written = before.map_or(0.0, |it| {
+            size + self.deleted.disk as f64 - it.disk.used as f64
+        });
+        let pace = Pace {
+            size,
+            low_mark: fullness.map_or(f64::INFINITY, |it| it.disk.low as f64),
+            high_mark: fullness.map_or(0.0, |it| it.disk.high as f64),
+            capacity: fullness.map_or(f64::INFINITY, |it| size + it.free() as f64),
+            rate_seen: written.max(0.0) / elapsed.unwrap_or_default().as_secs_f64().max(0.001),
+            surge_rate: recent.surge as f64 / reaction_time.as_secs_f64(),
+            max_rate: policy.max_write_rate,
+            has_sidecar: settings.sidecar,
+            took,
+        };
+        let is_losing = is_outgrown && fullness.is_some_and(|it| is_in_danger(&it, &settings));
+        let streak = |holds: bool, so_far: fn(&Judgement) -> u32| match holds {
+            true => self.last.as_ref().map_or(0, so_far).saturating_add(1),
+            false => 0,
+        };
+        let judgement = Judgement {
+            time: look.since..now,
+            fullness,
+            shortage,
+            pace,
+            losing_looks: streak(is_losing, |last| last.losing_looks),
+            slow_looks: streak(pace.is_too_slow(), |last| last.slow_looks),
+        };
+
+        self.last = Some(judgement.clone());
+        self.picked = Usage::default();
+        self.picked_table = None;
+        self.deleted = Usage::default();
+        self.owed.clear();
+        judgement
+    }
+
+    /// Deletes a second. They show what the broker can manage only if it had more to do.
+    fn delete_rate(&self, elapsed: Option<Duration>, was_behind: bool, settings: &Settings) -> u64 {
+        let measured = elapsed.map_or(0, |it| {
+            (self.deleted.responses as f64 / it.as_secs_f64()) as u64
+        });
+        let assumed = ASSUMED_RATE.min(settings.deletes_per_second.unwrap_or(u64::MAX));
+        match was_behind && measured > 0 {
+            true => measured,
+            false => measured.max(assumed),
+        }
+    }
+}
+
+/// Whether a store that outgrows its deletes is worth telling of. Without a limit on their rate,
+/// the guard still has half of the headroom in which to speed up.
+fn is_in_danger(fullness: &Fullness, settings: &Settings) -> bool {
+    let is_limited = settings.deletes_per_second.is_some();
+    fullness.disk.used >= fullness.disk.halfway() || is_limited && fullness.shortage().is_any()
+}

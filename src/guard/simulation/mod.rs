@@ -1,0 +1,16 @@
+//! A whole policy on paused time, judged by a simulated disk and never by what it reports.
+//!
+//! A `story` says what clients write and what goes wrong, and a seed fixes all of it. `play` runs
+//! the real guard and real runs against the `world`, which they reach through the `network`. The
+//! sidecars there answer from the real index and its sampling. `checks` has what must hold in
+//! every story, `seeds` plays random ones, and `cases` plays those that have a name.
+
+mod cases;
+mod checks;
+mod clients;
+mod disk;
+mod network;
+mod play;
+mod seeds;
+mod story;
+mod world;

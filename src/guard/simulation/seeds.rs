@@ -1,0 +1,185 @@
+//! Random stories of ten minutes, in which faults overlap.
+
+use std::{env, ops::Range, panic::catch_unwind, thread};
+
+use fastrand::Rng;
+
+use super::{
+    play::play,
+    story::{Fault, Holding, Story, Writer},
+    world::Role,
+};
+use crate::retention::model::{KI, MI};
+
+const SECONDS: u64 = 600;
+const TABLES: [&str; 3] = ["clicks", "exports", "orders"];
+
+fn random_fault(rng: &mut Rng, story: &Story) -> Fault {
+    let faults = [
+        Fault::Dead,
+        Fault::Frozen,
+        Fault::Slow(rng.u64(200..2000)),
+        Fault::Absent,
+        Fault::RefusesLogin,
+        Fault::NewToken,
+        Fault::SlowList(rng.u64(1..18)),
+        Fault::FailingList(rng.u64(..5)),
+        Fault::FailingDeletes,
+        Fault::SlowDeletes(12),
+        Fault::Lies(200),
+        Fault::Lies(404),
+        Fault::SidecarDead,
+        Fault::SidecarFrozen,
+        Fault::SidecarSlow(rng.u64(100..1500)),
+        Fault::SidecarRefusesToken,
+        Fault::SidecarElsewhere(rng.u64(..2) * 20),
+        Fault::SidecarUnreadable,
+    ];
+    faults[rng.usize(..if story.sidecar { faults.len() } else { 12 })]
+}
+
+fn random_writer(rng: &mut Rng, broker: usize, seconds: Range<u64>) -> Writer {
+    let sizes = match rng.u8(..12) {
+        0 => vec![12 * KI, 4 * MI, 50 * MI],
+        1..=3 => vec![12 * KI, 2 * MI, 12 * MI],
+        _ => vec![12 * KI, 512 * KI, 3 * MI, 4 * MI],
+    };
+    Writer {
+        table: TABLES[rng.usize(..3)],
+        sizes,
+        writing_ms: [0, 0, 300, 4000][rng.usize(..4)],
+        lifetime_seconds: [45, 200, 3600][rng.usize(..3)],
+        ..Writer::steady(broker, rng.u64(400..1500) * KI, seconds)
+    }
+}
+
+fn random_story(seed: u64) -> Story {
+    let rng = &mut Rng::with_seed(seed);
+    let mut story = Story {
+        seed,
+        shared: rng.u8(..4) == 0,
+        sidecar: rng.u8(..3) > 0,
+        fixed_marks: rng.u8(..3) == 0,
+        max_write_rate: 5 * MI,
+        deletes_per_second: (rng.u8(..8) == 0).then_some(30),
+        has_readers: rng.bool(),
+        interval: (rng.u8(..3) == 0).then_some(150),
+        free_at: (rng.u8(..8) == 0).then(|| rng.u64(1..SECONDS)),
+        ..Story::lasting(SECONDS)
+    };
+    let brokers = if story.shared {
+        rng.usize(2..4)
+    } else {
+        rng.usize(1..3)
+    };
+    let skew = if story.shared { 0 } else { 7_200_000 };
+    story.clocks_ahead_ms = (0..brokers)
+        .map(|_| [0, 0, skew, -skew][rng.usize(..4)])
+        .collect();
+    story.holdings.push(Holding {
+        is_paged: rng.u8(..4) == 0,
+        lifetime_seconds: [200, 3600][rng.usize(..2)],
+        ..Holding::of(0, TABLES[rng.usize(..3)], rng.u64(..3), 10 * MI)
+    });
+    story.holdings.push(Holding {
+        age_seconds: [120, 800][rng.usize(..2)],
+        ..Holding::of(rng.usize(..brokers), "clicks", rng.u64(..7), 4 * MI)
+    });
+    if rng.u8(..40) == 0 {
+        story.holdings.push(Holding::of(0, "orders", 300, 68 * KI));
+    }
+    if story.clocks_ahead_ms[0] == 0 && rng.u8(..10) == 0 {
+        story = story.with(0, Fault::DeniesReads, 0..SECONDS);
+    }
+
+    for _ in 0..rng.u8(1..3) {
+        let (from, broker) = (rng.u64(..400), rng.usize(..brokers));
+        let burst = from..from + rng.u64(30..70);
+        for _ in 0..rng.u8(1..4) {
+            let broker = if story.shared {
+                rng.usize(..brokers)
+            } else {
+                broker
+            };
+            story
+                .writers
+                .push(random_writer(rng, broker, burst.clone()));
+        }
+        for _ in 0..rng.u8(..4) {
+            let from = rng.u64(burst.start.saturating_sub(20)..burst.end);
+            let struck = if rng.u8(..4) == 0 || story.shared {
+                rng.usize(..brokers)
+            } else {
+                broker
+            };
+            let (fault, seconds) = (random_fault(rng, &story), from..from + rng.u64(1..70));
+            // A sidecar's directory changes only when its pod is replaced.
+            if let Fault::SidecarElsewhere(_) = fault {
+                story = story.with(struck, Fault::Dead, from..from + 6);
+            }
+            story = story.with(struck, fault, seconds);
+        }
+    }
+    story
+}
+
+/// `SIMULATION_SEEDS=FROM..TO` plays those seeds.
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var("SIMULATION_SEEDS") else {
+        return 0..200;
+    };
+    let (from, to) = text.split_once("..").expect("SIMULATION_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[derive(Default)]
+struct Tally {
+    failed: Vec<u64>,
+    evicting: u64,
+    calm: u64,
+}
+
+fn play_all(seeds: impl Iterator<Item = u64>) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let story = random_story(seed);
+        let Ok(played) = catch_unwind(|| play(&story)) else {
+            eprintln!("seed {seed} failed: {story:?}");
+            tally.failed.push(seed);
+            continue;
+        };
+        let is_evicting = played
+            .world
+            .lock()
+            .deleted
+            .iter()
+            .any(|it| it.role == Role::Guard);
+        tally.evicting += u64::from(is_evicting);
+        tally.calm += u64::from(played.calm_moments > 0);
+    }
+    tally
+}
+
+#[test]
+fn every_check_holds_in_random_stories() {
+    let [even, odd] = thread::scope(|scope| {
+        let halves =
+            [0, 1].map(|first| scope.spawn(move || play_all(seeds().skip(first).step_by(2))));
+        halves.map(|half| half.join().unwrap())
+    });
+
+    assert_eq!(
+        [even.failed, odd.failed].concat(),
+        [0; 0],
+        "these seeds failed"
+    );
+    let half = seeds().count() as u64 / 2;
+    assert!(
+        even.evicting + odd.evicting >= half,
+        "the guard hardly had to evict"
+    );
+    assert!(
+        even.calm + odd.calm >= half,
+        "the condition hardly had to be True"
+    );
+}
