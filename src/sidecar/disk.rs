@@ -2,98 +2,201 @@
 //! open, and never opens a result.
 
 use std::{
-    fs::{self, File, Metadata},
-    io::Read,
+    ffi::OsStr,
+    fs::{File, Metadata},
+    io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use rustix::fs::{Mode, OFlags, open, openat, statvfs};
+use rustix::fs::{Mode, OFlags, open, openat};
+use walkdir::{DirEntry, WalkDir};
 
 use super::index::Stored;
 use crate::{
     pinot::{Entry, ListParser},
-    protocol::{FileSystem, Writer},
+    protocol::Writer,
 };
 
 /// Metadata with a trace can take megabytes.
 const MAX_METADATA: u64 = 64 << 20;
-/// A response has two files, and some more while it is written.
-const MAX_FILES: usize = 16;
-/// Of a stray directory, no more entries than this are measured.
-const MAX_STRAY_FILES: usize = 100_000;
+/// Of one directory, no more files than this are measured.
+const MAX_FILES: usize = 100_000;
 /// Longer lists of tables count as unreadable.
 const MAX_TABLE_BYTES: usize = 16 << 10;
 const MAX_HOST_BYTES: usize = 255;
-/// Files that have not changed for this long are no write in progress.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+/// A file system that counts blocks late, as ZFS does, has counted them this long after a write.
+pub const BLOCKS_COUNTED_AFTER: Duration = Duration::from_secs(30);
 
-/// Files that are no complete response.
+/// A file, or a directory with all that is in it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Files {
     pub disk: u64,
     pub inodes: u64,
-    pub changed: SystemTime,
+    /// How long ago any of it last changed.
+    pub still_for: Duration,
+    /// Whether `disk` has a length in it that will give way to a count of blocks.
+    pub is_provisional: bool,
+    pub gap: Option<Gap>,
 }
 
-impl Files {
-    pub fn is_abandoned(&self) -> bool {
-        let age = SystemTime::now().duration_since(self.changed);
-        age.unwrap_or_else(|ahead| ahead.duration()) >= ABANDONED_AFTER
-    }
+/// Why not all is known of an entry.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Gap {
+    /// The sidecar has no permission to read it.
+    Unreadable,
+    /// It is beyond a limit of the sidecar, or the file system gave an error.
+    Unmeasured,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Response {
+    pub stored: Stored,
+    /// The file that Pinot opens for each page.
+    pub result: Option<PathBuf>,
+    /// See [`Files::is_provisional`].
+    pub is_provisional: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Found {
     Nothing,
-    /// With the path of its result.
-    Response(Stored, Option<PathBuf>),
+    Response(Response),
     Files(Files),
 }
 
 /// Pinot names each response's directory by a decimal id.
-pub fn parse_id(name: &std::ffi::OsStr) -> Option<u64> {
+pub fn parse_id(name: &OsStr) -> Option<u64> {
     let name = name.to_str()?;
-    name.parse().ok().filter(|id: &u64| id.to_string() == name)
+    let is_plain = name == "0" || !name.starts_with(['0', '+']);
+    name.parse().ok().filter(|_| is_plain)
 }
 
-fn disk_size(metadata: &Metadata) -> u64 {
-    metadata.blocks().saturating_mul(512)
+/// What one file takes on the disk.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Size {
+    bytes: u64,
+    is_provisional: bool,
+}
+
+impl Size {
+    /// Some file systems count blocks late and some never do, so the length stands in for them.
+    /// Once they are counted they are believed, because a file system may compress.
+    fn of(length: u64, in_blocks: u64, still_for: Duration) -> Self {
+        let is_counted = still_for >= BLOCKS_COUNTED_AFTER;
+        Self {
+            bytes: match is_counted && in_blocks > 0 {
+                true => in_blocks,
+                false => in_blocks.max(length),
+            },
+            is_provisional: !is_counted && in_blocks < length,
+        }
+    }
+}
+
+impl Files {
+    const NONE: Self = Self {
+        disk: 0,
+        inodes: 0,
+        still_for: Duration::MAX,
+        is_provisional: false,
+        gap: None,
+    };
+
+    fn add(&mut self, metadata: &Metadata) {
+        // A file server's clock may be ahead of this one.
+        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+        let still_for = modified.elapsed().unwrap_or_else(|ahead| ahead.duration());
+        // A directory's length is no size: on Ceph it is that of everything below it.
+        let length = if metadata.is_file() {
+            metadata.len()
+        } else {
+            0
+        };
+        let size = Size::of(length, metadata.blocks().saturating_mul(512), still_for);
+        self.disk = self.disk.saturating_add(size.bytes);
+        self.inodes += 1;
+        self.still_for = self.still_for.min(still_for);
+        self.is_provisional |= size.is_provisional;
+    }
+
+    fn note_error(&mut self, error: &io::Error) {
+        match error.kind() {
+            ErrorKind::NotFound => {}
+            ErrorKind::PermissionDenied => self.gap = Some(Gap::Unreadable),
+            _ => self.gap = self.gap.or(Some(Gap::Unmeasured)),
+        }
+    }
+}
+
+/// Returns `None` if nothing is there.
+pub fn measure(path: &Path) -> Option<Files> {
+    walk(path, |_, _| {})
+}
+
+fn walk(path: &Path, mut visit: impl FnMut(DirEntry, &Metadata)) -> Option<Files> {
+    let mut files = Files::NONE;
+    let mut entries = WalkDir::new(path).follow_root_links(false).into_iter();
+    for entry in entries.by_ref().take(MAX_FILES) {
+        match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+            Ok((metadata, entry)) => {
+                files.add(&metadata);
+                visit(entry, &metadata);
+            }
+            Err(error) => files.note_error(&error.into()),
+        }
+    }
+    if entries.next().is_some() {
+        files.gap = files.gap.or(Some(Gap::Unmeasured));
+    }
+    (files != Files::NONE).then_some(files)
 }
 
 /// What is at a path directly below the data directory. `id` is its name, if that is an id.
 pub fn examine(path: &Path, id: Option<u64>) -> Found {
-    match id.and_then(|id| response(path, id)) {
-        Some((stored, result)) => Found::Response(stored, result),
-        None => measure(path).map_or(Found::Nothing, Found::Files),
+    let mut metadata_file = None;
+    let mut result = None;
+    let files = walk(path, |entry, metadata| {
+        if entry.depth() != 1 || !metadata.is_file() {
+            return;
+        }
+        // The extension is a setting of Pinot's.
+        match entry.path().file_stem().and_then(OsStr::to_str) {
+            Some("response") => metadata_file = Some(entry.file_name().to_owned()),
+            Some("resultTable") => result = Some(entry.into_path()),
+            _ => {}
+        }
+    });
+    let Some(mut files) = files else {
+        return Found::Nothing;
+    };
+    let (Some(id), Some(metadata_file), None) = (id, metadata_file, files.gap) else {
+        return Found::Files(files);
+    };
+    let entry = read_metadata(path, &metadata_file).unwrap_or_else(|error| {
+        files.note_error(&error);
+        None
+    });
+    match entry.and_then(|entry| stored(entry, id, files.disk)) {
+        Some(stored) => Found::Response(Response {
+            stored,
+            result,
+            is_provisional: files.is_provisional,
+        }),
+        None => Found::Files(files),
     }
 }
 
-fn response(path: &Path, id: u64) -> Option<(Stored, Option<PathBuf>)> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let directory = File::from(open(path, flags | OFlags::DIRECTORY, Mode::empty()).ok()?);
-    let (mut disk, mut entry, mut result) = (disk_size(&directory.metadata().ok()?), None, None);
-    for file in fs::read_dir(path).ok()?.take(MAX_FILES).flatten() {
-        let (name, Ok(metadata)) = (PathBuf::from(file.file_name()), file.metadata()) else {
-            continue;
-        };
-        disk = disk.saturating_add(disk_size(&metadata));
-        // The extension is a setting of Pinot's.
-        match name.file_stem().and_then(|stem| stem.to_str()) {
-            Some("response") if metadata.is_file() && metadata.len() <= MAX_METADATA => {
-                let opened = openat(&directory, &name, flags, Mode::empty());
-                entry = entry.or(opened.ok().and_then(|opened| parse(opened.into())));
-            }
-            Some("resultTable") if metadata.is_file() => result = Some(file.path()),
-            _ => {}
-        }
+fn stored(entry: Entry, id: u64, disk: u64) -> Option<Stored> {
+    // Pinot deletes by the directory's name, and cannot list one whose metadata has another id.
+    if entry.id?.to_string() != id.to_string() {
+        return None;
     }
-    let entry = entry?;
     let is_short = |tables: &Vec<String>| {
         tables.iter().map(|table| table.len() + 32).sum::<usize>() <= MAX_TABLE_BYTES
     };
-    let stored = Stored {
+    Some(Stored {
         submitted_ms: entry.submitted_ms?,
         expires_ms: entry.expires_ms?,
         bytes: entry.bytes.unwrap_or(0),
@@ -106,50 +209,64 @@ fn response(path: &Path, id: u64) -> Option<(Stored, Option<PathBuf>)> {
             port: entry.broker_port,
             tables: entry.tables.filter(is_short),
         },
-    };
-    // Pinot deletes by the directory's name, and cannot list one whose metadata has another id.
-    (entry.id?.to_string() == id.to_string()).then_some((stored, result))
-}
-
-/// The metadata is an entry of Pinot's list, so it is read as a list of one.
-fn parse(file: File) -> Option<Entry> {
-    let (mut parser, mut entries, mut found) = (ListParser::default(), 0, None);
-    let mut list = b"[".chain(file.take(MAX_METADATA)).chain(&b"]"[..]);
-    let mut buffer = [0; 8192];
-    while let read @ 1.. = list.read(&mut buffer).ok()? {
-        let mut keep = |entry| (entries, found) = (entries + 1, Some(entry));
-        parser.feed(&buffer[..read], &mut keep).ok()?;
-    }
-    parser.finish().ok().and(found).filter(|_| entries == 1)
-}
-
-/// A file, or a directory with all that is in it. `None` if nothing is there.
-pub fn measure(path: &Path) -> Option<Files> {
-    let mut files = Files {
-        disk: 0,
-        inodes: 0,
-        changed: SystemTime::UNIX_EPOCH,
-    };
-    let walk = walkdir::WalkDir::new(path).follow_root_links(false);
-    let entries = walk.into_iter().take(MAX_STRAY_FILES).flatten();
-    for metadata in entries.filter_map(|entry| entry.metadata().ok()) {
-        files.disk = files.disk.saturating_add(disk_size(&metadata));
-        files.inodes += 1;
-        files.changed = files
-            .changed
-            .max(metadata.modified().unwrap_or(files.changed));
-    }
-    (files.inodes > 0).then_some(files)
-}
-
-/// The file system of `path` or, until that exists, of its nearest ancestor.
-pub fn file_system(path: &Path) -> Option<FileSystem> {
-    let found = path.ancestors().find_map(|path| statvfs(path).ok())?;
-    Some(FileSystem {
-        size_bytes: found.f_blocks.saturating_mul(found.f_frsize),
-        free_bytes: found.f_bavail.saturating_mul(found.f_frsize),
-        inodes: found.f_files,
-        free_inodes: found.f_favail,
-        fixed_inodes: false,
     })
+}
+
+/// The metadata is an entry of Pinot's list, so it is read as a list of one. Returns `None` if it
+/// is half written or is something else.
+fn read_metadata(directory: &Path, name: &OsStr) -> io::Result<Option<Entry>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let directory = open(directory, flags | OFlags::DIRECTORY, Mode::empty())?;
+    let file = File::from(openat(directory, name, flags, Mode::empty())?);
+    if file.metadata()?.len() > MAX_METADATA {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    let mut list = b"[".chain(file.take(MAX_METADATA)).chain(&b"]"[..]);
+    let mut parser = ListParser::default();
+    let mut entries = 0;
+    let mut last = None;
+    let mut keep = |entry| {
+        entries += 1;
+        last = Some(entry);
+    };
+    let mut buffer = [0; 8192];
+    while let read @ 1.. = list.read(&mut buffer)? {
+        if parser.feed(&buffer[..read], &mut keep).is_err() {
+            return Ok(None);
+        }
+    }
+    Ok(last.filter(|_| parser.finish().is_ok() && entries == 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_counts_as_its_length_until_its_blocks_can_be_believed() {
+        let (new, old) = (Duration::from_secs(2), BLOCKS_COUNTED_AFTER);
+        for (case, in_blocks, still_for, bytes, is_provisional) in [
+            ("counted at once", 12_288, new, 12_288, false),
+            ("not counted yet", 512, new, 10_000, true),
+            ("not counted at all yet", 0, new, 10_000, true),
+            ("counted late", 12_288, old, 12_288, false),
+            ("compressed", 4096, old, 4096, false),
+            ("never counted", 0, old, 10_000, false),
+        ] {
+            let expected = Size {
+                bytes,
+                is_provisional,
+            };
+            assert_eq!(Size::of(10_000, in_blocks, still_for), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn only_a_number_as_pinot_writes_it_is_an_id() {
+        assert_eq!(parse_id("0".as_ref()), Some(0));
+        assert_eq!(parse_id("70".as_ref()), Some(70));
+        for name in ["", "07", "+7", "-7", "7 ", "99999999999999999999"] {
+            assert_eq!(parse_id(name.as_ref()), None, "{name}");
+        }
+    }
 }

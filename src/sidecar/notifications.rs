@@ -1,19 +1,24 @@
-//! What the kernel says has changed. It is only a shortcut: a scan finds whatever it leaves out.
+//! What the kernel says has changed. It is a shortcut, since a scan finds whatever it leaves out,
+//! except for reads: nothing else shows those.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ffi::{OsStr, OsString},
+    ffi::OsString,
+    io::{self, ErrorKind},
     path::Path,
+    sync::Once,
     time::{Duration, Instant},
 };
 
-use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use super::disk::parse_id;
+use inotify::{Event, EventMask, Inotify, WatchDescriptor, WatchMask};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+};
+use tracing::info;
 
 /// The limit on watches is for each user on the whole node, and can be as low as 8,192.
-const MAX_WATCHED_RESULTS: usize = 1024;
+pub const MAX_WATCHED_RESULTS: usize = 1024;
 /// The size of an event that has the longest name.
 const MAX_EVENT: usize = 16 + 256;
 
@@ -21,133 +26,196 @@ const MAX_EVENT: usize = 16 + 256;
 pub enum Change {
     /// This name in the data directory has come or gone.
     Entry(OsString),
-    /// A temporary file has come or gone. It belongs to this response, if its name says so.
-    Temporary(Option<u64>),
+    /// This name in the temporary directory has come or gone.
+    Temporary(OsString),
     Read(u64),
     /// Some changes were not reported.
     Lost,
 }
 
+/// Why the kernel does not report all that it was asked to.
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the node has no inotify instance left: raise fs.inotify.max_user_instances")]
+    NoInstance,
+    #[error("the node has no inotify watch left: raise fs.inotify.max_user_watches")]
+    NoWatch,
+    #[error("the kernel refused a watch: {0}")]
+    Other(ErrorKind),
+}
+
+/// The two calls that the kernel may refuse.
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub instance: fn() -> io::Result<Inotify>,
+    pub watch: fn(&Inotify, &Path, WatchMask) -> io::Result<WatchDescriptor>,
+}
+
+impl Kernel {
+    pub const REAL: Self = Self {
+        instance: Inotify::init,
+        watch: |inotify, path, mask| inotify.watches().add(path, mask),
+    };
+}
+
+/// A response's place in the order in which watches are given out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub disk: u64,
+    pub id: u64,
+}
+
 pub struct Notifications {
+    pub kernel: Kernel,
     inotify: Option<Inotify>,
-    /// Of the data directory and of the temporary one.
-    directories: [Option<WatchDescriptor>; 2],
-    /// The results that are watched for reads: by disk size and id, and by watch.
-    largest: BTreeMap<(u64, u64), WatchDescriptor>,
-    results: HashMap<WatchDescriptor, (u64, u64)>,
+    data: Result<Option<WatchDescriptor>, Refusal>,
+    temporary: Result<Option<WatchDescriptor>, Refusal>,
+    /// The results that are watched for reads.
+    by_rank: BTreeMap<Rank, WatchDescriptor>,
+    by_watch: HashMap<WatchDescriptor, Rank>,
+    /// Set if a result has been refused a watch since the last [`Self::try_again`].
+    refused_result: Option<Refusal>,
+    crowded: Once,
     buffer: Vec<u8>,
     /// All that the kernel had reported by this time has been handed out.
     pub drained_at: Instant,
 }
 
 impl Notifications {
-    /// Without `inotify`, it reports nothing.
-    pub fn new(inotify: Option<Inotify>) -> Self {
+    pub fn new() -> Self {
         Self {
-            inotify,
-            directories: [None, None],
-            largest: BTreeMap::new(),
-            results: HashMap::new(),
+            kernel: Kernel::REAL,
+            inotify: None,
+            data: Ok(None),
+            temporary: Ok(None),
+            by_rank: BTreeMap::new(),
+            by_watch: HashMap::new(),
+            refused_result: None,
+            crowded: Once::new(),
             buffer: vec![0; 64 << 10],
             drained_at: Instant::now(),
         }
     }
 
+    /// Returns `None` if nothing is at the path.
+    fn watch(&self, path: &Path, mask: WatchMask) -> Result<Option<WatchDescriptor>, Refusal> {
+        let inotify = self.inotify.as_ref().ok_or(Refusal::NoInstance)?;
+        match (self.kernel.watch)(inotify, path, mask) {
+            Ok(watch) => Ok(Some(watch)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(match Errno::from_io_error(&error) {
+                Some(Errno::NOSPC) => Refusal::NoWatch,
+                _ => Refusal::Other(error.kind()),
+            }),
+        }
+    }
+
     /// Watches the two directories, or whatever has taken their places. Returns whether all changes
     /// since the last call were reported.
-    pub fn watch(&mut self, paths: [&Path; 2]) -> bool {
+    pub fn watch_directories(&mut self, data: &Path, temporary: &Path) -> bool {
+        if self.inotify.is_none() {
+            self.inotify = (self.kernel.instance)().ok();
+        }
         let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::ONLYDIR;
-        let now = paths.map(|path| self.inotify.as_ref()?.watches().add(path, mask).ok());
-        let is_covered = |index: usize| {
-            now[index] == self.directories[index]
-                && (now[index].is_some() || !paths[index].exists())
-        };
-        let is_complete = is_covered(0) && is_covered(1);
-        self.directories = now;
-        is_complete
+        let data = self.watch(data, mask);
+        let temporary = self.watch(temporary, mask);
+        let is_unchanged = data == self.data && temporary == self.temporary;
+        self.data = data;
+        self.temporary = temporary;
+        is_unchanged && self.data.is_ok() && self.temporary.is_ok()
     }
 
-    /// Whether a response of this size is among the largest, and is not watched yet.
-    pub fn wants(&self, id: u64, disk: u64) -> bool {
-        let smallest = self
-            .largest
-            .keys()
-            .next()
-            .filter(|_| self.largest.len() >= MAX_WATCHED_RESULTS);
-        smallest.is_none_or(|smallest| *smallest < (disk, id))
-            && !self.largest.contains_key(&(disk, id))
+    /// Why reads may go unseen. Without the directory's watch, a result is found too late to tell.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.data.clone().err().or(self.refused_result)
     }
 
-    /// Returns the id of a response that is no longer watched, to make room.
-    pub fn watch_result(&mut self, id: u64, disk: u64, path: &Path) -> Option<u64> {
-        let mut watches = self
-            .inotify
-            .as_ref()
-            .filter(|_| self.wants(id, disk))?
-            .watches();
-        let watch = watches
-            .add(path, WatchMask::OPEN | WatchMask::DONT_FOLLOW)
-            .ok()?;
-        if let Some(before) = self.results.insert(watch.clone(), (disk, id)) {
-            self.largest.remove(&before);
+    /// Forgets a refusal. The caller then offers the results that have no watch again.
+    pub fn try_again(&mut self) {
+        self.refused_result = None;
+    }
+
+    /// Whether a response is among the largest, and is not watched yet.
+    pub fn wants(&self, rank: Rank) -> bool {
+        let has_room = self.by_rank.len() < MAX_WATCHED_RESULTS && self.refusal().is_none();
+        let smallest = self.by_rank.keys().next();
+        let is_large_enough = has_room || smallest.is_some_and(|smallest| *smallest < rank);
+        is_large_enough && !self.by_rank.contains_key(&rank)
+    }
+
+    /// Returns the response that is no longer watched, to make room.
+    pub fn watch_result(&mut self, rank: Rank, path: &Path) -> Option<Rank> {
+        if !self.wants(rank) {
+            return None;
         }
-        if let Some(before) = self.largest.insert((disk, id), watch) {
-            self.results.remove(&before);
+        let mask = WatchMask::OPEN | WatchMask::DONT_FOLLOW;
+        let mut watched = self.watch(path, mask);
+        let mut displaced = None;
+        self.refused_result = watched.clone().err().or(self.refused_result);
+        if watched == Err(Refusal::NoWatch) && self.wants(rank) {
+            displaced = self.unwatch_smallest();
+            watched = self.watch(path, mask);
         }
-        let is_over = self.largest.len() > MAX_WATCHED_RESULTS;
-        let ((_, id), watch) = is_over.then(|| self.largest.pop_first())??;
-        self.results.remove(&watch);
-        watches.remove(watch).ok().map(|()| id)
+        if let Ok(Some(watch)) = watched {
+            if let Some(before) = self.by_watch.insert(watch.clone(), rank) {
+                self.by_rank.remove(&before);
+            }
+            if let Some(before) = self.by_rank.insert(rank, watch) {
+                self.by_watch.remove(&before);
+            }
+        }
+        if self.by_rank.len() > MAX_WATCHED_RESULTS {
+            displaced = self.unwatch_smallest();
+            self.crowded.call_once(|| {
+                info!("it sees reads of the {MAX_WATCHED_RESULTS} largest responses only");
+            });
+        }
+        displaced
+    }
+
+    fn unwatch_smallest(&mut self) -> Option<Rank> {
+        let (rank, watch) = self.by_rank.pop_first()?;
+        self.by_watch.remove(&watch);
+        self.inotify.as_ref()?.watches().remove(watch).ok()?;
+        Some(rank)
     }
 
     /// Waits until there is a change, or for `limit`.
     pub fn wait(&self, limit: Duration) {
-        let fds = self
-            .inotify
-            .iter()
-            .map(|inotify| PollFd::new(inotify, PollFlags::IN));
-        let _ = poll(
-            &mut Vec::from_iter(fds),
-            Timespec::try_from(limit).ok().as_ref(),
-        );
+        let readable = |inotify| PollFd::new(inotify, PollFlags::IN);
+        let mut waited_for = Vec::from_iter(self.inotify.as_ref().map(readable));
+        let _ = poll(&mut waited_for, Timespec::try_from(limit).ok().as_ref());
     }
 
     /// Some of the changes that are waiting, without blocking.
     pub fn changes(&mut self) -> Vec<Change> {
-        let (asked, mut room) = (Instant::now(), self.buffer.len() / MAX_EVENT);
-        let events = self
-            .inotify
-            .as_mut()
-            .and_then(|it| it.read_events(&mut self.buffer).ok());
-        let mut changes = Vec::new();
-        for event in events.into_iter().flatten() {
-            room = room.saturating_sub(1);
-            let directory = self
-                .directories
-                .iter()
-                .position(|it| it.as_ref() == Some(&event.wd));
-            changes.extend(match (directory, event.name) {
-                _ if event.mask.contains(EventMask::Q_OVERFLOW) => Some(Change::Lost),
-                (Some(0), Some(name)) => Some(Change::Entry(name.into())),
-                (Some(_), Some(name)) => Some(Change::Temporary(id_of_temporary(name))),
-                _ if event.mask.contains(EventMask::IGNORED) => {
-                    self.results
-                        .remove(&event.wd)
-                        .map(|key| self.largest.remove(&key));
-                    None
-                }
-                _ => self.results.get(&event.wd).map(|&(_, id)| Change::Read(id)),
-            });
-        }
-        if room > 0 {
+        let asked = Instant::now();
+        let inotify = self.inotify.as_mut();
+        let events = inotify.and_then(|inotify| inotify.read_events(&mut self.buffer).ok());
+        let events = Vec::from_iter(events.into_iter().flatten().map(|event| event.to_owned()));
+        if events.len() < self.buffer.len() / MAX_EVENT {
             self.drained_at = asked;
         }
-        changes
+        let changes = events.into_iter().filter_map(|event| self.interpret(event));
+        changes.collect()
     }
-}
 
-/// Pinot writes a response's metadata last, as `response_<id>_<thread>`.
-fn id_of_temporary(name: &OsStr) -> Option<u64> {
-    let (id, _) = name.to_str()?.strip_prefix("response_")?.split_once('_')?;
-    parse_id(id.as_ref())
+    fn interpret(&mut self, event: Event<OsString>) -> Option<Change> {
+        if event.mask.contains(EventMask::Q_OVERFLOW) {
+            return Some(Change::Lost);
+        }
+        if event.mask.contains(EventMask::IGNORED) {
+            let rank = self.by_watch.remove(&event.wd)?;
+            self.by_rank.remove(&rank);
+            return None;
+        }
+        if let Some(rank) = self.by_watch.get(&event.wd) {
+            return Some(Change::Read(rank.id));
+        }
+        match Ok(Some(event.wd)) {
+            watch if watch == self.data => event.name.map(Change::Entry),
+            watch if watch == self.temporary => event.name.map(Change::Temporary),
+            _ => None,
+        }
+    }
 }

@@ -12,23 +12,21 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
     task::AbortHandle,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{Credentials, index::Index, sample::sample};
+use super::{Credentials, index::Index, sample::sample, unsent::Unsent};
 use crate::{
     pinot::Stream,
-    protocol::{CONTENT_TYPE, Item, Line, PATH, Writer},
+    protocol::{CONTENT_TYPE, Item, Line, PATH, Query, Writer},
 };
 
 /// A new connection takes the place of the oldest, so callers that hang cannot lock others out.
 const MAX_CONNECTIONS: usize = 64;
-/// Each sample is held until it has been sent.
-const MAX_SAMPLES: usize = 4;
 const MAX_LIMIT: usize = 16_384;
 const PAGE: usize = 128;
 /// For a handshake, and for the next request.
@@ -40,14 +38,14 @@ type Page = Vec<Item<Arc<Writer>>>;
 struct Server {
     index: Arc<Mutex<Index>>,
     credentials: Credentials,
-    samples: Arc<Semaphore>,
+    samples: Unsent,
 }
 
 pub async fn serve(listener: TcpListener, index: Arc<Mutex<Index>>, credentials: Credentials) -> ! {
     let server = Arc::new(Server {
         index,
         credentials,
-        samples: Semaphore::new(MAX_SAMPLES).into(),
+        samples: Unsent::default(),
     });
     let (mut connections, mut last_problem) = (Vec::<AbortHandle>::new(), None);
     loop {
@@ -80,21 +78,21 @@ impl Server {
             Some(tls) => Box::new(timeout(IDLE, tls.accept(socket)).await.ok()?.ok()?),
             None => Box::new(socket),
         };
-        let service =
-            service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
+        let hang_up = CancellationToken::new();
+        let service = service_fn(|request| {
+            std::future::ready(Ok::<_, Infallible>(self.answer(&request, &hang_up)))
+        });
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE)
             .max_buf_size(64 << 10);
-        builder
-            .serve_connection(TokioIo::new(stream), service)
-            .await
-            .ok()
+        let serving = builder.serve_connection(TokioIo::new(stream), service);
+        hang_up.run_until_cancelled(serving).await?.ok()
     }
 
-    fn answer<B>(&self, request: &Request<B>) -> Response<Body> {
-        let (status, kind, body) = match self.responses(request) {
+    fn answer<B>(&self, request: &Request<B>, hang_up: &CancellationToken) -> Response<Body> {
+        let (status, kind, body) = match self.responses(request, hang_up) {
             Ok(body) => (StatusCode::OK, CONTENT_TYPE, body),
             Err((status, why)) => (status, "text/plain", Full::from(why + "\n").boxed_unsync()),
         };
@@ -105,7 +103,11 @@ impl Server {
         response
     }
 
-    fn responses<B>(&self, request: &Request<B>) -> Result<Body, (StatusCode, String)> {
+    fn responses<B>(
+        &self,
+        request: &Request<B>,
+        hang_up: &CancellationToken,
+    ) -> Result<Body, (StatusCode, String)> {
         if !self
             .credentials
             .admits(request.headers().get(header::AUTHORIZATION))
@@ -119,31 +121,21 @@ impl Server {
         if (request.method(), request.uri().path()) != (&Method::GET, &path) {
             return Err((StatusCode::NOT_FOUND, format!("try GET {path}")));
         }
-        let query =
-            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-        let limit = (query.filter(|(key, _)| key == "limit").last())
-            .map(|(_, limit)| limit.parse::<usize>())
-            .transpose()
-            .map_err(|_| {
-                (
-                    StatusCode::BAD_REQUEST,
-                    "write limit as a whole number".into(),
-                )
-            })?;
+        let query = parse_query(request.uri().query().unwrap_or_default())
+            .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
 
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
         let index = self.index.lock();
         let overview = index
-            .overview(Timestamp::now().as_millisecond(), None)
+            .overview(Timestamp::now().as_millisecond(), query.since_ms)
             .map_err(unavailable)?;
-        let mut pages: Box<dyn Iterator<Item = Page> + Send> = match limit {
+        let mut pages: Box<dyn Iterator<Item = Page> + Send> = match query.limit {
             None => Box::new(all_pages(self.index.clone())),
             Some(limit) => {
-                let permit = self.samples.clone().try_acquire_owned();
-                let permit = permit.map_err(|_| unavailable("it has too many callers".into()))?;
+                let place = self.samples.admit(hang_up.clone());
                 let mut items = sample(&index, limit.clamp(1, MAX_LIMIT)).into_iter();
                 Box::new(std::iter::from_fn(move || {
-                    let _held = &permit;
+                    let _held = &place;
                     Some(items.by_ref().take(PAGE).collect()).filter(|page: &Page| !page.is_empty())
                 }))
             }
@@ -159,6 +151,20 @@ impl Server {
         let chunks = stream::iter([encode([Line::Overview(overview)])].into_iter().chain(rest));
         Ok(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync())
     }
+}
+
+/// Names that it does not know are ignored, since a newer operator may send them.
+fn parse_query(text: &str) -> Result<Query, String> {
+    let mut query = Query::default();
+    for (name, value) in url::form_urlencoded::parse(text.as_bytes()) {
+        let wrong = |_| format!("write {name} as a whole number");
+        match &*name {
+            "limit" => query.limit = Some(value.parse().map_err(wrong)?),
+            "since" => query.since_ms = Some(value.parse().map_err(wrong)?),
+            _ => {}
+        }
+    }
+    Ok(query)
 }
 
 /// The index is locked for one page at a time. What comes or goes meanwhile may or may not be sent.
@@ -184,4 +190,21 @@ fn encode(lines: impl IntoIterator<Item = Line<Arc<Writer>>>) -> Bytes {
         bytes.push(b'\n');
     }
     bytes.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_may_have_a_limit_a_time_and_names_from_a_later_release() {
+        let expected = Query {
+            limit: Some(16),
+            since_ms: Some(1700),
+        };
+        assert_eq!(parse_query("limit=16&later=x&since=1700"), Ok(expected));
+        assert_eq!(parse_query(""), Ok(Query::default()));
+        let refusal = "write since as a whole number";
+        assert_eq!(parse_query("since=noon"), Err(refusal.into()));
+    }
 }

@@ -11,6 +11,7 @@ mod shared;
 mod sharing;
 mod sidecar;
 mod sources;
+mod surge;
 
 use serde_json::{Value, json};
 use testkit::sweep::{Sweep, policy};

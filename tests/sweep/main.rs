@@ -14,6 +14,7 @@ mod retention;
 mod retrying;
 mod sickness;
 mod sidecar;
+mod sidecar_callers;
 mod tls;
 
 use serde_json::{Value, json};

@@ -1,7 +1,12 @@
 //! The watcher against a real directory, which changes in seeded ways.
 
+mod limits;
+mod sizes;
+mod surge;
+
 use std::{
     collections::BTreeMap,
+    fs, io,
     os::unix::{ffi::OsStrExt, fs::symlink},
     path::Path,
     time::SystemTime,
@@ -11,21 +16,67 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
+use crate::sidecar::{notifications::Kernel, scans::SCAN_EVERY};
+
+const MIB: u64 = 1 << 20;
+
+const NO_INSTANCE: Kernel = Kernel {
+    instance: || Err(rustix::io::Errno::MFILE.into()),
+    ..Kernel::REAL
+};
 
 struct Store {
     root: tempfile::TempDir,
+    temporary: tempfile::TempDir,
     watcher: Watcher,
+    /// How far the watcher's time is ahead of the real one.
+    ahead: Duration,
+}
+
+fn write_file(path: impl AsRef<Path>, bytes: u64) -> fs::File {
+    let file = fs::File::options().create(true).append(true).open(path);
+    let mut file = file.unwrap();
+    io::copy(&mut io::Read::take(io::repeat(1), bytes), &mut file).unwrap();
+    file
+}
+
+fn metadata(id: u64, submitted_ms: i64) -> String {
+    let id = id.to_string();
+    json!({"requestId": id, "submissionTimeMs": submitted_ms, "expirationTimeMs": 9}).to_string()
+}
+
+fn backdate(file: &fs::File, by: Duration) {
+    file.set_modified(SystemTime::now() - by).unwrap();
 }
 
 impl Store {
     fn new(max_responses: usize) -> Self {
+        Self::with(max_responses, tempfile::tempdir().unwrap())
+    }
+
+    /// Its temporary directory is on another file system.
+    fn apart() -> Self {
+        Self::with(1000, tempfile::tempdir_in("/dev/shm").unwrap())
+    }
+
+    fn with(max_responses: usize, temporary: tempfile::TempDir) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let [data, temporary] = ["data", "temp"].map(|name| root.path().join(name));
-        [&data, &temporary]
-            .into_iter()
-            .for_each(|path| fs::create_dir(path).unwrap());
-        let watcher = Watcher::new(data, temporary, max_responses);
-        Self { root, watcher }
+        let data = root.path().join("data");
+        fs::create_dir(&data).unwrap();
+        Self {
+            watcher: Watcher::new(data, temporary.path().into(), max_responses),
+            root,
+            temporary,
+            ahead: Duration::ZERO,
+        }
+    }
+
+    fn temporary_result(&self, id: u64) -> PathBuf {
+        self.temporary.path().join(format!("resultTable_{id}_1"))
+    }
+
+    fn tick(&mut self) {
+        self.watcher.tick(Instant::now() + self.ahead);
     }
 
     fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -34,22 +85,21 @@ impl Store {
 
     /// As Pinot writes a response.
     fn write(&self, id: u64, submitted_ms: i64) {
-        let metadata = json!({"requestId": id.to_string(), "submissionTimeMs": submitted_ms, "expirationTimeMs": 9});
         fs::create_dir_all(self.path(id.to_string())).unwrap();
-        for (name, text) in [
-            ("resultTable", "rows".into()),
-            ("response", metadata.to_string()),
-        ] {
-            let temporary = self.root.path().join(format!("temp/{name}_{id}_1"));
-            fs::write(&temporary, text).unwrap();
-            fs::copy(&temporary, self.path(format!("{id}/{name}.json"))).unwrap();
-            fs::remove_file(temporary).unwrap();
-        }
+        self.write_file_of(id, "resultTable", "rows");
+        self.write_file_of(id, "response", &metadata(id, submitted_ms));
+    }
+
+    fn write_file_of(&self, id: u64, name: &str, text: &str) {
+        let temporary = self.temporary.path().join(format!("{name}_{id}_1"));
+        fs::write(&temporary, text).unwrap();
+        fs::copy(&temporary, self.path(format!("{id}/{name}.json"))).unwrap();
+        fs::remove_file(temporary).unwrap();
     }
 
     /// The submission time of each response that the watcher knows, once it has caught up.
     fn known(&mut self) -> BTreeMap<u64, i64> {
-        self.watcher.tick();
+        self.tick();
         let index = self.watcher.index.lock();
         (index
             .responses
@@ -59,14 +109,13 @@ impl Store {
     }
 
     fn overview(&mut self) -> Overview {
-        self.watcher.tick();
-        self.watcher.index.lock().overview(0, None).unwrap()
+        self.tick();
+        let now_ms = Timestamp::now().as_millisecond();
+        self.watcher.index.lock().overview(now_ms, Some(0)).unwrap()
     }
 
     fn let_a_minute_pass(&mut self) {
-        let long_ago = Instant::now() - SCAN_EVERY;
-        self.watcher.last_scan = Some((long_ago, Duration::ZERO));
-        self.watcher.last_read.0 = long_ago;
+        self.ahead += ABANDONED_AFTER.max(SCAN_EVERY);
     }
 }
 
@@ -76,7 +125,7 @@ fn it_knows_what_is_on_the_disk_whatever_the_kernel_tells_it() {
         let (rng, mut store) = (&mut Rng::with_seed(seed), Store::new(1000));
         let is_notified = seed % 2 == 0;
         if !is_notified {
-            store.watcher.notifications = Notifications::new(None);
+            store.watcher.notifications.kernel = NO_INSTANCE;
         }
         let mut truth = BTreeMap::new();
         for time in 1..60 {
@@ -129,10 +178,9 @@ fn what_is_no_response_counts_as_other_files_and_nothing_is_followed() {
     assert_eq!(store.known(), [(1, 1)].into());
     let overview = store.overview();
     assert_eq!(overview.other_bytes, 1 << 20);
-    assert!(
-        overview.writing_bytes > 0 && overview.other_inodes == 20,
-        "{overview:?}"
-    );
+    assert!(overview.writing_bytes > 0);
+    assert_eq!(overview.other_inodes, 20);
+    assert_eq!(overview.unmeasured, 1, "the metadata that is too large");
 }
 
 #[test]
@@ -142,7 +190,9 @@ fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
     [1, 2, 3].into_iter().for_each(|id| store.write(id, 1));
     store.known();
     fs::read(store.path("1/resultTable.json")).unwrap();
-    store.watcher.written_ms.retain(|&id, _| id == 1);
+    store.known();
+    store.let_a_minute_pass();
+    store.known();
 
     fs::read(store.path("2/resultTable.json")).unwrap();
     fs::read(store.path("3/response.json")).unwrap();
@@ -175,10 +225,10 @@ fn a_directory_that_comes_later_or_is_replaced_is_found() {
     let mut store = Store::new(1000);
     for id in [1, 2] {
         fs::remove_dir_all(store.path("")).unwrap();
-        store.watcher.last_scan = store.watcher.last_scan.map(|(at, _)| (at, Duration::ZERO));
+        store.let_a_minute_pass();
         assert_eq!(store.known(), [].into());
         store.write(id, 1);
-        store.watcher.last_scan = store.watcher.last_scan.map(|(at, _)| (at, Duration::ZERO));
+        store.let_a_minute_pass();
         assert_eq!(store.known(), [(id, 1)].into());
     }
 }
