@@ -61,6 +61,15 @@ pub struct Evidence {
     pub via: Via,
 }
 
+/// What a check has brought to light.
+pub enum Change {
+    None,
+    /// Nothing more may be deleted on the word of its last listing.
+    ListingInDoubt,
+    /// It has restarted or has another source, so it should be looked at now.
+    NewStart,
+}
+
 /// A request that is under way.
 #[derive(Debug, Clone, Copy)]
 struct Pending {
@@ -164,10 +173,13 @@ impl BrokerGuard {
         Some(self.listing?.deadline)
     }
 
+    pub fn has_just_failed(&self, now: Instant) -> bool {
+        self.last_failure.is_some_and(|at| now < at + DISTRUST)
+    }
+
     /// Whether a shared store had better not depend on it.
     pub fn is_troubled(&self, now: Instant) -> bool {
-        let has_just_failed = self.last_failure.is_some_and(|at| now < at + DISTRUST);
-        has_just_failed || !self.sender.is_working()
+        self.has_just_failed(now) || !self.sender.is_working()
     }
 
     pub fn distrust(&mut self, now: Instant) {
@@ -320,18 +332,18 @@ impl BrokerGuard {
         }
     }
 
-    /// Returns whether the last listing still stands.
     pub fn checked(
         &mut self,
         now: Instant,
         ticket: &Ticket,
         checked: Checked,
         policy: &mut Policy,
-    ) -> bool {
+    ) -> Change {
         if !matches!(self.checking, Checking::UnderWay(it) if it.number == ticket.number) {
-            return true;
+            return Change::None;
         }
         self.checking = Checking::Idle { since: now };
+        let used_sidecar = self.uses_sidecar();
         let has_restarted = self.hear(now, &checked.probe, policy);
         if has_restarted {
             self.forget_process(now, policy);
@@ -339,9 +351,16 @@ impl BrokerGuard {
         if let Some(check) = checked.sidecar {
             self.take_check(now, check, policy);
         }
-        self.sender
-            .settle(now, &checked.probe, checked.lost_connection)
-            && !has_restarted
+        let stands = self
+            .sender
+            .settle(now, &checked.probe, checked.lost_connection);
+        if has_restarted || used_sidecar != self.uses_sidecar() {
+            Change::NewStart
+        } else if stands {
+            Change::None
+        } else {
+            Change::ListingInDoubt
+        }
     }
 
     fn take_check(&mut self, now: Instant, check: Check, policy: &mut Policy) {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{
     events::{Action, Pick},
     policy::Policy,
-    sender::Sender,
+    sender::{Attempt, Sender},
 };
 use crate::{
     pinot::{Class, Failure},
@@ -40,7 +40,9 @@ enum Status {
     /// A look that is current after `answered` will tell.
     Claimed {
         claim: Claim,
-        sent: Instant,
+        /// Whether it has been counted on the broker's word.
+        is_believed: bool,
+        attempt: Attempt,
         answered: Instant,
     },
     Failed,
@@ -75,11 +77,20 @@ impl Record {
         self.strikes.filter(|it| now < it.last + FORGET_AFTER)
     }
 
+    /// If the claim is true.
+    fn fate(&self, claim: &Claim) -> Fate {
+        match claim {
+            Claim::Gone if !self.is_in_doubt => Fate::Gone,
+            _ => Fate::Deleted,
+        }
+    }
+
     /// Returns whether the fault is the response's own.
-    fn strike(&mut self, now: Instant, count: u32, sender: &Sender) -> bool {
+    fn strike(&mut self, now: Instant, count: u32, attempt: Option<Attempt>) -> bool {
         let before = self.strikes(now);
         let first = before.map_or(now, |it| it.first);
-        let is_own_fault = sender.worked_at >= Some(first) && before.is_some();
+        let is_own_fault =
+            before.is_some() && attempt.is_some_and(|it| it.last_worked >= Some(first));
         self.strikes = Some(Strikes {
             count: before.map_or(0, |it| it.count).saturating_add(count),
             first,
@@ -110,17 +121,16 @@ impl Record {
     fn fail(
         &mut self,
         now: Instant,
-        pick: Option<Pick>,
+        attempt: Option<Attempt>,
         failure: Failure,
         sender: &mut Sender,
         policy: &mut Policy,
     ) {
-        let is_news = self.counted != Some(Fate::Failed);
+        let is_news = self.strikes(now).is_none();
         let freed_nothing = matches!(self.status, Status::Claimed { .. });
-        self.count(pick, Fate::Failed, policy);
         // A refused login says nothing of the response.
         let count = u32::from(failure.class != Class::Unauthorized);
-        if !self.strike(now, count, sender) {
+        if !self.strike(now, count, attempt) {
             sender.failed(now, failure.clone(), freed_nothing);
         }
         if let Some(run) = &mut policy.run {
@@ -146,45 +156,51 @@ impl Deletes {
     pub fn claimed(
         &mut self,
         now: Instant,
-        sent: Instant,
+        attempt: Attempt,
         pick: Pick,
         claim: Claim,
+        sender: &mut Sender,
         policy: &mut Policy,
     ) {
+        let is_believed = !matches!(claim, Claim::Doubtful(_)) && !sender.frees_nothing();
         let record = self.record(&pick);
-        let fate = match claim {
-            Claim::Deleted => Fate::Deleted,
-            Claim::Gone if record.is_in_doubt => Fate::Deleted,
-            Claim::Gone => Fate::Gone,
-            Claim::Doubtful(_) => Fate::Doubted,
+        let fate = match record.counted {
+            _ if is_believed => record.fate(&claim),
+            Some(Fate::Failed) => Fate::Failed,
+            _ => Fate::Doubted,
         };
         record.count(Some(pick), fate, policy);
         record.status = Status::Claimed {
             claim,
-            sent,
+            is_believed,
+            attempt,
             answered: now,
         };
+        if is_believed {
+            sender.succeeded(attempt.sent);
+        }
     }
 
-    /// `was_sent` is whether the request may have reached the broker.
+    /// There is no `attempt` if the request was never written.
     pub fn failed(
         &mut self,
         now: Instant,
         pick: Pick,
         failure: Failure,
-        was_sent: bool,
+        attempt: Option<Attempt>,
         sender: &mut Sender,
         policy: &mut Policy,
     ) {
         let record = self.record(&pick);
         let is_unanswered = failure.class == Class::TimedOut || failure.class.is_unreachable();
-        record.is_in_doubt |= was_sent && is_unanswered;
-        record.fail(now, Some(pick), failure, sender, policy);
+        record.is_in_doubt |= attempt.is_some() && is_unanswered;
+        record.count(Some(pick), Fate::Failed, policy);
+        record.fail(now, attempt, failure, sender, policy);
     }
 
     /// A delete that hangs is as bad as one that has failed every attempt, but it is not over yet.
-    pub fn stalled(&mut self, now: Instant, pick: &Pick, sender: &mut Sender) {
-        if !self.record(pick).strike(now, ATTEMPTS, sender) {
+    pub fn stalled(&mut self, now: Instant, pick: &Pick, attempt: Attempt, sender: &mut Sender) {
+        if !self.record(pick).strike(now, ATTEMPTS, Some(attempt)) {
             let failure = Failure::new(Class::TimedOut, "they get no answer");
             sender.failed(now, failure, false);
         }
@@ -208,25 +224,16 @@ impl Deletes {
     }
 
     /// The responses that the next look has to watch for, and whether each is stuck.
-    /// `sender_of` gives the sender of a pick's broker.
-    pub fn watched<'a>(
-        &self,
-        now: Instant,
-        sender_of: impl Fn(&Pick) -> Option<&'a Sender>,
-    ) -> HashMap<u64, bool> {
-        let is_stuck = |key: u64, record: &Record| {
-            // One that still hangs is still failing.
-            let has_hung = |strikes: Strikes| {
-                sender_of(&record.pick)
-                    .is_some_and(|it| it.has(key) && it.worked_at >= Some(strikes.first))
-            };
-            let strikes = record.strikes(now).filter(|it| it.count >= ATTEMPTS);
-            matches!(record.status, Status::Failed)
-                && strikes.is_some_and(|it| it.is_own_fault || has_hung(it))
+    pub fn watched(&self, now: Instant) -> HashMap<u64, bool> {
+        let is_stuck = |record: &Record| {
+            let strikes = record
+                .strikes(now)
+                .filter(|_| matches!(record.status, Status::Failed));
+            strikes.is_some_and(|it| it.count >= ATTEMPTS && it.is_own_fault)
         };
         self.0
             .iter()
-            .map(|(&key, record)| (key, is_stuck(key, record)))
+            .map(|(&key, record)| (key, is_stuck(record)))
             .collect()
     }
 
@@ -248,15 +255,22 @@ impl Deletes {
             let is_there = sight.still_there.contains(&key);
             match &record.status {
                 Status::Claimed { answered, .. } if Some(*answered) >= sight.current_at => true,
-                Status::Claimed { claim, .. } if is_there => {
+                Status::Claimed { claim, attempt, .. } if is_there => {
+                    let attempt = Some(*attempt);
                     let failure = Failure::new(Class::Unknown, contradiction(claim));
-                    record.fail(now, None, failure, sender, policy);
+                    record.count(None, Fate::Failed, policy);
+                    record.fail(now, attempt, failure, sender, policy);
                     true
                 }
-                Status::Claimed { claim, sent, .. } => {
-                    sender.confirmed(*sent);
-                    if let Claim::Doubtful(_) = claim {
-                        record.count(None, Fate::Deleted, policy);
+                Status::Claimed {
+                    claim,
+                    is_believed,
+                    attempt,
+                    ..
+                } => {
+                    sender.confirmed(attempt.sent);
+                    if !is_believed {
+                        record.count(None, record.fate(claim), policy);
                     }
                     false
                 }
@@ -265,13 +279,8 @@ impl Deletes {
                     record.counted.is_some() || record.strikes(now).is_some()
                 }
                 Status::Failed => {
-                    let fate = if record.is_in_doubt {
-                        Fate::Deleted
-                    } else {
-                        Fate::Gone
-                    };
                     if record.counted.is_some() {
-                        record.count(None, fate, policy);
+                        record.count(None, record.fate(&Claim::Gone), policy);
                     }
                     false
                 }

@@ -28,6 +28,8 @@ pub struct Pace {
     pub has_sidecar: bool,
     /// How long a listing takes.
     pub took: Duration,
+    /// Whether any of it is Pinot's list.
+    pub is_costly: bool,
 }
 
 /// Each runs from the start of one listing to the start of the next.
@@ -36,12 +38,12 @@ impl Pace {
         (self.capacity - self.size).max(0.0)
     }
 
-    /// Listing hurts a broker: it may take a tenth of the time below the low mark, and half above.
+    /// Its list hurts a broker: it may take a tenth of the time below the low mark, and half above.
     /// If the store will reach the low mark before the next look, the shorter rest is used now.
     fn least_gap(self) -> Duration {
         let to_low_mark = match self.low_mark - self.size {
-            ..=0.0 => Duration::ZERO,
-            below => seconds(below / self.rate_seen),
+            below if below > 0.0 && self.is_costly => seconds(below / self.rate_seen),
+            _ => Duration::ZERO,
         };
         to_low_mark.min(10 * self.took).max(2 * self.took)
     }
@@ -110,6 +112,7 @@ mod tests {
             surge_rate: 0.0,
             max_rate: Some(100),
             has_sidecar: false,
+            is_costly: true,
             took,
         }
     }

@@ -25,8 +25,16 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 enum Flight {
     /// Waiting for its turn or its connection.
     Queued,
-    Written(Instant),
-    Stalled(Instant),
+    Written(Attempt),
+    Stalled(Attempt),
+}
+
+/// One delete that was written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Attempt {
+    pub sent: Instant,
+    /// When the latest delete was sent that had been seen to work by then.
+    pub last_worked: Option<Instant>,
 }
 
 /// Whether a broker's deletes work.
@@ -49,8 +57,8 @@ pub struct Failures {
 pub struct Sender {
     pub freshness: Freshness,
     pub health: DeleteHealth,
-    /// When the latest delete that has worked was sent.
-    pub worked_at: Option<Instant>,
+    /// When the latest delete was sent that a look has shown to have worked.
+    worked_at: Option<Instant>,
     /// By the key of each response.
     in_flight: BTreeMap<u64, (Flight, Pick)>,
     /// Runs ahead of the time by what failures have cost.
@@ -104,7 +112,7 @@ impl Sender {
     pub fn queue(&mut self, now: Instant, pick: Pick) {
         self.in_flight
             .insert(pick.response.key(), (Flight::Queued, pick));
-        if matches!(self.health, DeleteHealth::FreeingNothing(_)) {
+        if self.frees_nothing() {
             self.pause(now, LONG_PAUSE);
         }
     }
@@ -112,27 +120,30 @@ impl Sender {
     /// The fence of this delete was found open for the last time, and the request is written.
     pub fn written(&mut self, now: Instant, key: u64) {
         if let Some((flight, _)) = self.in_flight.get_mut(&key) {
-            *flight = Flight::Written(now);
+            *flight = Flight::Written(Attempt {
+                sent: now,
+                last_worked: self.worked_at,
+            });
         }
     }
 
-    /// Returns when it was sent, if it was.
-    pub fn answered(&mut self, key: u64) -> Option<Instant> {
+    /// `None` if it was never written.
+    pub fn answered(&mut self, key: u64) -> Option<Attempt> {
         match self.in_flight.remove(&key)?.0 {
             Flight::Queued => None,
-            Flight::Written(sent) | Flight::Stalled(sent) => Some(sent),
+            Flight::Written(attempt) | Flight::Stalled(attempt) => Some(attempt),
         }
     }
 
     /// Those that have stalled just now.
-    pub fn take_stalled(&mut self, now: Instant) -> Vec<Pick> {
+    pub fn take_stalled(&mut self, now: Instant) -> Vec<(Pick, Attempt)> {
         let mut stalled = Vec::new();
         for (flight, pick) in self.in_flight.values_mut() {
-            if let Flight::Written(sent) = *flight
-                && now >= sent + STALL
+            if let Flight::Written(attempt) = *flight
+                && now >= attempt.sent + STALL
             {
-                *flight = Flight::Stalled(sent);
-                stalled.push(pick.clone());
+                *flight = Flight::Stalled(attempt);
+                stalled.push((pick.clone(), attempt));
             }
         }
         stalled
@@ -152,21 +163,23 @@ impl Sender {
         self.freshness.settle(now, probe)
     }
 
-    /// A delete was answered with success. That is believed, unless others have freed nothing.
-    pub fn succeeded(&mut self, sent: Instant) {
-        if !matches!(self.health, DeleteHealth::FreeingNothing(_)) {
-            self.confirmed(sent);
-        }
+    pub fn frees_nothing(&self) -> bool {
+        matches!(self.health, DeleteHealth::FreeingNothing(_))
     }
 
     /// A look has shown that the delete which was sent then has worked.
     pub fn confirmed(&mut self, sent: Instant) {
+        self.worked_at = self.worked_at.max(Some(sent));
+        self.succeeded(sent);
+    }
+
+    /// The delete that was sent then is believed to have worked.
+    pub fn succeeded(&mut self, sent: Instant) {
         let is_since = |failures: &Failures| sent >= failures.since;
         match &self.health {
             DeleteHealth::Failing(it) | DeleteHealth::FreeingNothing(it) if !is_since(it) => {}
             _ => self.health = DeleteHealth::Working,
         }
-        self.worked_at = self.worked_at.max(Some(sent));
     }
 
     /// Slows down, whoever is at fault.

@@ -14,13 +14,14 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    broker::BrokerGuard,
+    broker::{BrokerGuard, Change},
     deletes::{ATTEMPTS, Claim, Deletes, Sight},
     events::{Action, Checked, Listed, Pick, Ticket},
     judgement::{History, Judgement},
     look::{Brokers, Look},
+    pace::Pace,
     policy::Policy,
-    sender::DeleteHealth,
+    sender::{Attempt, DeleteHealth},
 };
 use crate::{
     pinot::{Class, Deletion},
@@ -32,6 +33,8 @@ use crate::{
 const LEAST_REST: Duration = Duration::from_millis(75);
 /// After a look that has failed, if none has ever worked.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// A substitute that works is one response more than the rules asked for, so there are few.
+const SUBSTITUTE_EVERY: Duration = Duration::from_secs(15);
 /// A connection is kept for the next look only if that is this near.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
@@ -64,6 +67,7 @@ pub struct StoreGuard {
     deletes: Deletes,
     /// No look begins before this, whatever calls for one.
     not_before: Instant,
+    next_substitute: Instant,
 }
 
 impl StoreGuard {
@@ -74,6 +78,7 @@ impl StoreGuard {
             phase: Phase::Resting { until: now },
             deletes: Deletes::default(),
             not_before: now,
+            next_substitute: now,
         }
     }
 
@@ -132,8 +137,9 @@ impl StoreGuard {
         let is_looking = self.is_looking();
         for broker in self.brokers.values_mut() {
             broker.step(now, is_looking, policy);
-            for pick in broker.sender.take_stalled(now) {
-                self.deletes.stalled(now, &pick, &mut broker.sender);
+            for (pick, attempt) in broker.sender.take_stalled(now) {
+                self.deletes
+                    .stalled(now, &pick, attempt, &mut broker.sender);
             }
         }
         if let Phase::Looking(look) = &mut self.phase {
@@ -146,8 +152,7 @@ impl StoreGuard {
             self.send(now, policy);
         }
         if self.next_look().is_some_and(|due| now >= due) {
-            let sender_of = |pick: &Pick| Some(&self.brokers.get(&*pick.broker)?.sender);
-            let watched = self.deletes.watched(now, sender_of);
+            let watched = self.deletes.watched(now);
             let since_ms = self.history.writes.since_ms;
             self.phase = Phase::Looking(Look::begin(
                 now,
@@ -229,12 +234,9 @@ impl StoreGuard {
         let Some(broker) = self.brokers.get_mut(&ticket.broker) else {
             return;
         };
-        let used_sidecar = broker.uses_sidecar();
-        let stands = broker.checked(now, ticket, checked, policy);
-        let has_changed = broker.uses_sidecar() != used_sidecar;
-        let is_resting = matches!(self.phase, Phase::Resting { .. });
-        if has_changed || !stands && !is_resting {
-            self.doubt(now, &ticket.broker);
+        match (broker.checked(now, ticket, checked, policy), &self.phase) {
+            (Change::None, _) | (Change::ListingInDoubt, Phase::Resting { .. }) => {}
+            _ => self.doubt(now, &ticket.broker),
         }
         self.hang_up_if_idle(now, policy);
     }
@@ -288,11 +290,18 @@ impl StoreGuard {
         }
         self.history
             .keep_owed(|name| look.listings.contains_key(name));
-        let retry = self
+        let took = self
+            .brokers
+            .values()
+            .map(BrokerGuard::usual_time)
+            .min()
+            .unwrap_or_default();
+        let pace = self
             .history
             .last
             .as_ref()
-            .map_or(FIRST_RETRY, |last| last.pace.retry_gap());
+            .map(|last| Pace { took, ..last.pace });
+        let retry = pace.map_or(FIRST_RETRY, Pace::retry_gap);
         let lacks_cover = !look.covered.is_empty() && !can_stand_in;
         self.phase = if look.listings.is_empty() || lacks_cover {
             Phase::Resting {
@@ -327,10 +336,17 @@ impl StoreGuard {
             has_unnamed: false,
         };
         for (name, mut listing) in look.listings {
-            if is_pressed && !self.brokers[&name].sender.is_working() {
-                pick_substitute(&mut listing, |it| {
-                    self.deletes.failures(now, it.key()) >= ATTEMPTS
-                });
+            let broker = &self.brokers[&name];
+            if is_pressed
+                && !broker.sender.is_working()
+                && !broker.has_just_failed(now)
+                && now >= self.next_substitute
+            {
+                let keeps_failing =
+                    |it: &Response| self.deletes.failures(now, it.key()) >= ATTEMPTS;
+                if pick_substitute(&mut listing, keeps_failing) {
+                    self.next_substitute = now + SUBSTITUTE_EVERY;
+                }
             }
             let selection = listing.into_selection();
             let summary = selection.summary.clone();
@@ -452,7 +468,7 @@ impl StoreGuard {
         let Some(broker) = self.brokers.get_mut(&*name) else {
             return;
         };
-        let sent = broker.sender.answered(pick.response.key());
+        let attempt = broker.sender.answered(pick.response.key());
         let claim = match deletion {
             Deletion::Deleted => Claim::Deleted,
             Deletion::Gone => Claim::Gone,
@@ -463,14 +479,8 @@ impl StoreGuard {
             Deletion::Unreachable(failure) | Deletion::Failed(failure) => {
                 let class = failure.class;
                 broker.sender.back_off(now, &failure);
-                self.deletes.failed(
-                    now,
-                    pick,
-                    failure,
-                    sent.is_some(),
-                    &mut broker.sender,
-                    policy,
-                );
+                self.deletes
+                    .failed(now, pick, failure, attempt, &mut broker.sender, policy);
                 if class == Class::Unauthorized {
                     policy.push(Action::ReadSecrets);
                 } else if class.is_unreachable() {
@@ -479,17 +489,18 @@ impl StoreGuard {
                 return;
             }
         };
-        let sent = sent.unwrap_or(now);
+        let attempt = attempt.unwrap_or(Attempt {
+            sent: now,
+            last_worked: None,
+        });
         broker.sender.freshness.hear(now);
         broker.evidence.answered = Some(now);
-        if !matches!(claim, Claim::Doubtful(_)) {
-            broker.sender.succeeded(sent);
-        }
         if !pick.response.foreign {
             broker.held = broker.held - pick.response.usage();
         }
         self.history.deleted(&name, pick.response.usage());
-        self.deletes.claimed(now, sent, pick, claim, policy);
+        self.deletes
+            .claimed(now, attempt, pick, claim, &mut broker.sender, policy);
     }
 
     /// The broker may have restarted, and Pinot 1.3 and 1.4 then reuse ids.

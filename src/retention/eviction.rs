@@ -111,7 +111,8 @@ pub fn free_to(listings: &mut [&mut Listing], target: u128) {
 
 /// If all that is selected keeps failing, selects one more response to tell whose fault that is. It
 /// is of the same tables as one of rule 4's picks, so no other table pays for the test.
-pub fn pick_substitute(listing: &mut Listing, keeps_failing: impl Fn(&Response) -> bool) {
+/// Returns whether it has.
+pub fn pick_substitute(listing: &mut Listing, keeps_failing: impl Fn(&Response) -> bool) -> bool {
     let picks = || listing.held.iter().filter(|it| it.verdict.is_selected());
     let largest = picks()
         .filter(|it| it.verdict == Verdict::Pressure)
@@ -120,16 +121,18 @@ pub fn pick_substitute(listing: &mut Listing, keeps_failing: impl Fn(&Response) 
         .filter(|_| picks().all(&keeps_failing))
         .map(|it| it.tables)
     else {
-        return;
+        return false;
     };
     let is_fit = |it: &Response| {
         let is_idle = listing.extras.of(it).responses == 1 && !listing.is_being_read(it);
         it.verdict.is_candidate() && it.tables == tables && is_idle && !keeps_failing(it)
     };
     let fit = listing.held.iter().enumerate().filter(|(_, it)| is_fit(it));
-    if let Some((oldest, _)) = fit.min_by_key(|(_, it)| it.submitted_ms) {
-        listing.held[oldest].verdict = Verdict::Pressure;
-    }
+    let Some((oldest, _)) = fit.min_by_key(|(_, it)| it.submitted_ms) else {
+        return false;
+    };
+    listing.held[oldest].verdict = Verdict::Pressure;
+    true
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 //!
 //! A `story` says what clients write and what goes wrong, and a seed fixes all of it. `play` runs
 //! the real guard and real runs against the `world`, which they reach through the `network`. The
-//! sidecars there answer from the real index and its sampling. `checks` has what must hold in
-//! every story, `seeds` plays random ones, and `cases` plays those that have a name.
+//! sidecars there answer from the real index and its sampling. `checks` and `selection` have what
+//! must hold in every story, `seeds` plays random ones, and `cases` plays those that have a name.
 
 mod cases;
 mod checks;
@@ -12,5 +12,6 @@ mod disk;
 mod network;
 mod play;
 mod seeds;
+mod selection;
 mod story;
 mod world;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    checks,
     disk::{Disk, File},
+    selection,
     story::{CAPACITY, Fault},
     world::{Deleted, EPOCH_MS, Role, Snapshot, World},
 };
@@ -142,7 +142,7 @@ impl Client {
     }
 
     /// The guard is shown the store, or this broker's part of it.
-    fn note_shown(&self, is_sidecars: bool, is_sampled: bool) {
+    fn note_shown(&self, asked_ms: i64, is_sidecars: bool, is_sampled: bool) {
         let world = &mut *self.world.lock();
         let (store, time, now_ms) = (
             world.store_of(self.broker),
@@ -186,8 +186,8 @@ impl Client {
             log.crest = disk.size();
         }
         let snapshot = Snapshot {
-            time,
-            now_ms,
+            now_ms: asked_ms,
+            taken: Mutex::default(),
             responses: disk.responses.clone(),
             writing: disk.writing(),
             is_sidecars,
@@ -305,6 +305,16 @@ impl Client {
             _ => None,
         });
         let is_hung = self.is_struck_by(Fault::HungDelete) && id as u32 == 1;
+        {
+            let world = &mut *self.world.lock();
+            let store = world.store_of(self.broker);
+            let is_slow = work.is_some() || world.has(self.broker, Fault::Frozen);
+            let size = world.disks[store].responses.get(&id).map(|it| it.disk);
+            world.stores[store].failed.insert(id);
+            world.stores[store]
+                .unanswered
+                .extend(size.filter(|_| is_slow).map(|size| (id, size)));
+        }
         let arrived = self.arrive(work.unwrap_or(STEP)).await;
         let lie = self.find(|fault| match fault {
             Fault::Lies(200) => Some(Deletion::Deleted),
@@ -326,7 +336,6 @@ impl Client {
                 Deletion::Failed(Failure::new(Class::ServerError, "Read-only file system"))
             }
             (Ok(()), Some(lie)) => {
-                *world.stores[store].failures.entry(id).or_default() += 1;
                 // Until a listing has shown the lie, it looks like a delete that works.
                 let log = &mut world.brokers[self.broker];
                 if self.role == Role::Guard
@@ -338,6 +347,7 @@ impl Client {
             }
             (Ok(()), None) => match world.disks[store].remove(id) {
                 Some(file) => {
+                    world.stores[store].failed.remove(&id);
                     world
                         .wrongs
                         .extend(verdict.err().map(|why| format!("at {sent:?}, {why}")));
@@ -353,7 +363,6 @@ impl Client {
                 None => Deletion::Gone,
             },
         };
-        *world.stores[store].failures.entry(id).or_default() += 1;
         if self.role == Role::Guard {
             world.brokers[self.broker].requests.push(time);
         }
@@ -438,8 +447,9 @@ impl BrokerApi for Client {
         async move {
             self.note_request();
             self.reconnect();
+            let asked_ms = self.world.lock().now_ms(self.broker);
             let entries = tokio::spawn(self.clone().build_list()).await.unwrap()?;
-            self.note_shown(false, false);
+            self.note_shown(asked_ms, false, false);
             entries.into_iter().for_each(|entry| sink.entry(entry));
             Ok(())
         }
@@ -469,7 +479,11 @@ impl BrokerApi for Client {
             }
             let (overview, items) = self.sample(query);
             if query.limit >= Some(1024) {
-                self.note_shown(true, items.iter().any(|item| item.batch.is_some()));
+                self.note_shown(
+                    overview.now_ms,
+                    true,
+                    items.iter().any(|item| item.batch.is_some()),
+                );
             }
             let delay = self.find(|fault| match fault {
                 Fault::SidecarSlow(ms) => Some(Duration::from_millis(ms)),
@@ -543,7 +557,7 @@ impl BrokerApi for Client {
             }
             let id = id.to_string().parse().unwrap();
             self.world.lock().brokers[self.broker].deletes_sent += 1;
-            let verdict = checks::selected(&self.world.lock(), self.role, self.broker, id);
+            let verdict = selection::check(&self.world.lock(), self.role, self.broker, id);
             match timeout(
                 REQUEST_TIMEOUT,
                 tokio::spawn(self.clone().carry_out(id, verdict)),

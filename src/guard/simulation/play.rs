@@ -8,10 +8,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
-    checks::{self, MAX_AGE_MS},
-    clients,
+    checks, clients,
     network::Client,
-    story::{CAPACITY, Story},
+    story::{CAPACITY, MAX_AGE_MS, Story},
     world::{Role, World},
 };
 use crate::{

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::{protocol::FileSystem, retention::model::MI};
 
 pub const CAPACITY: u64 = 100 * MI;
+pub const MAX_AGE_MS: i64 = 900_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {

@@ -1,7 +1,13 @@
 //! The brokers and their disks, and a record of all that has happened to them.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -19,15 +25,26 @@ pub enum Role {
     Free,
 }
 
+/// Where the guard has put the marks, less what it takes to be undeletable.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Marks {
+    pub low: u64,
+    pub high: u64,
+    pub halfway: u64,
+    pub pinned: u64,
+}
+
 /// The true store at a moment when the guard was shown it, or a part of it.
 pub struct Snapshot {
-    pub time: Duration,
+    /// By the broker's clock, when the listing was asked for.
     pub now_ms: i64,
     pub responses: BTreeMap<u64, File>,
     pub writing: u64,
     /// Only a sidecar sees reads and writes in progress.
     pub is_sidecars: bool,
     pub is_sampled: bool,
+    /// What the model takes from it. The model is slow, and one look leads to many deletes.
+    pub taken: Mutex<Option<(Marks, BTreeSet<u64>)>>,
 }
 
 /// One of our deletes that took effect.
@@ -66,8 +83,10 @@ pub struct StoreLog {
     /// The most that it has held since the guard last saw it at or below the lowest low mark.
     pub crest: u64,
     pub last_overflow: Option<Duration>,
-    /// How often the delete of each response has failed.
-    pub failures: BTreeMap<u64, u32>,
+    /// The responses that a delete has not removed at once.
+    pub failed: BTreeSet<u64>,
+    /// Those of them whose delete hung, with their sizes.
+    pub unanswered: BTreeMap<u64, u64>,
 }
 
 pub struct World {

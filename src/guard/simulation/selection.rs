@@ -1,0 +1,193 @@
+//! Whether a delete is one that the rules ask for, judged by the true store and the plain model.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    checks::{greatest_surge, headroom},
+    disk::File,
+    story::{CAPACITY, MAX_AGE_MS},
+    world::{Marks, Role, Snapshot, World},
+};
+use crate::retention::model::{self, MI, MIN_AGE_MS, Stored};
+
+/// For a delete that is sent now.
+pub fn check(world: &World, role: Role, broker: usize, id: u64) -> Result<(), String> {
+    let store = world.store_of(broker);
+    let Some(file) = world.disks[store].responses.get(&id).cloned() else {
+        return Ok(());
+    };
+    let now_ms = world.now_ms(broker);
+    let is_due = now_ms >= file.expires_ms || now_ms - file.submitted_ms >= MAX_AGE_MS;
+    match role {
+        Role::Free => return Ok(()),
+        Role::Run if is_due => return Ok(()),
+        Role::Run => return Err(format!("a run deletes {file:?}")),
+        Role::Guard => {}
+    }
+
+    let reported = world.reported.last_listings();
+    let judged = reported[&format!("b{broker}")].as_ref();
+    let fullness = judged
+        .and_then(|it| it.summary.fullness)
+        .ok_or("the store has not been judged")?;
+    // Their own story says what a shortage of inodes may take.
+    if fullness.inodes.is_some() {
+        return Ok(());
+    }
+    let disk = fullness.disk;
+    let [low, high, halfway] =
+        [disk.low, disk.high, disk.halfway()].map(|it| (it - disk.pinned) as u64);
+    let marks = Marks {
+        low,
+        high,
+        halfway,
+        pinned: disk.pinned as u64,
+    };
+    check_marks(world, store, marks, is_due)?;
+
+    let snapshots = world.stores[store].snapshots.clone();
+    let has_it = |it: &&Arc<Snapshot>| {
+        it.responses
+            .get(&id)
+            .is_some_and(|it| it.submitted_ms == file.submitted_ms)
+    };
+    for snapshot in snapshots.iter().filter(has_it) {
+        let mut taken = snapshot.taken.lock();
+        if taken
+            .as_ref()
+            .is_none_or(|(for_marks, _)| *for_marks != marks)
+        {
+            *taken = Some((marks, take_in_any_view(world, store, snapshot, marks)));
+        }
+        if taken.as_ref().is_some_and(|(_, taken)| taken.contains(&id)) {
+            return Ok(());
+        }
+    }
+    Err(format!("no rule takes {id}, {file:?}, with {marks:?}"))
+}
+
+/// Where the marks stand is the guard's to say, as far as the writes and the faults call for it.
+fn check_marks(world: &World, store: usize, marks: Marks, is_due: bool) -> Result<(), String> {
+    let (log, disk) = (&world.stores[store], &world.disks[store]);
+    let room = CAPACITY.saturating_sub(marks.pinned).max(CAPACITY / 10);
+    let least_high = match headroom(world, greatest_surge(world)) {
+        _ if world.story.fixed_marks || marks.high >= room * 8 / 10 => room * 8 / 10,
+        needed => room.saturating_sub(needed).max(room / 2),
+    };
+    let is_blind = can_be_blind(world);
+    let stuck = log.unanswered.values().sum();
+    if marks.high < least_high || marks.low + 2 < marks.high * 3 / 4 {
+        Err(format!("nothing calls for {marks:?}"))
+    } else if marks.pinned > if is_blind { disk.peak } else { stuck } {
+        Err(format!("nothing is so hard to delete as in {marks:?}"))
+    } else if !is_due && !is_blind && log.crest < least_high {
+        Err(format!("the store has held no more than {}", log.crest))
+    } else {
+        Ok(())
+    }
+}
+
+/// Without a sidecar, nobody can show what a broker that gives no list holds in a shared store.
+fn can_be_blind(world: &World) -> bool {
+    let has_listed = world.brokers.iter().any(|it| !it.lists.is_empty());
+    world.story.shared && has_listed && (!world.story.spells.is_empty() || world.story.has_readers)
+}
+
+/// What the rules take from a true store, whichever part of it the guard may take to be undeletable.
+fn take_in_any_view(
+    world: &World,
+    store: usize,
+    snapshot: &Snapshot,
+    marks: Marks,
+) -> BTreeSet<u64> {
+    let mut taken = take(world, store, snapshot, marks, &|_, _| false);
+    if marks.pinned > 0 {
+        let unanswered = &world.stores[store].unanswered;
+        taken.extend(take(world, store, snapshot, marks, &|id, _| {
+            unanswered.contains_key(&id)
+        }));
+    }
+    for hidden in (1..1 << world.story.brokers()).filter(|_| can_be_blind(world)) {
+        taken.extend(take(world, store, snapshot, marks, &|_, file| {
+            hidden >> file.owner & 1 == 1
+        }));
+    }
+    taken
+}
+
+fn take(
+    world: &World,
+    store: usize,
+    snapshot: &Snapshot,
+    marks: Marks,
+    is_left_out: &dyn Fn(u64, &File) -> bool,
+) -> BTreeSet<u64> {
+    let now_ms = snapshot.now_ms;
+    let (mut taken, mut kept) = (BTreeSet::new(), Vec::new());
+    for (&id, file) in snapshot
+        .responses
+        .iter()
+        .filter(|(id, file)| !is_left_out(**id, file))
+    {
+        let read_ms_ago = file
+            .read_ms
+            .filter(|_| snapshot.is_sidecars)
+            .map(|at| now_ms - at);
+        let age_ms = now_ms - file.submitted_ms;
+        if now_ms >= file.expires_ms && read_ms_ago.is_none_or(|ago| ago >= MIN_AGE_MS)
+            || age_ms >= MAX_AGE_MS
+        {
+            taken.insert(id);
+        } else {
+            kept.push(Stored {
+                id,
+                age_ms,
+                read_ms_ago,
+                disk: file.disk,
+                tables: vec![file.table.into()],
+            });
+        }
+    }
+    let writing = if snapshot.is_sidecars {
+        snapshot.writing
+    } else {
+        0
+    };
+    let ceiling = marks.halfway.checked_sub(writing).unwrap_or(marks.halfway);
+    let (low, high) = (marks.low.min(ceiling), marks.high.min(ceiling));
+    let choice = model::choose(&kept, &[], low, high);
+    // Which picks can be spared depends on the last kilobyte, and a sample or several brokers'
+    // listings do not give the store so exactly.
+    let is_exact = !snapshot.is_sampled && !world.story.shared && marks.pinned == 0;
+    taken.extend(if is_exact {
+        choice.taken
+    } else {
+        choice.picked
+    });
+
+    // Past the halfway point, large responses may go first if deletes cannot keep up.
+    let can_fall_behind =
+        world.story.deletes_per_second.is_some() || !world.story.spells.is_empty();
+    if let Some(excess) = model::size(&kept)
+        .checked_sub(ceiling)
+        .filter(|_| can_fall_behind)
+    {
+        let large = Vec::from_iter(kept.iter().filter(|it| it.disk > MI).cloned());
+        let target = model::size(&large).saturating_sub(excess);
+        let first = model::choose(&large, &[], target, target).taken;
+        let rest = Vec::from_iter(kept.iter().filter(|it| !first.contains(&it.id)).cloned());
+        taken.extend(model::choose(&rest, &[], low, high).picked);
+        taken.extend(first);
+    }
+
+    // When all that it picks keeps failing, the guard tries another response of the same table.
+    let failing = taken
+        .iter()
+        .filter(|id| world.stores[store].failed.contains(id));
+    let failing: BTreeSet<_> = failing.map(|id| snapshot.responses[id].table).collect();
+    let substitutes = kept
+        .iter()
+        .filter(|it| !it.is_being_read() && failing.contains(&*it.tables[0]));
+    taken.extend(substitutes.map(|it| it.id));
+    taken
+}
