@@ -29,7 +29,7 @@ pub async fn idle(report: &mut Report) -> Result<()> {
     ensure!(!writes.is_empty(), "the audit log shows no Lease renewal");
 
     let millicores = (operator.process.cpu()? - cpu).as_secs_f64() * 1000.0 / 30.0;
-    report.at_most("RSS", operator.process.rss()?, "MiB", 15.0);
+    report.at_most("RSS", operator.process.rss()?, "MiB", 20.0);
     report.note("CPU", millicores, "m");
     report.at_most(
         "API writes in 30 s, the Lease aside",

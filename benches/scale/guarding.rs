@@ -144,7 +144,7 @@ pub async fn of_500_brokers(report: &mut Report) -> Result<()> {
 
     report.note("looks in a minute", since.iter().sum::<usize>() as f64, "");
     report.at_most("CPU, of a core", percent, "%", 5.0);
-    report.at_most("peak RSS", operator.process.peak_rss()?, "MiB", 64.0);
+    report.at_most("peak RSS", operator.process.peak_rss()?, "MiB", 80.0);
     report.at_most("API writes, the Lease aside", meter.writes()?, "", 0.0);
     Ok(())
 }

@@ -7,6 +7,7 @@ mod baseline;
 mod cleaner;
 mod command;
 mod deleting;
+mod exports;
 mod fleet;
 mod footprint;
 mod guarding;
@@ -30,7 +31,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `policies` and `runs`, in about an hour.
+    /// What to measure. Default: all but `exports`, `policies` and `runs`, in about an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
@@ -43,6 +44,10 @@ enum Scenario {
     Cleaner,
     /// A guard on a real broker: idle, and then through a burst
     Guard,
+    /// A real broker gets four exports of 30 MiB at once, every three seconds, into 500Mi
+    Surge,
+    /// A real broker on a file system of 1Gi gets exports as fast as three clients can ask
+    Exports,
     /// An idle guard on 500 simulated brokers
     Guards,
     /// 200 guarded simulated brokers, each with 3,000 responses on distinct tables
@@ -80,6 +85,8 @@ impl Scenario {
         match self {
             Self::Cleaner => cleaner::beside_pinots_own(report).await,
             Self::Guard => guarding::of_a_real_broker(report).await,
+            Self::Surge => exports::four_at_once(report).await,
+            Self::Exports => exports::on_a_gibibyte(report).await,
             Self::Guards => guarding::of_500_brokers(report).await,
             Self::Tables => guarding::of_many_tables(report).await,
             Self::Sidecar => sidecar::beside_a_real_broker(report).await,
@@ -113,8 +120,10 @@ async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
     ensure!(chosen, "run this through scripts/bench");
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
-        // These two wait out thousands of scheduled runs, for over four minutes each.
-        scenarios.retain(|scenario| ![Scenario::Policies, Scenario::Runs].contains(scenario));
+        // The first mounts a file system, and the others wait out thousands of scheduled runs.
+        scenarios.retain(|scenario| {
+            ![Scenario::Exports, Scenario::Policies, Scenario::Runs].contains(scenario)
+        });
     }
     let mut report = Report::default();
     for scenario in scenarios {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch};
-use testkit::pinot::Response;
+use testkit::pinot::{Fault, On, Response};
 use testkit::real::{Pinot, RealBroker, Tuning, home};
 use testkit::sidecar::Sidecar;
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -186,12 +186,14 @@ pub async fn with_a_million(report: &mut Report) -> Result<()> {
     Ok(fs::remove_dir_all(data)?)
 }
 
-/// The 30 sidecars read one directory. The simulated brokers answer each delete with 404 and free
-/// nothing, so every store stays above its high mark, and the guard goes on evicting.
+/// The 30 sidecars read one directory. The simulated brokers claim to have each of its responses,
+/// answer each delete with 404 and free nothing. So every store stays above its high mark, and the
+/// guard goes on looking and trying.
 pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
     let (data, ns) = (store_of(RESPONSES)?, namespace().await);
     let (brokers, mut sidecars) = (ns.brokers(30, 0, 0).await, Vec::new());
     for broker in &brokers {
+        broker.fail(On::Response, Fault::status(403, ""));
         sidecars.push(Sidecar::start(broker.address().ip(), &data, &scratch()).await);
     }
     let operator = guard(&ns, "1800Mi").await;
@@ -199,7 +201,7 @@ pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
     let [cpu] = percents([operator.process], sleep(45 * SECOND)).await;
 
     ensure!(
-        brokers.iter().all(|it| it.deletes().len() > 1000),
+        brokers.iter().all(|it| it.deletes().len() > 50),
         "a broker was not evicted from"
     );
     report.note("the operator's CPU", cpu, "%");

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use super::{CleanupRun, Phase, ResponseStorePolicy};
 
+pub const OLD_CRDS: &str = "the CRDs are older than the operator, so the API server drops newer fields of a policy, such as guard and sidecar: run `response-store-operator crds | kubectl apply --server-side --force-conflicts -f -`, then apply the policies again";
+
 pub fn policy() -> Value {
     // With no status at all, Helm's `--wait` would take a policy that nobody serves for healthy.
     let unseen = json!({"observedGeneration": -1});

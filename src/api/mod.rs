@@ -9,6 +9,7 @@ mod counters;
 pub mod crds;
 mod cron;
 mod guard;
+mod invalid;
 mod policy;
 mod policy_status;
 mod quantity;
@@ -23,6 +24,7 @@ pub use brokers::*;
 pub use conditions::*;
 pub use counters::*;
 pub use guard::*;
+pub use invalid::*;
 pub use policy::*;
 pub use policy_status::*;
 pub use quantity::*;
@@ -45,31 +47,6 @@ pub const STARTED_ANNOTATION: &str = "responsestore.dev/started";
 pub const REQUESTED_BY_ANNOTATION: &str = "responsestore.dev/requested-by";
 /// A Secret is used only if this label is `"true"`.
 pub const CREDENTIALS_LABEL: &str = "responsestore.dev/credentials";
-
-/// A spec that cannot be carried out. The message names the field and says what to write.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    field: &'static str,
-    problem: String,
-}
-
-impl Invalid {
-    pub fn new(field: &'static str, problem: impl Into<String>) -> Self {
-        Self {
-            field,
-            problem: problem.into(),
-        }
-    }
-}
-
-fn require(holds: bool, field: &'static str, problem: &str) -> Result<(), Invalid> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Invalid::new(field, problem))
-    }
-}
 
 #[cfg(test)]
 mod tests {

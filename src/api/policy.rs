@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AUTO_NEEDS_PODS, ApiDuration, Brokers, GuardSpec, Invalid, Name, PolicyStatus, SidecarSpec,
-    Size, listed_duration, require,
+    Size, TABLE_NAME, TABLE_TWICE, is_table_name, listed_duration, require,
 };
 
 pub(super) const NOT_BOTH: &str = "set interval or schedule, not both";
@@ -19,9 +19,6 @@ const SAME_SECRET: &str =
     "give the sidecar a Secret of its own, so that Pinot's credentials are never sent to it";
 const ZERO_AGE: &str = "write a maxAge above zero, or leave it out for no limit";
 const ZERO_TIMEOUT: &str = "write a timeout above zero";
-pub(super) const TABLE_TWICE: &str =
-    "name each table once; _OFFLINE and _REALTIME are the same table";
-pub(super) const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
 
 /// Says which Pinot brokers to clean, when, and which of their stored responses to delete.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -150,11 +147,6 @@ pub struct TableRule {
     /// Delete this table's responses of this age or older.
     #[schemars(schema_with = "listed_duration")]
     pub max_age: ApiDuration,
-}
-
-pub(super) fn is_table_name(name: &str) -> bool {
-    let is_plain = !name.contains(|c: char| c.is_whitespace() || "*,".contains(c));
-    is_plain && (1..=200).contains(&name.chars().count())
 }
 
 /// How much load a run puts on the brokers, and how long it waits for them.

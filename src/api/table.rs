@@ -6,6 +6,15 @@ use std::{
     hash::{Hash, Hasher},
 };
 
+pub(super) const TABLE_TWICE: &str =
+    "name each table once; _OFFLINE and _REALTIME are the same table";
+pub(super) const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
+
+pub(super) fn is_table_name(name: &str) -> bool {
+    let is_plain = !name.contains(|c: char| c.is_whitespace() || "*,".contains(c));
+    is_plain && (1..=200).contains(&name.chars().count())
+}
+
 /// A table's name without its type and without the default database. It keeps its letter case
 /// for people to read, and ignores that case when it is compared.
 #[derive(Debug, Clone, Copy)]

@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{Error, preflight::Preflight, print};
 use crate::{
+    api::crds::OLD_CRDS,
     api::{ApiDuration, GUARDED, Name, READY, Reason, ResponseStorePolicy, Truth},
     apiserver::call,
-    controller::installed_crds::{OLD_CRDS, are_old},
+    controller::installed_crds::are_old,
     kubeconfig,
     leader::LeaseRef,
 };

@@ -10,11 +10,13 @@ use tracing::{error, info};
 
 use super::Operator;
 use crate::{
-    api::{ResponseStorePolicy, crds},
+    api::{
+        ResponseStorePolicy,
+        crds::{self, OLD_CRDS},
+    },
     apiserver::{Error, call},
 };
 
-pub const OLD_CRDS: &str = "the CRDs are older than the operator, so the API server drops newer fields of a policy, such as guard and sidecar: run `response-store-operator crds | kubectl apply --server-side --force-conflicts -f -`, then apply the policies again";
 const RECHECK: Duration = Duration::from_secs(10);
 
 /// Reads the published schema, which needs no right to read CRDs.

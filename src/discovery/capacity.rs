@@ -445,4 +445,22 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_store_is_private_only_if_it_cannot_be_on_a_volume_that_other_pods_write_to() {
+        use retention::Volume::{NodeDisk, Sized, Unknown};
+
+        let share = json!({"nfs": {"server": "nfs", "path": "/"}});
+        let memory = json!({"emptyDir": {"medium": "Memory", "sizeLimit": "200Mi"}});
+        for (path, volumes, expected) in [
+            (None, vec![], (true, NodeDisk)),
+            (None, vec![("/tmp", memory)], (true, Sized(200 * MI))),
+            (None, vec![("/tmp", share.clone())], (false, Unknown)),
+            (None, vec![("/cursors", share.clone())], (false, Unknown)),
+            (Some(STORE), vec![("/cursors", share)], (true, NodeDisk)),
+        ] {
+            let found = placement(&pod(None, None, &volumes), &Port::Number(8099), path);
+            assert_eq!((found.is_private, found.volume), expected, "{volumes:?}");
+        }
+    }
 }

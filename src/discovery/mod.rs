@@ -1,20 +1,22 @@
 //! From a policy's source to its brokers, as they are now.
 
+mod address;
 mod capacity;
 mod claims;
 mod limits;
 mod pods;
 
-use std::{collections::HashMap, net::Ipv6Addr, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use tokio::time::timeout;
 use url::Url;
 
 use crate::{
-    api::{Capacity, ControllersSource, GuardSpec, Scheme, Source},
+    api::{Capacity, ControllersSource, GuardSpec, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
     source::{Broker, Discover},
 };
+use address::base_url;
 pub use claims::Claims;
 pub use pods::{Namespace, StoreSpec};
 
@@ -161,17 +163,6 @@ fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
     Broker::new(name, url.map(|url| Endpoint { url, address: None }))
 }
 
-/// `None` unless `host` is only a host: it comes from outside, and must not bring a path with it.
-fn base_url(scheme: Scheme, host: &str, port: u16) -> Option<Url> {
-    let host = match host.parse::<Ipv6Addr>() {
-        Ok(address) => url::Host::Ipv6(address),
-        Err(_) => url::Host::parse(host).ok()?,
-    };
-    Url::parse(&format!("{}://{host}:{port}", scheme.as_str()))
-        .ok()
-        .filter(|_| port != 0)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
@@ -199,16 +190,5 @@ mod tests {
             .collect();
         let (one, two) = (Some("https://one:8443/"), Some("https://two:8443/"));
         assert_eq!(urls, [one, one, two, None]);
-    }
-
-    #[test]
-    fn a_host_stays_a_host() {
-        assert_eq!(
-            base_url(Scheme::Http, "::1", 8099).unwrap().as_str(),
-            "http://[::1]:8099/"
-        );
-        for host in ["", "a/b", "user@b", "a:1", "a?b", "a#b", "a b"] {
-            assert_eq!(base_url(Scheme::Http, host, 8099), None, "{host}");
-        }
     }
 }

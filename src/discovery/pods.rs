@@ -9,7 +9,8 @@ use k8s_openapi::{
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
-    Claims, base_url,
+    Claims,
+    address::base_url,
     capacity::{Bound, placement},
     limits::PodStore,
 };

@@ -1,7 +1,7 @@
 //! The guard: between runs it looks at each store, and evicts before one fills.
 //!
 //! It is one state machine with no I/O. To follow a store from its high mark to a delete, read
-//! `store` (when to look, and what a look means), `sender` (what is sent), `deletes` (what became
+//! `store` (when to look, and what a look means), `eviction` (what is sent), `deletes` (what became
 //! of it) and `drive` (the I/O). `broker` has what is known of each broker, and `claims` turns that
 //! into the `Guarded` condition.
 //!
@@ -15,6 +15,7 @@ mod deletes;
 mod discover;
 mod drive;
 mod events;
+mod eviction;
 mod handle;
 mod judgement;
 mod look;

@@ -4,12 +4,7 @@
 //! under way, and each look replaces all picks, so every delete rests on the latest look. Every
 //! look ends in [`StoreGuard::end_look`], whether it worked or not.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use tokio::time::Instant;
 
@@ -17,6 +12,7 @@ use super::{
     broker::{BrokerGuard, Change},
     deletes::{ATTEMPTS, Claim, Deletes, Sight},
     events::{Action, Checked, Listed, Pick, Ticket},
+    eviction::Eviction,
     judgement::{History, Judgement},
     look::{Brokers, Look},
     pace::Pace,
@@ -25,7 +21,7 @@ use super::{
 };
 use crate::{
     pinot::{Class, Deletion},
-    retention::{Details, MemoryPermit, Response, Selection, pick_substitute},
+    retention::{Response, pick_substitute},
     source::Doubt,
 };
 
@@ -42,22 +38,6 @@ enum Phase {
     Resting { until: Instant },
     Looking(Look),
     Evicting(Eviction),
-}
-
-struct Eviction {
-    look: u64,
-    look_again: Instant,
-    /// By broker. One whose listing is in doubt has none.
-    picks: BTreeMap<String, Picks>,
-    /// Whether a sidecar summed up some of what was selected, so that only another look can name it.
-    has_unnamed: bool,
-}
-
-/// What has not been sent yet.
-struct Picks {
-    responses: VecDeque<Response>,
-    details: Arc<Details>,
-    _permit: MemoryPermit,
 }
 
 pub struct StoreGuard {
@@ -92,18 +72,13 @@ impl StoreGuard {
             return false;
         };
         let is_fresh = |it: &BrokerGuard| it.sender.freshness.allows_deletes(now);
-        eviction.look == pick.look
-            && eviction.picks.contains_key(&*pick.broker)
-            && self.brokers.get(&*pick.broker).is_some_and(is_fresh)
+        eviction.stands_by(pick) && self.brokers.get(&*pick.broker).is_some_and(is_fresh)
     }
 
     /// The brokers that need deletes.
     pub fn wanted(&self) -> impl Iterator<Item = &String> {
         let has_picks = |name: &String| match &self.phase {
-            Phase::Evicting(it) => it
-                .picks
-                .get(name)
-                .is_some_and(|it| !it.responses.is_empty()),
+            Phase::Evicting(eviction) => eviction.waiting().any(|it| it == name),
             _ => false,
         };
         self.brokers
@@ -116,10 +91,7 @@ impl StoreGuard {
         match &mut self.phase {
             Phase::Resting { until } => *until = now.min(*until),
             Phase::Looking(look) => drop(look.listings.remove(name)),
-            Phase::Evicting(eviction) => {
-                eviction.picks.remove(name);
-                eviction.look_again = now.min(eviction.look_again);
-            }
+            Phase::Evicting(eviction) => eviction.drop_picks(now, name),
         }
     }
 
@@ -148,8 +120,10 @@ impl StoreGuard {
                 self.end_look(now, policy);
             }
         }
-        if policy.has_open_run(now) {
-            self.send(now, policy);
+        if let Phase::Evicting(eviction) = &mut self.phase
+            && policy.has_open_run(now)
+        {
+            eviction.send(now, &mut self.brokers, self.history.concurrency, policy);
         }
         if self.next_look().is_some_and(|due| now >= due) {
             let watched = self.deletes.watched(now);
@@ -169,7 +143,9 @@ impl StoreGuard {
         let due = match &self.phase {
             Phase::Resting { until } => *until,
             Phase::Looking(_) => return None,
-            Phase::Evicting(eviction) if eviction.has_unnamed && self.has_sent_all(eviction) => {
+            Phase::Evicting(eviction)
+                if eviction.needs_names(&self.brokers) && self.history.has_deleted() =>
+            {
                 self.not_before
             }
             Phase::Evicting(eviction) => eviction.look_again,
@@ -188,32 +164,17 @@ impl StoreGuard {
         Some(due.max(ready_at).max(self.not_before))
     }
 
-    fn has_sent_all(&self, eviction: &Eviction) -> bool {
-        self.history.has_deleted()
-            && eviction
-                .picks
-                .values()
-                .all(|picks| picks.responses.is_empty())
-            && self.brokers.values().all(|it| it.sender.active() == 0)
-    }
-
     /// When [`step`](Self::step) has something to do, if nothing happens. Stalls are noticed by the
     /// machine's ticks.
     pub fn wake(&self, now: Instant, policy: &Policy) -> Option<Instant> {
         let of_phase = match &self.phase {
             Phase::Looking(look) => Some(look.deadline(&self.brokers)),
             Phase::Evicting(eviction) if policy.has_open_run(now) => {
-                let waiting = eviction
-                    .picks
-                    .iter()
-                    .filter(|(_, it)| !it.responses.is_empty());
-                let ready = |(name, _): (&String, _)| {
-                    self.brokers
-                        .get(name)?
-                        .sender
-                        .ready_at(now, self.history.concurrency)
-                };
-                waiting.filter_map(ready).filter(|&at| at > now).min()
+                let senders = eviction
+                    .waiting()
+                    .filter_map(|name| Some(&self.brokers.get(name)?.sender));
+                let ready = senders.filter_map(|it| it.ready_at(now, self.history.concurrency));
+                ready.filter(|&at| at > now).min()
             }
             _ => None,
         };
@@ -329,12 +290,7 @@ impl StoreGuard {
         let Judgement { pace, shortage, .. } =
             self.history.judge(now, &mut look, &self.brokers, policy);
         let is_pressed = self.history.is_pressed();
-        let mut eviction = Eviction {
-            look: look.number,
-            look_again: look.since + pace.retry_gap(),
-            picks: BTreeMap::new(),
-            has_unnamed: false,
-        };
+        let mut eviction = Eviction::new(look.number, look.since + pace.retry_gap());
         for (name, mut listing) in look.listings {
             let broker = &self.brokers[&name];
             if is_pressed
@@ -355,10 +311,8 @@ impl StoreGuard {
                 self.history.note_picked(&summary);
             }
             if shortage.is_any() && !policy.settings.dry_run && summary.selected().responses > 0 {
-                eviction.has_unnamed |=
-                    summary.selected().responses > selection.selected.len() as u64;
-                let picks = self.queue(now, &name, selection);
-                eviction.picks.insert(name.clone(), picks);
+                let owed = eviction.add(now, &name, selection, &self.brokers, &self.deletes);
+                self.history.owe(&name, owed);
             }
             if let Some(broker) = self.brokers.get_mut(&name) {
                 if let Some(run) = &mut policy.run {
@@ -374,13 +328,13 @@ impl StoreGuard {
         }
         // Nothing can show that deletes work again while there is nothing to delete.
         for (name, broker) in &mut self.brokers {
-            if !eviction.picks.contains_key(name) {
+            if !eviction.includes(name) {
                 broker.sender.health = DeleteHealth::Working;
             }
         }
 
         let has_failed = self.brokers.values().any(|it| it.evidence.error.is_some());
-        if !eviction.picks.is_empty() {
+        if !eviction.is_empty() {
             Phase::Evicting(eviction)
         } else if has_failed || self.deletes.has_claims() {
             Phase::Resting {
@@ -390,76 +344,6 @@ impl StoreGuard {
             Phase::Resting {
                 until: look.since + pace.gap(),
             }
-        }
-    }
-
-    /// The largest first, since the next look may come before all is sent, and those that have
-    /// failed last.
-    fn queue(&mut self, now: Instant, name: &str, selection: Selection) -> Picks {
-        let mut responses = selection.selected;
-        let is_over = |it: &&Response| {
-            self.deletes.is_claimed(it.key()) || self.deletes.failures(now, it.key()) >= ATTEMPTS
-        };
-        let over = responses.iter().filter(is_over).count() as u64;
-        self.history
-            .owe(name, selection.summary.selected().responses - over);
-
-        responses.retain(|response| {
-            let key = response.key();
-            !self.deletes.is_claimed(key)
-                && !self.brokers.values().any(|it| it.sender.has_written(key))
-        });
-        responses.sort_by_cached_key(|response| {
-            let failures = self.deletes.failures(now, response.key());
-            (failures, std::cmp::Reverse(response.usage().disk.ilog2()))
-        });
-        Picks {
-            responses: responses.into(),
-            details: selection.details,
-            _permit: selection.permit,
-        }
-    }
-
-    /// Sends as many deletes as each broker has room for.
-    fn send(&mut self, now: Instant, policy: &mut Policy) {
-        let Phase::Evicting(eviction) = &mut self.phase else {
-            return;
-        };
-        let mut stale = Vec::new();
-        for (name, picks) in &mut eviction.picks {
-            let Some(BrokerGuard {
-                broker,
-                sender,
-                evidence,
-                ..
-            }) = self.brokers.get_mut(name)
-            else {
-                continue;
-            };
-            if !picks.responses.is_empty() && !sender.freshness.allows_deletes(now) {
-                stale.push(name.clone());
-                continue;
-            }
-            // One that an earlier look has queued waits until that delete has been turned away.
-            while sender.ready_at(now, self.history.concurrency) == Some(now)
-                && let Some(index) = picks.responses.iter().position(|it| !sender.has(it.key()))
-                && let Some(response) = picks.responses.remove(index)
-            {
-                let pick = Pick {
-                    broker: name.as_str().into(),
-                    response,
-                    details: picks.details.clone(),
-                    look: eviction.look,
-                };
-                if let Some(run) = &mut policy.run {
-                    run.sending(now, broker, &evidence.summary);
-                }
-                sender.queue(now, pick.clone());
-                policy.push(Action::Delete(pick));
-            }
-        }
-        for name in stale {
-            self.doubt(now, &name);
         }
     }
 

@@ -7,10 +7,7 @@ use std::{error::Error, io, time::Duration};
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{ResponseId, id::fingerprint, list::ListError, tls};
-use crate::api::clip;
-
-const MAX_QUOTE: usize = 200;
+use super::{ResponseId, id::fingerprint, list::ListError, text::clean, tls_errors};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
@@ -168,7 +165,7 @@ fn by_type(error: &(dyn Error + 'static)) -> Option<Failure> {
     use io::ErrorKind::*;
 
     if let Some(error) = error.downcast_ref::<rustls::Error>() {
-        return Some(Failure::new(Class::Fatal, tls::explain(error)));
+        return Some(Failure::new(Class::Fatal, tls_errors::explain(error)));
     }
     if let Some(error) = error.downcast_ref::<io::Error>() {
         let message = match error.kind() {
@@ -334,23 +331,6 @@ impl Reply {
     }
 }
 
-/// Text from outside as one short line, with nothing that a terminal would act on.
-pub fn clean(text: &str) -> String {
-    let is_gap = |c: char| {
-        c.is_whitespace()
-            || c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    clip(
-        &text
-            .split(is_gap)
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join(" "),
-        MAX_QUOTE,
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -470,11 +450,5 @@ mod tests {
                 assert_eq!(Failure::from_error(&*wrapped).class, class, "{wrapped:?}");
             }
         }
-    }
-
-    #[test]
-    fn a_quote_is_one_short_harmless_line() {
-        assert_eq!(clean("a\r\n\u{1b}[2J\u{202e}b"), "a [2J b");
-        assert_eq!(clean(&"é".repeat(500)).len(), MAX_QUOTE + 3);
     }
 }

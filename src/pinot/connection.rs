@@ -24,7 +24,10 @@ use tokio::{
 };
 use url::{Host, Position, Url};
 
-use super::{Access, Class, Destination, Endpoint, Failure, Stream, classify::Reply, clean, tls};
+use super::{
+    Access, Class, Destination, Endpoint, Failure, Stream, classify::Reply, clean,
+    handshake::handshake, tls_advice,
+};
 use crate::api::ApiDuration;
 
 /// Small, since a new leader looks at every guarded broker at once. It also bounds a reply's headers.
@@ -86,7 +89,7 @@ impl Connection {
             .await
             .map_err(late)??;
         if endpoint.url.scheme() == "https" {
-            return Self::over(tls::handshake(stream, host, access, deadline).await?).await;
+            return Self::over(handshake(stream, host, access, deadline).await?).await;
         }
         let mut connection = Self::over(stream).await?;
         connection.may_want_tls = true;
@@ -155,7 +158,7 @@ impl Connection {
             // A port-forward opens first, and says only now that nothing listens.
             Err(refused) if refused.message.ends_with("refused") => return Err(refused),
             Err(closed) if unproved && closed.class == Class::Unreachable => {
-                let message = format!("{closed}: {}", tls::closed_on_plain_http(access));
+                let message = format!("{closed}: {}", tls_advice::closed_on_plain_http(access));
                 return Err(Failure { message, ..closed });
             }
             response => response?,

@@ -6,13 +6,10 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 
 use super::{
-    Access, BrokerClient, Deletion, Endpoint, Entry, Failure, Fence, Probe, ResponseId,
+    Access, BrokerClient, Deletion, Endpoint, Failure, Fence, Probe, ResponseId, Sink,
     sidecar::SidecarClient,
 };
-use crate::{
-    api::SidecarSpec,
-    protocol::{Overview, Query},
-};
+use crate::{api::SidecarSpec, protocol::Query};
 
 /// The way to a policy's brokers, with one set of credentials.
 pub trait Network: Send + Sync {
@@ -52,17 +49,6 @@ pub trait BrokerApi: Send + Sync {
 
     /// Closes the idle connections.
     fn hang_up(&self);
-}
-
-/// Takes a list as it arrives.
-pub trait Sink: Send {
-    /// A sidecar sends this before any entry. An error ends the list.
-    fn overview(&mut self, overview: Overview) -> Result<(), Failure>;
-
-    fn entry(&mut self, entry: Entry);
-
-    /// Is awaited before each part of the list is read.
-    fn make_room(&mut self) -> BoxFuture<'_, ()>;
 }
 
 /// Real brokers and sidecars.

@@ -189,7 +189,10 @@ mod tests {
     use futures::{FutureExt, future::BoxFuture};
 
     use super::*;
-    use crate::{pinot::Entry, protocol::Overview};
+    use crate::{
+        pinot::Entry,
+        protocol::{BrokerId, Overview},
+    };
 
     /// A reply of protocol version 1, with a field that a later release might add.
     const REPLY: &str = r#"{"overview":{"nowMs":9,"ageMs":0,"responses":4,"severalBrokers":false,"truncated":false,"writingBytes":0,"otherBytes":0,"otherInodes":0,"fileSystem":null,"later":1}}
@@ -225,6 +228,39 @@ mod tests {
         assert_eq!(whole[1].batch.unwrap().responses, 3);
         for chunk in 1..REPLY.len() {
             assert_eq!(read(REPLY.as_bytes(), chunk).unwrap(), whole);
+        }
+    }
+
+    #[test]
+    fn what_a_sidecar_of_release_0_2_0_answers_is_read_and_names_its_broker_as_we_would() {
+        let recorded = [
+            &include_bytes!("sidecar/recorded-0.2.0-whole.ndjson")[..],
+            include_bytes!("sidecar/recorded-0.2.0-sample.ndjson"),
+        ];
+        for reply in recorded {
+            let entries = read(reply, 4096).unwrap();
+            let first = reply.split(|&byte| byte == b'\n').next().unwrap();
+            let Ok(Line::<()>::Overview(overview)) = serde_json::from_slice(first) else {
+                panic!("the reply does not begin with an overview");
+            };
+
+            let counts = entries
+                .iter()
+                .map(|it| it.batch.map_or(1, |batch| batch.responses));
+            assert_eq!(counts.sum::<u64>(), overview.responses);
+            assert!(
+                entries
+                    .iter()
+                    .all(|it| it.broker == Some(BrokerId::of("Broker_b0_8099")))
+            );
+            assert_eq!(
+                (
+                    overview.unreadable,
+                    overview.surge_bytes,
+                    overview.reads_unseen
+                ),
+                (0, 0, false)
+            );
         }
     }
 

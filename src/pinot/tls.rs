@@ -1,8 +1,5 @@
 //! Whom to trust, and which certificate to show.
 
-mod advice;
-mod handshake;
-
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
@@ -11,9 +8,6 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
-
-pub(super) use advice::{closed_on_plain_http, explain};
-pub(super) use handshake::handshake;
 
 /// Read once, and only if some https address has no CA of its own.
 static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -26,7 +20,7 @@ static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 #[derive(Clone, Default)]
 pub struct Tls {
     roots: Option<Arc<RootCertStore>>,
-    certificate: Option<Arc<CertifiedKey>>,
+    pub(super) certificate: Option<Arc<CertifiedKey>>,
 }
 
 /// These never quote their input, which may be a key.
@@ -84,7 +78,9 @@ impl Tls {
         deprecated,
         reason = "ring is the provider that kube links; it has no post-quantum key exchange"
     )]
-    fn trusting(&self) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+    pub(super) fn trusting(
+        &self,
+    ) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
         ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .with_safe_default_protocol_versions()
             .expect("ring supports the default versions")

@@ -6,6 +6,7 @@
 //! shared store.
 
 mod cache;
+mod context;
 mod drive;
 mod fates;
 mod fleet;
@@ -21,33 +22,9 @@ mod stats;
 mod survey;
 mod turns;
 
-use std::sync::Arc;
-
+pub use context::{ListingObserver, Sweep};
 pub use fates::{Fate, Fates};
 pub use progress::Progress;
 pub use report::{BrokerReport, Ending, OverBudgetCause, Report, race};
 pub use retry::RetryWindow;
-pub use survey::ListingObserver;
 pub use turns::Resources;
-
-use crate::{
-    pinot::{Fence, Network},
-    source::{Context, Settings, Stores},
-};
-
-/// All that sweeping a policy's brokers takes.
-#[derive(Clone, Copy)]
-pub struct Sweep<'a> {
-    pub settings: &'a Arc<Settings>,
-    pub network: &'a Arc<dyn Network>,
-    pub fence: &'a dyn Fence,
-    pub resources: &'a Resources,
-    pub stores: &'a Stores,
-    pub observer: Option<&'a dyn ListingObserver>,
-}
-
-impl Sweep<'_> {
-    fn context(&self) -> Context<'_> {
-        self.resources.context(self.settings, self.stores)
-    }
-}

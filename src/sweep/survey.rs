@@ -15,11 +15,6 @@ use crate::{
     source::{Broker, join_shared, judge_store},
 };
 
-/// Sees each complete listing, once the rules have been applied.
-pub trait ListingObserver: Sync {
-    fn listed(&self, broker: &Broker, listing: &Listing);
-}
-
 #[derive(Default)]
 pub(super) struct Survey {
     state: Mutex<State>,

@@ -1,18 +1,24 @@
 //! A guard that reads its stores through sidecars.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch, text, until};
-use testkit::pinot::{Broker, Response};
+use testkit::pinot::{Broker, Fault, Login, On, Response};
 use testkit::sidecar::Sidecar;
 
 const MI: u64 = 1 << 20;
 
-async fn guard(ns: &Namespace, shared: bool) {
+async fn apply_guard(ns: &Namespace, shared: bool) {
     ns.sidecar_token().await;
     ns.install(json!({})).await;
     let sidecar = json!({"tokenSecret": "response-store-sidecar"});
     let spec = json!({"guard": {"capacity": "100Mi"}, "interval": "1d", "sidecar": sidecar, "sharedStore": shared});
     ns.policy("pinot", spec).await;
+}
+
+async fn guard(ns: &Namespace, shared: bool) {
+    apply_guard(ns, shared).await;
     ns.until_ready("pinot").await;
 }
 
@@ -72,7 +78,7 @@ async fn what_left_a_shared_store_before_the_operator_came_is_counted_once_and_r
     ns.until_condition("pinot", "Guarded", "True").await;
     assert_eq!(departed.live(), 50);
 
-    brokers[1].add(30, export().age(std::time::Duration::ZERO));
+    brokers[1].add(30, export().age(Duration::from_secs(20)));
 
     ns.until_any(
         Kind::RUN,
@@ -80,4 +86,65 @@ async fn what_left_a_shared_store_before_the_operator_came_is_counted_once_and_r
     )
     .await;
     assert_eq!((departed.live(), brokers[1].live()), (30, 30));
+}
+
+async fn until_unguarded(ns: &Namespace, reason: &str, words: &str) {
+    let says_so = |policy: &Value| {
+        let guarded = condition(policy, "Guarded");
+        guarded["reason"] == reason && text(&guarded["message"]).contains(words)
+    };
+    ns.until_it(Kind::POLICY, "pinot", reason, says_so).await;
+}
+
+#[tokio::test]
+async fn a_broker_that_refuses_the_login_is_never_guarded_whatever_its_sidecar_shows() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 1500).await;
+    let _sidecar = Sidecar::beside(&broker).await;
+    broker.require(Login::basic("operator", "s3cret"));
+    let journal = ns.journal(Kind::POLICY).await;
+
+    apply_guard(&ns, false).await;
+
+    until_unguarded(&ns, "CannotEvict", "401").await;
+    assert_eq!(ns.until_failing("pinot").await.0, "Unauthorized");
+    let was_guarded = |policy: &Value| condition(policy, "Guarded")["status"] == "True";
+    assert!(!journal.changes().iter().any(|it| was_guarded(&it.object)));
+}
+
+#[tokio::test]
+async fn deletes_that_free_nothing_are_told_and_the_store_keeps_its_true_size() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 1).await;
+    let _sidecar = Sidecar::beside(&broker).await;
+    guard(&ns, false).await;
+    broker.fail(On::Delete, Fault::status(200, "OK"));
+
+    broker.add(90, export());
+
+    until_unguarded(&ns, "CannotEvict", "did nothing").await;
+    ns.until_status("pinot", json!({"fullest": {"used": "90.0Mi"}}))
+        .await;
+    broker.heal();
+    until("the low mark", || broker.disk_bytes() <= 60 * MI).await;
+}
+
+#[tokio::test]
+async fn the_marks_follow_the_surge_and_one_that_is_too_large_for_them_is_told() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 0).await;
+    let _sidecar = Sidecar::beside(&broker).await;
+    guard(&ns, false).await;
+    ns.until_status("pinot", json!({"surge": "0"})).await;
+    let just_now = |mebibytes| export().bytes(mebibytes * MI - 8192).age(Duration::ZERO);
+
+    broker.add(1, just_now(20));
+    ns.until_status(
+        "pinot",
+        json!({"surge": "20.0Mi", "fullest": {"highMark": "60.0Mi"}}),
+    )
+    .await;
+    broker.add(1, just_now(29));
+
+    until_unguarded(&ns, "HeadroomTooSmall", "a capacity of 120.0Mi").await;
 }

@@ -46,7 +46,12 @@ async fn it_shows_the_store_and_whose_responses_would_go_and_deletes_nothing() {
         store.ends_with("██████████████░░ 85% of 100.0Mi 1s"),
         "{store}"
     );
-    assert!(text.contains("Suggested capacity: 200.0Mi"), "{text}");
+    shown
+        .says("largest response is 10.0Mi")
+        .says("can act, is 60.0Mi");
+    shown
+        .says("Suggested capacity: 10.0Gi")
+        .says("only one moment");
     let exports = "exports 8 80.0Mi ████████████████ - 60.0Mi 20.0Mi -";
     assert_eq!(row(text, "exports"), exports);
     assert_eq!(row(text, "clicks"), "clicks 5 5.0Mi █ - - - 5.0Mi");
@@ -72,6 +77,20 @@ async fn keeps_is_no_longer_than_the_expiry_and_a_budget_shows_where_there_is_no
         "{guarded}"
     );
     assert!(row(&budgeted.stdout, &broker.url()).ends_with("10% of 10.0Mi (budget)"));
+}
+
+#[tokio::test]
+async fn in_a_locale_without_unicode_it_prints_only_ascii() {
+    let broker = crowded();
+    let inspect = inspect(&broker).args(["--capacity", "100Mi"]);
+
+    let shown = inspect
+        .env("LC_ALL", "C")
+        .env("LANG", "C.UTF-8")
+        .run()
+        .await;
+
+    assert!(shown.exited(0).says("##.. 85%").stdout.is_ascii());
 }
 
 #[test]
@@ -110,7 +129,7 @@ async fn json_and_the_list_say_the_same() {
     }
     let (url, oldest) = (broker.url(), &broker.ids()[0]);
     json.has("/responses/0/id", oldest.as_str());
-    let first = format!("{url} {oldest} 1.0Mi 90m tooOld clicks");
+    let first = format!("{url} {oldest} 1.0Mi 90m - tooOld clicks");
     assert_eq!(row(&list.stdout, &url), first);
     assert_eq!(list.stdout.lines().count(), 1 + 13);
 }

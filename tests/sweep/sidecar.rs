@@ -95,8 +95,6 @@ async fn anothers_responses_are_deleted_when_they_expire_and_count_only_on_a_sha
         departed.add(2, Response::expired());
         departed.add(9, Response::live().bytes((1 << 20) - 8192));
         broker.add(1, Response::live());
-        // This one stays. Without it, the directory would have one writer, and count as the broker's.
-        broker.add(1, Response::live().age(Duration::ZERO));
         let _sidecar = Sidecar::beside(&broker).await;
         let spec = json!({"sharedStore": shared, "retention": {"maxAge": "1m"}});
 
@@ -111,6 +109,55 @@ async fn anothers_responses_are_deleted_when_they_expire_and_count_only_on_a_sha
         freed.succeeded().has("/reclaimed", 9 - left);
         assert_eq!(departed.live(), left);
     }
+}
+
+#[tokio::test]
+async fn being_the_only_writer_does_not_make_anothers_responses_the_brokers_own() {
+    let broker = Broker::start();
+    let stranger = broker.sharing_its_store();
+    stranger.add(20, Response::live());
+    let _sidecar = Sidecar::beside(&broker).await;
+
+    let swept = through_sidecar([&broker], json!({"retention": {"maxAge": "5m"}}))
+        .run()
+        .await;
+
+    swept.succeeded().says("set sharedStore: true");
+    assert_eq!(stranger.live(), 20);
+}
+
+#[tokio::test]
+async fn responses_under_another_host_are_the_brokers_own_if_pinots_list_has_their_broker_id() {
+    let broker = Broker::start();
+    broker.set_host("alias");
+    broker.add(5, Response::live());
+    let _sidecar = Sidecar::beside(&broker).await;
+
+    let swept = through_sidecar([&broker], json!({"retention": {"maxAge": "5m"}}))
+        .run()
+        .await;
+
+    swept.succeeded().has("/deleted", 5).has("/reclaimed", 0);
+}
+
+#[tokio::test]
+async fn an_expired_cursor_that_is_being_read_is_kept_for_up_to_an_hour() {
+    let broker = Broker::start();
+    let expired = || Response::live().expires_in(Duration::ZERO);
+    let read = [broker.add(1, expired()), broker.add(1, Response::expired())].concat();
+    let sidecar = Sidecar::beside(&broker).await;
+    for id in &read {
+        fs::read(broker.on_disk().join(format!("data/{id}/resultTable.json"))).unwrap();
+    }
+    broker.add(1, expired());
+    sidecar.until_it_holds(|count| count == 3).await;
+
+    through_sidecar([&broker], json!({}))
+        .run()
+        .await
+        .succeeded();
+
+    assert_eq!(broker.ids(), read[..1]);
 }
 
 #[tokio::test]

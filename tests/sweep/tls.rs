@@ -1,10 +1,15 @@
 //! Real TLS, and a message of its own for each way in which it fails.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use testkit::pinot::{Authority, Broker, Certificate, Controller, Fault, On};
-use testkit::sweep::{Sweep, Swept};
+use testkit::sweep::{Sweep, Swept, policy};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
 
-use crate::{impatient, sweep, sweep_of, sweep_through};
+use crate::{BINARY, impatient, sweep, sweep_of, sweep_through};
 
 fn trusting(authority: &Authority, broker: &Broker) -> Sweep {
     sweep_of([broker], json!({})).file("--ca-file", authority.pem())
@@ -270,4 +275,37 @@ async fn files_that_are_not_what_they_should_be_are_bad_usage() {
     keyless.exited(2).says("--key-file");
     wrong_key.exited(2).says("key");
     assert_eq!(broker.connections(), 0);
+}
+
+#[tokio::test]
+async fn handshakes_so_slow_that_a_restart_could_hide_in_each_fail_the_broker_and_say_why() {
+    let (authority, broker) = (Authority::generate(), Broker::start());
+    broker.serve_tls(&authority.certify(broker.ip()));
+    let closing = |status, body: &str| Fault::Reply {
+        status,
+        headers: vec![("connection", "close".into())],
+        body: body.into(),
+    };
+    let entry = json!([{"requestId": "1", "submissionTimeMs": 1, "expirationTimeMs": 2}]);
+    broker.fail(On::StartTime, closing(403, ""));
+    broker.fail(On::List, closing(200, &entry.to_string()));
+    let listener = TcpListener::bind((broker.ip(), 0)).await.unwrap();
+    let (url, target) = (
+        format!("https://{}", listener.local_addr().unwrap()),
+        broker.address(),
+    );
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            sleep(Duration::from_secs(6)).await;
+            let mut server = TcpStream::connect(target).await.unwrap();
+            let _ = copy_bidirectional(&mut client, &mut server).await;
+        }
+    });
+
+    let spec =
+        json!({"brokers": {"urls": [url]}, "limits": {"retryFor": "0s", "requestTimeout": "1m"}});
+    let sweep = Sweep::command(BINARY, "sweep").file("-f", policy(spec).to_string());
+    let swept = sweep.file("--ca-file", authority.pem()).run().await;
+
+    swept.exited(1).says("keep connections open");
 }

@@ -9,12 +9,12 @@ use super::{
     trigger::{Lane, Trigger},
 };
 use crate::{
+    api::crds::OLD_CRDS,
     api::{
         CRDS_CURRENT, CleanupRun, Condition, GUARDED, Invalid, LastRun, Phase, PolicyStatus, READY,
         Reason, ResponseStorePolicy, Retention, RunStatus, Scheduling, Timing, Truth,
         WITHIN_BUDGET, add_counts, clip, set_condition, show_bytes, whole_second,
     },
-    controller::installed_crds::OLD_CRDS,
     controller::runs::{
         active_runs::Execution,
         findings::Findings,

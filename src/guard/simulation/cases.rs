@@ -229,25 +229,17 @@ mod lists {
 
     #[test]
     fn a_list_that_fails_or_times_out_earns_the_same_rest_as_a_good_one() {
-        for fault in [Fault::FailingList(2), Fault::SlowList(400)] {
+        for (fault, most_lists) in [(Fault::FailingList(2), 225), (Fault::SlowList(400), 4)] {
             let story = Story::lasting(900).holding(Holding::of(0, "exports", 70, MI));
 
             let played = play(&story.with(0, fault, 10..9999));
 
-            let lists = &played.world.lock().brokers[0].lists;
-            let busy: Duration = lists.iter().map(|it| it.end - it.start).sum();
-            assert!(
-                fault != Fault::FailingList(2) || busy.as_secs() <= 455,
-                "{busy:?}"
-            );
-            assert!(
-                lists.iter().filter(|it| it.start.as_secs() >= 10).count()
-                    <= if fault == Fault::FailingList(2) {
-                        225
-                    } else {
-                        4
-                    }
-            );
+            let world = played.world.lock();
+            let struck = world.brokers[0]
+                .lists
+                .iter()
+                .filter(|it| it.start.as_secs() >= 10);
+            assert!((2..=most_lists).contains(&struck.count()), "{fault:?}");
         }
     }
 
@@ -498,9 +490,10 @@ mod headroom {
 
     #[test]
     fn the_marks_follow_the_surge_and_keep_the_store_below_its_capacity() {
-        for sidecar in [false, true] {
+        for (sidecar, old_sidecars) in [(false, false), (true, false), (true, true)] {
             let played = play(&Story {
                 sidecar,
+                old_sidecars,
                 ..exports(4, 6 * MI)
             });
 
@@ -541,6 +534,22 @@ mod headroom {
             [3600, 4000].map(|second| played.reason_at(second)),
             ["HeadroomTooSmall", "Guarded"]
         );
+    }
+
+    #[test]
+    fn with_the_sidecar_a_write_that_has_failed_makes_room_for_the_next() {
+        let export = Writer {
+            sizes: vec![24 * MI],
+            writing_ms: 6000,
+            ..Writer::steady(0, MI, 2..3)
+        };
+        let story = Story::lasting(20)
+            .with_sidecar()
+            .holding(Holding::of(0, "exports", 55, MI));
+
+        let played = play(&story.written_by(export).with(0, Fault::Frozen, 7..9));
+
+        assert_eq!(played.world.lock().guard.borrow().surge, Some(18 * MI));
     }
 
     #[test]

@@ -262,6 +262,7 @@ impl Client {
         let is_unreadable = self.is_struck_by(Fault::SidecarUnreadable);
         let world = &mut *self.world.lock();
         let (now_ms, file_system) = (world.now_ms(self.broker), world.story.file_system);
+        let since_ms = query.since_ms.filter(|_| !world.story.old_sidecars);
         let mut former = Disk::new();
         for id in 0..elsewhere.unwrap_or(0) {
             let file = File {
@@ -287,7 +288,7 @@ impl Client {
                 free_inodes: all.inodes.saturating_sub(3 * disk.responses.len() as u64),
                 ..all
             }),
-            ..disk.index.overview(now_ms, query.since_ms).unwrap()
+            ..disk.index.overview(now_ms, since_ms).unwrap()
         };
         // Naming fewer than was asked for lets stores of a few hundred responses have batches.
         let limit = query

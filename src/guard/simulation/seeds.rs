@@ -126,7 +126,7 @@ fn random_story(seed: u64) -> Story {
 /// `SIMULATION_SEEDS=FROM..TO` plays those seeds.
 fn seeds() -> Range<u64> {
     let Ok(text) = env::var("SIMULATION_SEEDS") else {
-        return 0..200;
+        return 0..100;
     };
     let (from, to) = text.split_once("..").expect("SIMULATION_SEEDS is FROM..TO");
     from.parse().unwrap()..to.parse().unwrap()

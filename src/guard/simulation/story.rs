@@ -89,6 +89,8 @@ pub struct Story {
     pub clocks_ahead_ms: Vec<i64>,
     pub shared: bool,
     pub sidecar: bool,
+    /// Whether the sidecars tell only what those of release 0.2.0 do.
+    pub old_sidecars: bool,
     pub file_system: Option<FileSystem>,
     /// Whether the policy writes the marks 80 % and 60 %, or leaves them to the guard.
     pub fixed_marks: bool,
@@ -144,6 +146,7 @@ impl Story {
             clocks_ahead_ms: vec![0],
             shared: false,
             sidecar: false,
+            old_sidecars: false,
             file_system: None,
             fixed_marks: false,
             max_write_rate: 10 * MI,

@@ -22,6 +22,8 @@ pub enum On {
     StartTime,
     /// Every question for a broker's uptime.
     Uptime,
+    /// Every GET of a single response.
+    Response,
     /// Every DELETE.
     Delete,
     /// The DELETE of this response.
@@ -38,6 +40,7 @@ impl On {
             Self::StartTime => request.is_start_time(),
             Self::Uptime => request.is_uptime(),
             Self::Path(path) => request.path == *path,
+            Self::Response => !request.is_delete() && request.path.contains("/responseStore/"),
             Self::Delete => request.is_delete(),
             Self::DeleteOf(id) => request.is_delete() && request.id() == Some(id),
         }

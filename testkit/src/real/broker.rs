@@ -136,14 +136,22 @@ impl RealBroker {
             Some(table) => format!("select distinctcount(repeat('x', {bytes})) from {table}"),
             None => format!("select repeat('x', {bytes}) as filler"),
         };
+        let made = self.try_cursor(&sql).await;
+        made.unwrap_or_else(|why| panic!("{why}"))
+    }
+
+    /// Runs any cursor query. Returns its id, or the end of the answer if it has failed.
+    pub async fn try_cursor(&self, sql: &str) -> Result<String, String> {
         let (path, query) = ("/query/sql?getCursor=true&numRows=1", json!({"sql": sql}));
         let answer = self.client().ask("POST", path, &query.to_string()).await;
         // Parsing megabytes of JSON would make a test build the slower side of a burst.
         let start = answer.body.rfind(r#""numRowsResultSet""#).unwrap_or(0);
         let rest = serde_json::from_str(&format!("{{{}", &answer.body[start..]));
         let rest: serde_json::Value = rest.unwrap_or_default();
-        assert_eq!(rest["exceptions"], json!([]), "{}", &answer.body[start..]);
-        text(&rest["requestId"]).into()
+        match rest["exceptions"] == json!([]) {
+            true => Ok(text(&rest["requestId"]).into()),
+            false => Err(answer.body[start..].into()),
+        }
     }
 
     /// Asks for the page of a cursor that has only the row at `offset`.

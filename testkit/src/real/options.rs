@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::broker::RealBroker;
@@ -48,6 +48,12 @@ impl Options {
     /// It keeps its responses in the same directory as `other`.
     pub fn sharing_with(mut self, other: &RealBroker) -> Self {
         self.data = other.path().into();
+        self
+    }
+
+    /// It keeps its responses below this folder.
+    pub fn data_in(mut self, folder: &Path) -> Self {
+        self.data = folder.join("data");
         self
     }
 

@@ -243,11 +243,11 @@ spec:
                     - message: write auto, or a size of at least 1Mi, such as 500Mi or 10Gi (no B; 500m is half a byte)
                       rule: 'type(self) == int ? self >= 1048576 : self == ''auto'' || isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
                   highPercent:
-                    description: 'The high mark, as a percentage of the capacity. The guard starts to delete here. Default: 80.'
+                    description: The high mark, as a percentage of the capacity. The guard starts to delete here. If neither mark is written, it is 80, or as low as 50 while a surge of writes needs the headroom.
                     minimum: 0
                     type: integer
                   lowPercent:
-                    description: 'The low mark, as a percentage of the capacity. The guard stops here. Default: 60.'
+                    description: 'The low mark, as a percentage of the capacity. The guard stops here. Default: 60, or three quarters of a high mark that the guard has lowered.'
                     minimum: 0
                     type: integer
                   maxWriteRate:
@@ -566,6 +566,9 @@ spec:
                     default: ''
                     description: Its name.
                     type: string
+                  highMark:
+                    description: The size at which its guard starts to delete.
+                    type: string
                   limit:
                     default: ''
                     description: Its guard's capacity, else the size budget, else none.
@@ -736,6 +739,9 @@ spec:
                     description: Runs before `regularRunTime` are dry, because this generation's schedule has not come yet.
                     type: boolean
                 type: object
+              surge:
+                description: The most that the guard has seen written to one store within its reaction time, in the last hour. A store needs twice as much above its high mark.
+                type: string
               totals:
                 default:
                   bytesFreed: 0

@@ -14,8 +14,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::advice;
-use crate::pinot::{Access, Class, Failure};
+use super::{Access, Class, Failure, tls_advice};
 
 /// Shows the client certificate, if there is one, and notes that it was asked for.
 #[derive(Debug)]
@@ -61,20 +60,23 @@ pub async fn handshake<T: AsyncRead + AsyncWrite + Unpin>(
         Ok(Ok(stream)) => return Ok(stream),
         Ok(Err(error)) => error,
         Err(_) => {
-            let message = advice::ignored_hello(access.request_timeout, access);
+            let message = tls_advice::ignored_hello(access.request_timeout, access);
             return Err(Failure::new(Class::Unreachable, message));
         }
     };
     if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
         return Err(Failure::new(
             Class::Fatal,
-            advice::explain_handshake(error, access),
+            tls_advice::explain_handshake(error, access),
         ));
     }
     let closed = Failure::from_error(&error);
     let (class, when) = match identity.asked.load(Ordering::Relaxed) {
-        true => (Class::Fatal, advice::closed_on_client(identity.has_certs())),
-        false => (closed.class, advice::closed_on_hello(access)),
+        true => (
+            Class::Fatal,
+            tls_advice::closed_on_client(identity.has_certs()),
+        ),
+        false => (closed.class, tls_advice::closed_on_hello(access)),
     };
     Err(Failure::new(class, format!("{closed} {when}")))
 }

@@ -1,22 +1,15 @@
-//! A failure of TLS in words, with what to change.
-//!
-//! Pinot sends no alerts: its plain port ignores a hello, and its TLS port closes on plain HTTP and
-//! on a client that it does not trust. So the cause is often only likely, and is worded so.
-
-use std::time::Duration;
+//! What an error of TLS says by itself, in words.
 
 use rustls::{AlertDescription as Alert, CertificateError as Cert, Error};
 
-use crate::{
-    api::{ApiDuration, SourceKind, clip},
-    pinot::{Access, clean},
-};
+use super::clean;
+use crate::api::clip;
 
 /// Leaves room in a status for the advice.
 const MAX_NAMES: usize = 100;
-const ADD_CLIENT_CERTIFICATE: &str =
+pub(super) const ADD_CLIENT_CERTIFICATE: &str =
     "put tls.crt and tls.key in tlsSecret (--cert-file, --key-file)";
-const CHECK_CLIENT_CERTIFICATE: &str = "check tls.crt in tlsSecret (--cert-file)";
+pub(super) const CHECK_CLIENT_CERTIFICATE: &str = "check tls.crt in tlsSecret (--cert-file)";
 
 /// What a failure says by itself.
 pub fn explain(error: &Error) -> String {
@@ -95,61 +88,4 @@ fn explain_certificate(flaw: &Cert) -> String {
 fn bare(name: &str) -> &str {
     name.split_once('(')
         .map_or(name, |(_, rest)| rest.trim_matches(['"', ')']))
-}
-
-/// Adds the field to change, where the failure alone does not tell which.
-pub(super) fn explain_handshake(error: &Error, access: &Access) -> String {
-    match error {
-        Error::InvalidMessage(_) => format!("it does not speak TLS: check {}", address(access)),
-        Error::InvalidCertificate(Cert::NotValidForNameContext { presented, .. })
-            if !presented.is_empty() =>
-        {
-            let advice = match access.found_by {
-                Some(_) => "set serverName (--server-name) to a name that it has",
-                // serverName is the brokers'.
-                None => "write a name that it has in the controller's URL",
-            };
-            format!("{}: {advice}", explain(error))
-        }
-        _ => explain(error),
-    }
-}
-
-pub(super) fn ignored_hello(waited: Duration, access: &Access) -> String {
-    format!(
-        "the TLS handshake timed out after {}, as it does on a plain HTTP port: check {}",
-        ApiDuration(waited),
-        address(access)
-    )
-}
-
-pub(super) fn closed_on_hello(access: &Access) -> String {
-    format!(
-        "in the TLS handshake: if this is a plain HTTP port, check {}",
-        address(access)
-    )
-}
-
-pub(super) fn closed_on_client(shown: bool) -> String {
-    match shown {
-        true => format!(
-            "once it had the client certificate, which it likely does not trust: {CHECK_CLIENT_CERTIFICATE}"
-        ),
-        false => format!("once it had asked for a client certificate: {ADD_CLIENT_CERTIFICATE}"),
-    }
-}
-
-pub fn closed_on_plain_http(access: &Access) -> String {
-    format!("if this is a TLS port, check {}", address(access))
-}
-
-fn address(access: &Access) -> &'static str {
-    match access.found_by {
-        Some(SourceKind::Service) => "the scheme and port of spec.brokers.service",
-        Some(SourceKind::Pods) => "the scheme and port of spec.brokers.pods",
-        Some(SourceKind::Controllers) => {
-            "brokerScheme and brokerPort (--broker-scheme, --broker-port)"
-        }
-        Some(SourceKind::Urls) | None => "the URL's scheme and port",
-    }
 }

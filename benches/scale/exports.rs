@@ -1,0 +1,176 @@
+//! Large exports on a real broker, under a guard that is told only its capacity.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::future::join_all;
+use serde_json::json;
+use testkit::cluster::{Kind, Namespace, condition, scratch};
+use testkit::real::{Options, Pinot, RealBroker, Tuning};
+use tokio::time::{interval, sleep};
+
+use crate::install::{Installed, namespace};
+use crate::report::Report;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MIB: usize = 1 << 20;
+
+async fn guard(broker: &RealBroker, capacity: &str, has_sidecar: bool) -> (Namespace, Installed) {
+    let ns = namespace().await;
+    ns.brokers_at([broker.address()]).await;
+    let operator = Installed::new(&ns).await;
+    ns.sidecar_token().await;
+    let sidecar = has_sidecar.then(|| json!({"tokenSecret": "response-store-sidecar"}));
+    let spec = json!({"guard": {"capacity": capacity}, "sidecar": sidecar, "interval": "1h"});
+    ns.policy("pinot", spec).await;
+    ns.until_ready("pinot").await;
+    ns.until_condition("pinot", "Guarded", "True").await;
+    (ns, operator)
+}
+
+/// Pinot repeats a string at most 20,000,000 times, so the result has two columns.
+async fn export(broker: &RealBroker, bytes: usize) -> Option<String> {
+    let column = |letter| format!("distinctcount(repeat('{letter}', {}))", bytes / 2);
+    let sql = format!("select {}, {} from exports", column('x'), column('y'));
+    broker
+        .try_cursor(&sql)
+        .await
+        .inspect_err(|why| println!("  {why:.200}"))
+        .ok()
+}
+
+/// The most that `size` gives while `work` goes on, in MiB.
+async fn peak_during(size: impl Fn() -> u64, work: impl Future<Output = ()>) -> f64 {
+    let mut peak = 0;
+    let sampling = async {
+        loop {
+            peak = peak.max(size());
+            sleep(SECOND / 50).await;
+        }
+    };
+    tokio::select! {
+        () = work => {}
+        () = sampling => {}
+    }
+    peak as f64 / MIB as f64
+}
+
+async fn print_status(ns: &Namespace) {
+    let policy = ns.get(Kind::POLICY, "pinot").await;
+    let (status, guarded) = (&policy["status"], condition(&policy, "Guarded"));
+    println!(
+        "  surge {}, high mark {}, {}",
+        status["surge"], status["fullest"]["highMark"], guarded["reason"]
+    );
+}
+
+/// Four exports of 30 MiB at once, every three seconds, into 500Mi.
+pub async fn four_at_once(report: &mut Report) -> Result<()> {
+    let broker = Pinot::tuned(Tuning::Chart).await.broker().await;
+    for has_sidecar in [true, false] {
+        broker.wipe();
+        let _sidecar = broker.sidecar().await;
+        let (ns, _operator) = guard(&broker, "500Mi", has_sidecar).await;
+        let failed = Cell::new(0);
+        let exporting = async {
+            let mut ticks = interval(3 * SECOND);
+            for _ in 0..20 {
+                ticks.tick().await;
+                let ids = join_all((0..4).map(|_| export(&broker, 30 * MIB))).await;
+                failed.update(|failed| failed + ids.iter().filter(|id| id.is_none()).count());
+            }
+        };
+        let peak = peak_during(|| broker.disk_bytes(), exporting).await;
+
+        let how = if has_sidecar { "with" } else { "without" };
+        report.at_most(
+            &format!("the store's peak {how} the sidecar"),
+            peak,
+            "MiB",
+            500.0,
+        );
+        ensure!(failed.get() == 0, "exports failed");
+        print_status(&ns).await;
+        ns.delete(Kind::POLICY, "pinot").await;
+    }
+    Ok(())
+}
+
+/// `scripts/bench` gives this process a mount namespace of its own.
+fn mount_a_gibibyte(path: &Path) -> Result<()> {
+    ensure!(
+        std::env::var_os("BENCH_MAY_MOUNT").is_some(),
+        "run this through scripts/bench"
+    );
+    let mut mount = Command::new("mount");
+    mount
+        .args(["-t", "tmpfs", "-o", "size=1g", "store"])
+        .arg(path);
+    ensure!(mount.status()?.success(), "cannot mount a tmpfs");
+    Ok(())
+}
+
+/// Three clients export 1 to 35 MiB as fast as they can, beside five small cursors a second.
+pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
+    let volume = scratch();
+    mount_a_gibibyte(&volume)?;
+    let options = Options::default().data_in(&volume);
+    let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
+    let _sidecar = broker.sidecar().await;
+    let (ns, _operator) = guard(&broker, "1Gi", true).await;
+
+    let (end, failed, written) = (Instant::now() + 300 * SECOND, Cell::new(0), Cell::new(0));
+    let exporting = async |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        while Instant::now() < end {
+            let bytes = rng.usize(MIB..=35 * MIB);
+            match export(&broker, bytes).await {
+                Some(_) => written.update(|written| written + bytes),
+                None => failed.update(|failed| failed + 1),
+            }
+        }
+    };
+    let mut small = Vec::new();
+    let clicking = async {
+        let mut ticks = interval(SECOND / 5);
+        while ticks.tick().await.into_std() < end {
+            match broker.try_cursor("select count(*) from clicks").await {
+                Ok(id) => small.push(id),
+                Err(_) => failed.update(|failed| failed + 1),
+            }
+        }
+    };
+    let used = || {
+        let disk = rustix::fs::statvfs(&volume).expect("a file system");
+        (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+    };
+    let all = async { drop(tokio::join!(join_all((0..3).map(exporting)), clicking)) };
+    let peak = peak_during(used, all).await;
+
+    report.note(
+        "the rate that was reached",
+        (written.get() / MIB) as f64 / 300.0,
+        "MiB/s",
+    );
+    report.at_most("the file system's peak", peak, "MiB", 1024.0);
+    report.at_most("queries that failed", f64::from(failed.get()), "", 0.0);
+    let lost = small.iter().filter(|id| !broker.has(id)).count();
+    report.at_most(
+        &format!("small cursors lost, of {}", small.len()),
+        lost as f64,
+        "",
+        0.0,
+    );
+    print_status(&ns).await;
+    ensure!(
+        Command::new("umount")
+            .arg("--lazy")
+            .arg(&volume)
+            .status()?
+            .success()
+    );
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The product's imports point one way: no file needs, however indirectly, one that needs it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+type Module = Vec<String>;
+
+/// Each module's source, without its unit tests.
+struct Sources(BTreeMap<Module, String>);
+
+impl Sources {
+    fn read() -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let mut sources = BTreeMap::new();
+        for file in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
+            let path = file.path().strip_prefix(&root).unwrap().to_str().unwrap();
+            let Some(path) = path.strip_suffix(".rs").filter(|it| !it.ends_with("tests")) else {
+                continue;
+            };
+            let module = path.split('/').filter(|it| !["mod", "main"].contains(it));
+            let text = fs::read_to_string(file.path()).unwrap();
+            let product = text.split("mod tests {").next().unwrap();
+            sources.insert(module.map(Into::into).collect(), product.into());
+        }
+        Self(sources)
+    }
+
+    /// The path of each item that a module imports.
+    fn imports(&self, module: &Module) -> Vec<Module> {
+        let code = self.0[module]
+            .lines()
+            .filter(|line| !line.trim().starts_with("//"));
+        let code = Vec::from_iter(code).join(" ");
+        let trees = code
+            .split(';')
+            .filter_map(|statement| Some(statement.rsplit_once("use ")?.1));
+        trees.flat_map(paths).collect()
+    }
+
+    /// The module that defines what a path names, following re-exports. `None` for other crates.
+    fn resolve(&self, from: &Module, path: &[String]) -> Option<Module> {
+        let mut module = from.clone();
+        for (index, name) in path.iter().enumerate() {
+            let child = [&module[..], std::slice::from_ref(name)].concat();
+            match name.as_str() {
+                "crate" => module.clear(),
+                "super" => drop(module.pop()),
+                "self" | "*" => {}
+                _ if self.0.contains_key(&child) => module = child,
+                _ if index == 0 => return None,
+                _ => return Some(self.origin(&module, name).unwrap_or(module)),
+            }
+        }
+        Some(module)
+    }
+
+    fn origin(&self, module: &Module, name: &str) -> Option<Module> {
+        self.imports(module)
+            .iter()
+            .find_map(|path| match path.last()?.as_str() {
+                "*" => self
+                    .resolve(module, path)
+                    .filter(|it| self.defines(it, name)),
+                last if last == name => self.resolve(module, path),
+                _ => None,
+            })
+    }
+
+    fn defines(&self, module: &Module, name: &str) -> bool {
+        let words = self.0[module].split(|c: char| !c.is_alphanumeric() && c != '_');
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        // A custom resource's type is derived from its `kind`.
+        let kinds = ["struct", "enum", "fn", "const", "trait", "type", "kind"];
+        words
+            .windows(2)
+            .any(|pair| kinds.contains(&pair[0]) && pair[1] == name)
+    }
+}
+
+/// `a::{b, c::d}` is `a::b` and `a::c::d`.
+fn paths(tree: &str) -> Vec<Module> {
+    let (mut all, mut path, mut branches) = (Vec::new(), Module::new(), vec![0]);
+    for part in format!("{tree},").split_inclusive(['{', '}', ',']) {
+        let (text, mark) = part.split_at(part.len() - 1);
+        let names = text
+            .split("::")
+            .filter_map(|name| name.split_whitespace().next());
+        let before = path.len();
+        path.extend(names.map(Into::into));
+        if mark == "{" {
+            branches.push(path.len());
+            continue;
+        }
+        all.extend((path.len() > before).then(|| path.clone()));
+        if mark == "}" {
+            branches.pop();
+        }
+        path.truncate(branches.last().copied().unwrap_or(0));
+    }
+    all
+}
+
+#[test]
+fn no_file_imports_itself_by_way_of_others() {
+    let sources = Sources::read();
+    let needs = |module: &Module| -> BTreeSet<Module> {
+        let imports = sources.imports(module);
+        let found = imports
+            .iter()
+            .filter_map(|path| sources.resolve(module, path));
+        found.filter(|it| it != module).collect()
+    };
+    let mut graph = BTreeMap::from_iter(sources.0.keys().map(|it| (it.clone(), needs(it))));
+    assert!(
+        graph[&["guard", "store"].map(String::from)[..]]
+            .contains(&["pinot", "classify"].map(String::from)[..])
+    );
+
+    // What needs nothing that is left, or is needed by nothing, is in no cycle.
+    while let Some(free) = graph.iter().find_map(|(module, needs)| {
+        let is_needed = || graph.values().any(|needs| needs.contains(module));
+        (!needs.iter().any(|it| graph.contains_key(it)) || !is_needed()).then(|| module.clone())
+    }) {
+        graph.remove(&free);
+    }
+    assert_eq!(Vec::from_iter(graph.keys().map(|it| it.join("/"))), [""; 0]);
+}
