@@ -66,7 +66,7 @@ pub enum Change {
     None,
     /// Nothing more may be deleted on the word of its last listing.
     ListingInDoubt,
-    /// It has restarted or has another source, so it should be looked at now.
+    /// It has restarted, has thawed or has another source, so it should be looked at now.
     NewStart,
 }
 
@@ -294,10 +294,6 @@ impl BrokerGuard {
         if probe.is_answer() {
             self.evidence.answered = Some(now);
             self.evidence.refused_login = None;
-            // It was frozen, and has not shown that its list needs a rest.
-            if std::mem::take(&mut self.was_silent) {
-                self.pinot_times = Times::new(now);
-            }
         }
         match probe {
             Probe::Started(time) => self
@@ -321,6 +317,18 @@ impl BrokerGuard {
                 true
             }
         }
+    }
+
+    /// If it was frozen, the time that its lists have taken meanwhile says nothing of them.
+    /// Returns whether it was.
+    fn thaw(&mut self, now: Instant) -> bool {
+        if self.was_silent {
+            self.pinot_times = Times::new(now);
+            if let Some(pending) = &mut self.listing {
+                pending.began = now;
+            }
+        }
+        std::mem::take(&mut self.was_silent)
     }
 
     /// A new process has an empty heap and no list in hand, and may write somewhere else.
@@ -348,13 +356,14 @@ impl BrokerGuard {
         if has_restarted {
             self.forget_process(now, policy);
         }
+        let has_thawed = checked.probe.is_answer() && self.thaw(now);
         if let Some(check) = checked.sidecar {
             self.take_check(now, check, policy);
         }
         let stands = self
             .sender
             .settle(now, &checked.probe, checked.lost_connection);
-        if has_restarted || used_sidecar != self.uses_sidecar() {
+        if has_restarted || has_thawed || used_sidecar != self.uses_sidecar() {
             Change::NewStart
         } else if stands {
             Change::None
@@ -407,6 +416,7 @@ impl BrokerGuard {
         match (used_sidecar, class) {
             (true, _) => self.sidecar_times.ended(began, now),
             (false, Some(Class::TimedOut)) => self.pinot_times.abandoned(began, now),
+            (false, _) if self.thaw(now) => {}
             (false, _) => self.pinot_times.ended(began, now),
         }
         let listing = match listed.listing {

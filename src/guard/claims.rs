@@ -84,7 +84,7 @@ impl Case<'_> {
         let error = self.broker.evidence.error.as_deref();
         format!(
             "cannot be listed: {}",
-            error.unwrap_or("it has not answered yet")
+            error.unwrap_or("its listing has not come yet")
         )
     }
 
@@ -93,7 +93,9 @@ impl Case<'_> {
             true => "check why it or its sidecar is slow to answer",
             false => "add the sidecar, which needs no list",
         };
-        (self.last?.slow_looks >= 2).then(|| {
+        // One slow listing is told only once the store could have filled in the rest that it earns.
+        let slow_looks = self.last?.slow_looks;
+        (slow_looks >= 2 || slow_looks == 1 && self.could_be_full().is_some()).then(|| {
             format!("takes so long to list that its store could fill between two looks: {advice}, or give the store more room, or lower guard.maxWriteRate")
         })
     }

@@ -23,6 +23,8 @@ use crate::{
 /// After so many failures a response keeps failing. It is stuck if others work meanwhile: it then
 /// comes off the capacity, and the guard picks others in its place.
 pub const ATTEMPTS: u32 = 3;
+/// A delete that worked longer before a failure does not show that the broker still works.
+const JUST_BEFORE: Duration = Duration::from_secs(10);
 /// After this long, its failures are forgotten and it is tried anew.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 
@@ -89,8 +91,17 @@ impl Record {
     fn strike(&mut self, now: Instant, count: u32, attempt: Option<Attempt>) -> bool {
         let before = self.strikes(now);
         let first = before.map_or(now, |it| it.first);
-        let is_own_fault =
-            before.is_some() && attempt.is_some_and(|it| it.last_worked >= Some(first));
+        // A client's delete can make one empty claim look true, so a false claim takes two that worked.
+        let witnesses = if matches!(self.status, Status::Claimed { .. }) {
+            2
+        } else {
+            1
+        };
+        let is_shown_to_work = |it: Attempt| {
+            it.worked[witnesses - 1] >= Some(first)
+                && it.worked[0].is_some_and(|at| it.sent < at + JUST_BEFORE)
+        };
+        let is_own_fault = before.is_some() && attempt.is_some_and(is_shown_to_work);
         self.strikes = Some(Strikes {
             count: before.map_or(0, |it| it.count).saturating_add(count),
             first,

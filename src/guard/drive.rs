@@ -314,6 +314,7 @@ async fn check(
         peers,
         started: probe.started(),
         seen: &|_| false,
+        sees_just_deleted: false,
     };
     let sidecar = match context.settings.sidecar && !matches!(probe, Probe::Unreachable(_)) {
         true => Some(source.check_sidecar(context, &request).await),
@@ -352,6 +353,7 @@ async fn list(context: Context<'_>, source: &Source, peers: &[Broker], order: Li
         peers,
         started: probe.started(),
         seen: &seen,
+        sees_just_deleted: true,
     };
     let listing = match order.query {
         Some(query) => source

@@ -33,8 +33,8 @@ enum Flight {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Attempt {
     pub sent: Instant,
-    /// When the latest delete was sent that had been seen to work by then.
-    pub last_worked: Option<Instant>,
+    /// [`Sender::worked`] as it was then.
+    pub worked: [Option<Instant>; 2],
 }
 
 /// Whether a broker's deletes work.
@@ -57,8 +57,8 @@ pub struct Failures {
 pub struct Sender {
     pub freshness: Freshness,
     pub health: DeleteHealth,
-    /// When the latest delete was sent that a look has shown to have worked.
-    worked_at: Option<Instant>,
+    /// When the last two deletes were sent that a look has shown to have worked, the later first.
+    worked: [Option<Instant>; 2],
     /// By the key of each response.
     in_flight: BTreeMap<u64, (Flight, Pick)>,
     /// Runs ahead of the time by what failures have cost.
@@ -70,7 +70,7 @@ impl Sender {
         Self {
             freshness: Freshness::default(),
             health: DeleteHealth::Working,
-            worked_at: None,
+            worked: [None; 2],
             in_flight: BTreeMap::new(),
             debt: now,
         }
@@ -122,7 +122,7 @@ impl Sender {
         if let Some((flight, _)) = self.in_flight.get_mut(&key) {
             *flight = Flight::Written(Attempt {
                 sent: now,
-                last_worked: self.worked_at,
+                worked: self.worked,
             });
         }
     }
@@ -169,7 +169,8 @@ impl Sender {
 
     /// A look has shown that the delete which was sent then has worked.
     pub fn confirmed(&mut self, sent: Instant) {
-        self.worked_at = self.worked_at.max(Some(sent));
+        let ([later, earlier], sent_at) = (self.worked, Some(sent));
+        self.worked = [later.max(sent_at), earlier.max(later.min(sent_at))];
         self.succeeded(sent);
     }
 

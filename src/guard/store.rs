@@ -375,7 +375,7 @@ impl StoreGuard {
         };
         let attempt = attempt.unwrap_or(Attempt {
             sent: now,
-            last_worked: None,
+            worked: [None; 2],
         });
         broker.sender.freshness.hear(now);
         broker.evidence.answered = Some(now);

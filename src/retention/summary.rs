@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{Fullness, Usage, Verdict, response::storable};
 use crate::{
     api::TableName,
+    pinot::Failure,
     protocol::{BrokerId, Overview},
 };
 
@@ -67,14 +68,25 @@ pub enum SidecarTrouble {
     Unconfirmed(String),
     /// It and Pinot do not have the same responses.
     Mismatch,
-    /// It has no permission to read so many entries.
-    Unreadable(u64),
+    /// It has no permission to read all of the store.
+    Unreadable,
+}
+
+/// From a sidecar's failure to give a listing.
+impl From<Failure> for SidecarTrouble {
+    fn from(failure: Failure) -> Self {
+        // It gives none at all if it may not read the store's own directory.
+        match failure.message.contains("Permission denied") {
+            true => Self::Unreadable,
+            false => Self::Absent(failure.message),
+        }
+    }
 }
 
 impl SidecarTrouble {
     /// Whether the sidecar answers, and does not see what the broker writes.
     pub fn is_mismatch(&self) -> bool {
-        matches!(self, Self::Mismatch | Self::Unreadable(_))
+        matches!(self, Self::Mismatch | Self::Unreadable)
     }
 
     /// Continues a sentence that begins with the broker's name.
@@ -83,9 +95,7 @@ impl SidecarTrouble {
             Self::Absent(why) => format!("its sidecar cannot be used ({why})"),
             Self::Unconfirmed(why) => format!("Pinot has not confirmed what its sidecar shows ({why})"),
             Self::Mismatch => "its sidecar does not see the responses that Pinot has: check the sidecar's --data-dir and its volume mount".into(),
-            Self::Unreadable(entries) => format!(
-                "its sidecar has no permission to read {entries} of the store's entries: run the sidecar as the broker's user or in its group, or give the broker the umask 022"
-            ),
+            Self::Unreadable => "its sidecar has no permission to read all of the store: run the sidecar as the broker's user or in its group, or give the broker the umask 022".into(),
         };
         format!("is listed through Pinot, because {why}")
     }

@@ -80,18 +80,27 @@ impl Sink for Sample {
     }
 }
 
-async fn sample(api: &dyn BrokerApi, context: Context<'_>) -> Result<Sample, SidecarTrouble> {
+async fn sample(
+    api: &dyn BrokerApi,
+    context: Context<'_>,
+    broker: &str,
+) -> Result<Sample, SidecarTrouble> {
     let mut sample = Sample::default();
     let query = Query {
         limit: Some(LIMIT),
         since_ms: None,
     };
     let listed = api.list_sidecar(query, &mut sample).await;
-    listed.map_err(|failure| SidecarTrouble::Absent(failure.message))?;
+    listed?;
     if sample.overview.unreadable > 0 {
-        return Err(SidecarTrouble::Unreadable(sample.overview.unreadable));
+        return Err(SidecarTrouble::Unreadable);
     }
-    let is_kept = |key| context.stores.deleted_at(key).is_none();
+    let is_kept = |key| {
+        context
+            .stores
+            .deleted_at(broker, key, context.settings)
+            .is_none()
+    };
     sample
         .entries
         .retain(|entry| entry.key().is_some_and(is_kept));
@@ -114,12 +123,11 @@ pub(super) async fn check(
     context: Context<'_>,
     request: &Request<'_>,
 ) -> Result<Check, SidecarTrouble> {
-    let last_list = context
-        .stores
-        .last_pinot_list(&request.broker.name, request.started);
-    let shown = sample(api, context).await?;
+    let broker = &request.broker.name;
+    let last_list = context.stores.last_pinot_list(broker, request.started);
+    let shown = sample(api, context, broker).await?;
     if shown.entries.is_empty() {
-        return check_empty(api, context, shown, last_list).await;
+        return check_empty(api, context, broker, shown, last_list).await;
     }
 
     // Clients delete the newest responses and expiry takes the oldest, so one 404 proves nothing.
@@ -135,7 +143,7 @@ pub(super) async fn check(
         }
     }
     sleep(CATCH_UP).await;
-    let again = sample(api, context).await?;
+    let again = sample(api, context, broker).await?;
     let is_still_shown = |&index: &usize| {
         again
             .entries
@@ -152,6 +160,7 @@ pub(super) async fn check(
 async fn check_empty(
     api: &dyn BrokerApi,
     context: Context<'_>,
+    broker: &str,
     shown: Sample,
     last_list: Option<PinotList>,
 ) -> Result<Check, SidecarTrouble> {
@@ -159,7 +168,7 @@ async fn check_empty(
         && pinot_has(api, &witness).await?
     {
         sleep(CATCH_UP).await;
-        let is_still_empty = sample(api, context).await?.overview.responses == 0;
+        let is_still_empty = sample(api, context, broker).await?.overview.responses == 0;
         if is_still_empty && pinot_has(api, &witness).await? {
             return Err(SidecarTrouble::Mismatch);
         }

@@ -108,7 +108,11 @@ impl<'a> Collector<'a> {
     /// Whether a sidecar shows this response only because it is a moment behind a delete.
     fn is_behind(&self, entry: &Entry) -> bool {
         let key = entry.key().filter(|_| entry.batch.is_none());
-        let deleted_at = key.and_then(|key| self.context.stores.deleted_at(key));
+        let Context {
+            stores, settings, ..
+        } = self.context;
+        let deleted_at =
+            key.and_then(|key| stores.deleted_at(&self.request.broker.name, key, settings));
         deleted_at.is_some() && deleted_at >= self.origin.current_at
     }
 }
@@ -139,10 +143,12 @@ impl Sink for Collector<'_> {
 
     fn entry(&mut self, entry: Entry) {
         let is_sidecars = self.origin.overview.is_some();
-        if is_sidecars && self.is_behind(&entry) {
+        let is_just_deleted = is_sidecars && self.is_behind(&entry);
+        let stuck =
+            (!is_just_deleted || self.request.sees_just_deleted) && (self.request.seen)(&entry);
+        if is_just_deleted {
             return;
         }
-        let stuck = (self.request.seen)(&entry);
         if let Some(owner) = self.owner(&entry) {
             self.listing.add(&entry, owner, stuck);
         }

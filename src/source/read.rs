@@ -116,11 +116,11 @@ impl Source {
     ) -> Result<Listing, SidecarTrouble> {
         let mut read = Collector::new(context, request, self.network.now_ms(), None);
         let listed = within(context, self.api.list_sidecar(query, &mut read)).await;
-        listed.map_err(|failure| SidecarTrouble::Absent(failure.message))?;
+        listed?;
         let listing = read.complete();
         match listing.origin().overview.map_or(0, |it| it.unreadable) {
             0 => Ok(listing),
-            entries => Err(SidecarTrouble::Unreadable(entries)),
+            _ => Err(SidecarTrouble::Unreadable),
         }
     }
 
@@ -148,6 +148,14 @@ impl Source {
         let newest = read.newest.take();
         let earlier = stores.last_pinot_list(name, request.started);
         let listing = read.complete();
+        if clock.is_none()
+            && listing
+                .responses()
+                .iter()
+                .any(|it| it.verdict.is_selected())
+        {
+            self.confirm_own_clock(stores).await?;
+        }
         let list = PinotList {
             started: request.started,
             began_ms: listing.now_ms(),
@@ -158,6 +166,21 @@ impl Source {
         };
         stores.with(name, |known| known.pinot_list = Some(list));
         Ok(listing)
+    }
+
+    /// For a listing that was judged by the operator's clock. A broker that was too busy to tell its
+    /// own before the list may tell it now, and show that the listing took live responses for old.
+    async fn confirm_own_clock(&self, stores: &Stores) -> Result<(), Failure> {
+        let breaks = self.api.breaks();
+        let clock = self
+            .clock(stores, self.api.start_time().await.started())
+            .await;
+        let why = match clock.and_then(|clock| clock.ahead_of(self.network.now_ms())) {
+            Some(_) => "its clock differs from this one, and could not be read before its list",
+            None if self.api.breaks() > breaks => "it may have restarted just after its list",
+            None => return Ok(()),
+        };
+        Err(Failure::new(Class::ServerError, why))
     }
 
     /// The last reading of the broker's clock, which is renewed when it is old.
@@ -191,7 +214,9 @@ impl Source {
         if matches!(deletion, Deletion::Deleted | Deletion::Gone) {
             context.stores.removed(&self.name, response.usage());
             if context.settings.sidecar {
-                context.stores.note_deleted(response.key());
+                context
+                    .stores
+                    .note_deleted(&self.name, response.key(), context.settings);
             }
         }
         deletion

@@ -24,6 +24,9 @@ pub struct Request<'a> {
     pub started: Option<Timestamp>,
     /// Sees each entry, and says whether it is stuck.
     pub seen: &'a (dyn Fn(&Entry) -> bool + Sync),
+    /// Whether it also sees those that a sidecar still shows just after their delete. The listing
+    /// leaves them out.
+    pub sees_just_deleted: bool,
 }
 
 impl Request<'_> {

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -44,12 +45,12 @@ pub struct Stores {
     pub surge: Mutex<Option<u64>>,
 }
 
-/// When each response was deleted, by its key, for at least [`SIDECAR_LAG`].
+/// When each response was deleted, by its store and its key, for at least [`SIDECAR_LAG`].
 #[derive(Debug)]
 struct JustDeleted {
     since: Instant,
-    newer: HashMap<u64, Instant>,
-    older: HashMap<u64, Instant>,
+    newer: HashMap<(u64, u64), Instant>,
+    older: HashMap<(u64, u64), Instant>,
 }
 
 /// What Pinot's last complete list has shown of a broker.
@@ -240,12 +241,19 @@ impl Stores {
         list.filter(|list| started.is_none() || list.started == started)
     }
 
-    pub(super) fn note_deleted(&self, key: u64) {
+    pub(super) fn note_deleted(&self, broker: &str, key: u64, settings: &Settings) {
+        let key = (store_number(broker, settings), key);
         self.just_deleted().newer.insert(key, Instant::now());
     }
 
     /// When a delete of this response was answered, if that was just now.
-    pub(super) fn deleted_at(&self, key: u64) -> Option<Instant> {
+    pub(super) fn deleted_at(
+        &self,
+        broker: &str,
+        key: u64,
+        settings: &Settings,
+    ) -> Option<Instant> {
+        let key = (store_number(broker, settings), key);
         let deleted = self.just_deleted();
         deleted.newer.get(&key).or(deleted.older.get(&key)).copied()
     }
@@ -261,6 +269,14 @@ impl Stores {
             }
         }
         deleted
+    }
+}
+
+/// Two brokers can give out the same id at the same time.
+fn store_number(broker: &str, settings: &Settings) -> u64 {
+    match settings.shared_store {
+        true => 0,
+        false => BuildHasherDefault::<DefaultHasher>::new().hash_one(broker),
     }
 }
 

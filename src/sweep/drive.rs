@@ -238,6 +238,7 @@ impl Driver {
             peers: &peers,
             started,
             seen: &seen,
+            sees_just_deleted: false,
         };
         let (began, before) = (Instant::now(), self.activity.load(Relaxed));
         let suspecting = async {

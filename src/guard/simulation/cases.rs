@@ -254,6 +254,17 @@ mod lists {
     }
 
     #[test]
+    fn a_list_from_a_broker_that_was_too_slow_to_tell_its_clock_takes_nothing_live_for_expired() {
+        let mut story = Story::lasting(60).holding(Holding::of(0, "clicks", 5, MI));
+        story.clocks_ahead_ms = vec![-7_200_000];
+        story.interval = Some(100);
+
+        let played = play(&story.with(0, Fault::Frozen, 0..9));
+
+        assert_eq!(played.world.lock().disks[0].responses.len(), 5);
+    }
+
+    #[test]
     fn a_restart_ends_the_pause_that_follows_an_exhausted_heap() {
         let story = Story::lasting(90).written_by(Writer::steady(0, 9 * MI, 40..90));
 

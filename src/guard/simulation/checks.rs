@@ -86,7 +86,15 @@ fn end_of(world: &World, spell: &Spell) -> Duration {
     let end = SECOND * spell.seconds.end as u32;
     let lists = world.brokers[spell.broker].lists.iter();
     let struck = lists.filter(|it| it.start < end && it.end.as_secs() >= spell.seconds.start);
-    let rested = struck.map(|it| it.end + 2 * (it.end - it.start)).max();
+    // The guard's time for a list includes its questions for the broker's start time and uptime.
+    let requests = if matches!(spell.fault, Fault::Slow(_)) {
+        3
+    } else {
+        1
+    };
+    let rested = struck
+        .map(|it| it.start + 10 * requests * (it.end - it.start))
+        .max();
     match spell.fault {
         Fault::SlowDeletes(seconds) => end + SECOND * seconds as u32,
         _ => end.max(rested.unwrap_or_default()),
@@ -164,10 +172,10 @@ pub fn counted(world: &World, runs: &[(Role, RunStatus)]) {
             .iter()
             .filter(|it| it.role == role && it.is_answered)
             .count() as u64;
-        let in_doubt = world
-            .in_doubt
-            .keys()
-            .filter(|(sender, _)| *sender == role)
+        let lied_to = world.lies.keys().map(|(sender, _)| sender);
+        let in_doubt = lied_to
+            .chain(&world.unanswered)
+            .filter(|&&it| it == role)
             .count() as u64;
         let counted = counts.get(&role).copied().unwrap_or(0);
         assert!(

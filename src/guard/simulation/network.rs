@@ -173,12 +173,8 @@ impl Client {
         // A broker that lies is found out, unless its run has ended before it is next seen.
         let is_in_time = |told: &Duration| (*told + SECOND..*told + 30 * SECOND).contains(&time);
         for (id, file) in shown().filter(|_| !world.story.shared && !is_sampled) {
-            if world
-                .in_doubt
-                .get(&(Role::Guard, *id))
-                .is_some_and(is_in_time)
-            {
-                world.in_doubt.remove(&(Role::Guard, *id));
+            if world.lies.get(&(Role::Guard, *id)).is_some_and(is_in_time) {
+                world.lies.remove(&(Role::Guard, *id));
                 world.brokers[file.owner].lie_shown = Some(time);
             }
         }
@@ -325,11 +321,10 @@ impl Client {
         let world = &mut *self.world.lock();
         let (store, time) = (world.store_of(self.broker), world.time());
         let is_answered = time - sent < REQUEST_TIMEOUT;
-        if !is_answered
-            || lie.is_some()
-            || matches!(&arrived, Err(it) if it.class == Class::Unreachable)
-        {
-            world.in_doubt.insert((self.role, id), time);
+        if !is_answered || matches!(&arrived, Err(it) if it.class == Class::Unreachable) {
+            world.unanswered.push(self.role);
+        } else if lie.is_some() {
+            world.lies.insert((self.role, id), time);
         }
         let answer = match (arrived, lie) {
             (Err(failure), _) => Deletion::Failed(failure),

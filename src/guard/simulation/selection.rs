@@ -42,6 +42,7 @@ pub fn check(world: &World, role: Role, broker: usize, id: u64) -> Result<(), St
         high,
         halfway,
         pinned: disk.pinned as u64,
+        now_ms: judged.map_or(0, |it| it.summary.now_ms),
     };
     check_marks(world, store, marks, is_due)?;
 
@@ -122,7 +123,8 @@ fn take(
     marks: Marks,
     is_left_out: &dyn Fn(u64, &File) -> bool,
 ) -> BTreeSet<u64> {
-    let now_ms = snapshot.now_ms;
+    // Pinot gives its uptime in whole seconds.
+    let now_ms = marks.now_ms.clamp(snapshot.now_ms - 1100, snapshot.now_ms);
     let (mut taken, mut kept) = (BTreeSet::new(), Vec::new());
     for (&id, file) in snapshot
         .responses

@@ -32,6 +32,8 @@ pub struct Marks {
     pub high: u64,
     pub halfway: u64,
     pub pinned: u64,
+    /// Its reading of the broker's clock.
+    pub now_ms: i64,
 }
 
 /// The true store at a moment when the guard was shown it, or a part of it.
@@ -96,9 +98,10 @@ pub struct World {
     pub stores: Vec<StoreLog>,
     pub brokers: Vec<BrokerLog>,
     pub deleted: Vec<Deleted>,
-    /// Deletes whose sender cannot know what they did: they got no answer, or a lie.
-    /// By sender and response, with the time.
-    pub in_doubt: BTreeMap<(Role, u64), Duration>,
+    /// The sender of each delete that got no answer, and so cannot know what it did.
+    pub unanswered: Vec<Role>,
+    /// The lies that no listing has shown up yet: by sender and response, with the time.
+    pub lies: BTreeMap<(Role, u64), Duration>,
     /// Why some of those deletes should not have been sent.
     pub wrongs: Vec<String>,
     /// What the product says. The checks hold it against the disks.
@@ -115,7 +118,8 @@ impl World {
             stores: (0..stores).map(|_| StoreLog::default()).collect(),
             brokers: (0..story.brokers()).map(|_| BrokerLog::default()).collect(),
             deleted: Vec::new(),
-            in_doubt: BTreeMap::new(),
+            unanswered: Vec::new(),
+            lies: BTreeMap::new(),
             wrongs: Vec::new(),
             story,
             guard,
