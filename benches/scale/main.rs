@@ -17,6 +17,7 @@ mod install;
 mod listing;
 mod policies;
 mod process;
+mod records;
 mod report;
 mod sidecar;
 
@@ -74,6 +75,8 @@ enum Scenario {
     Policies,
     /// 10,000 policies with three runs each, between runs
     IdlePolicies,
+    /// 100 policies with ten runs each, whose records of deletions are full
+    Records,
     /// 5,000 runs in a row
     Runs,
     /// A cluster with 10,000 unrelated pods
@@ -100,6 +103,7 @@ impl Scenario {
             Self::Brokers => footprint::with_200_brokers(report).await,
             Self::Policies => policies::a_thousand(report).await,
             Self::IdlePolicies => idle_policies::ten_thousand(report).await,
+            Self::Records => records::a_thousand_full_ones(report).await,
             Self::Runs => policies::runs_in_a_row(report).await,
             Self::Pods => footprint::among_unrelated_pods(report).await,
         }

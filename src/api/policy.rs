@@ -192,6 +192,12 @@ pub struct History {
     pub evicting: Option<u64>,
 }
 
+impl History {
+    pub fn evicting(&self) -> u64 {
+        self.evicting.unwrap_or(10)
+    }
+}
+
 fn within(
     value: Option<u64>,
     range: RangeInclusive<u64>,

@@ -6,7 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, ByRule, Condition, Counters, Reason, Truth};
+use super::{Amount, ByRule, Condition, Counters, Deletions, Reason, Truth};
 
 /// The most that an event's note takes, so a message can always become one.
 const MAX_MESSAGE: usize = 1000;
@@ -54,6 +54,8 @@ pub struct RunStatus {
     /// The 10 tables that lost the most unexpired responses or, in a dry run, would.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evicted: Vec<EvictedStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletions: Option<Deletions>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetStatus>,
     /// What is worth knowing and is no failure, such as a table rule that matched nothing.

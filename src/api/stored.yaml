@@ -118,3 +118,18 @@ spec:
   guard: {capacity: 10Gi, path: "s3://cursors/data", tables: [{name: finance, weight: 1000}]}
   sidecar: {tokenSecret: response-store-sidecar, port: 8199, scheme: https}
 status: {message: the guard is evicting, overlapsWith: [copy]}
+---
+kind: CleanupRun
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: pinot-guard-1a2b3, namespace: pinot}
+spec: {policy: pinot}
+status:
+  phase: Running
+  deletions:
+    omitted: 31
+    responses:
+      - {id: "236490978000000006", broker: pinot-broker-2, rule: pressure, time: "2026-06-01T12:00:01Z",
+         tables: [clicks, users], bytes: 4202496, age: 1m30s, lastReadTime: "2026-06-01T11:59:58Z"}
+      - {id: "1", broker: b, rule: expired, time: "2026-06-01T12:00:01Z", tables: [(none)], bytes: 1, age: 1h}
+      - {id: "2", broker: b, rule: tooOld, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}
+      - {id: "3", broker: b, rule: overBudget, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}

@@ -20,6 +20,8 @@ Examples:
 Credentials come from PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN. They and the TLS flags
 take the place of the policy's Secrets.
 
+It leaves no record in the cluster, so `why` cannot explain what it deletes.
+
 Exit status: 0 succeeded, 1 failed in part or whole, 2 bad usage or file (nothing was deleted).";
 
 #[derive(clap::Args)]
@@ -45,5 +47,9 @@ pub async fn sweep(args: Args) -> Result<ExitCode, Error> {
     };
     let request = args.flags.request(None, args.dry_run, environment).await?;
     let (status, _) = request.run("sweep", Level::INFO, None).await?;
-    Ok(table::report(&status, args.output)?)
+    let code = table::report(&status, args.output)?;
+    if status.deletions.is_some() {
+        say!("note: sweep leaves no record in the cluster, so `why` cannot explain these deletes");
+    }
+    Ok(code)
 }

@@ -12,6 +12,7 @@ mod memory;
 #[cfg(test)]
 pub mod model;
 mod pressure;
+mod record;
 mod response;
 mod rules;
 mod summary;
@@ -27,6 +28,7 @@ pub use fullness::{
 pub use listing::{Listing, Owner, Selection};
 pub use memory::{Memory, MemoryPermit};
 pub use pressure::size_class;
+pub use record::Record;
 pub use response::{Response, Usage, Verdict, storable};
 pub use rules::Rules;
 pub use summary::{Origin, SidecarTrouble, Summary};

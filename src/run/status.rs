@@ -16,7 +16,7 @@ const MAX_BROKERS: usize = 50;
 const MAX_TABLES: usize = 10;
 const MAX_ERROR: usize = 400;
 
-/// Brings the counts up to date.
+/// Brings the counts up to date, but not the record of deletions.
 pub fn update(status: &mut RunStatus, report: &Report, settings: &Settings) {
     status.dry_run = settings.dry_run;
     status.counters = report.counters();
@@ -92,6 +92,7 @@ pub fn conclude(
     now: Timestamp,
 ) {
     update(status, report, settings);
+    status.deletions = report.deletions();
     status.budget = budget::verdict(report, settings);
     status.notes = notes(report, settings);
     let (phase, reason, message) = match cause {

@@ -115,7 +115,7 @@ impl BrokerSweep {
             listing: Some(Purpose::Select),
             listing_took: Duration::ZERO,
             broken_listings: None,
-            stats: SweepStats::new(settings.log_expired),
+            stats: SweepStats::new(&settings),
             queue: Queue::new(now, seed),
             freshness: Freshness::default(),
             window: RetryWindow::seeded(settings.retry_for, seed),
@@ -147,7 +147,7 @@ impl BrokerSweep {
 
     /// Entries stream by, and are no events.
     pub fn note_listed(&mut self, entry: &Entry) {
-        self.stats.ledger.note_listed(entry);
+        self.stats.note_listed(entry);
     }
 
     pub fn report(&self) -> BrokerReport {

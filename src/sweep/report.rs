@@ -1,11 +1,11 @@
 //! What a sweep has found and done.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    api::{ByRule, Counters, TableName},
+    api::{ByRule, Counters, Deletions, TableName},
     pinot::Failure,
-    retention::{EvictedByTable, Summary, Usage},
+    retention::{EvictedByTable, Record, Summary, Usage},
     source::Settings,
 };
 
@@ -40,6 +40,8 @@ pub struct BrokerReport {
     pub capacity: Option<Result<u64, String>>,
     pub over_budget: Option<OverBudgetCause>,
     pub evicted: EvictedByTable,
+    /// Shared, because a report is made each time that progress is shown.
+    pub record: Arc<Record>,
     pub retries: u64,
     /// Whether a list lost a race with a delete.
     pub raced: bool,
@@ -120,6 +122,12 @@ impl Report {
         let mut all = EvictedByTable::default();
         (self.brokers.values()).for_each(|broker| all.merge(&broker.evicted));
         all
+    }
+
+    /// The deleted responses that somebody may miss, if there are any.
+    pub fn deletions(&self) -> Option<Deletions> {
+        let brokers = self.brokers.iter();
+        Record::combine(brokers.map(|(name, broker)| (name.as_str(), &*broker.record)))
     }
 
     /// The brokers that the policy has, or had when they were last looked for.

@@ -1,6 +1,8 @@
 //! What one broker's sweep has seen and done, and the report that follows from it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     ledger::{Fate, Ledger, Reconciled},
@@ -8,8 +10,8 @@ use super::{
 };
 use crate::{
     api::{ByRule, Counters},
-    pinot::Failure,
-    retention::{Details, Evicted, EvictedByTable, Response, Summary, Usage, Verdict},
+    pinot::{Entry, Failure},
+    retention::{Details, Evicted, EvictedByTable, Record, Response, Summary, Usage, Verdict},
     source::Settings,
 };
 
@@ -28,6 +30,7 @@ pub struct SweepStats {
     /// Of the latest complete listing.
     pub summary: Summary,
     details: Arc<Details>,
+    listed_at: Option<Instant>,
     /// `None` until there is one.
     first: Option<Summary>,
     /// What the ledger had as removed, and as gone, at the latest listing.
@@ -35,6 +38,7 @@ pub struct SweepStats {
     listed: u64,
     reclaimed: u64,
     evicted: EvictedByTable,
+    record: Arc<Record>,
     log_expired: bool,
     pub retries: u64,
     /// Whether a list lost a race with a delete.
@@ -48,9 +52,10 @@ pub struct SweepStats {
 }
 
 impl SweepStats {
-    pub fn new(log_expired: bool) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            log_expired,
+            record: Record::new(settings.rules.min_age).into(),
+            log_expired: settings.log_expired,
             ..Self::default()
         }
     }
@@ -97,10 +102,18 @@ impl SweepStats {
         self.failed_delete.get_or_insert_with(cause);
     }
 
-    pub fn record(&mut self, response: Response, fate: Fate) {
+    /// An entry of the listing that is under way.
+    pub fn note_listed(&mut self, entry: &Entry) {
+        self.ledger.note_listed(entry);
+        if let Some(id) = &entry.id {
+            Arc::make_mut(&mut self.record).forget(id);
+        }
+    }
+
+    pub fn record(&mut self, now: Instant, response: Response, fate: Fate) {
         self.ledger.record(&response, fate, None);
         if fate == Fate::Deleted {
-            self.deleted(response);
+            self.deleted(now, response);
         }
     }
 
@@ -114,7 +127,9 @@ impl SweepStats {
         }
     }
 
-    fn deleted(&mut self, response: Response) {
+    fn deleted(&mut self, now: Instant, response: Response) {
+        let after = self.listed_at.map_or(Duration::ZERO, |at| now - at);
+        Arc::make_mut(&mut self.record).add(&response, &self.details, after);
         self.reclaimed += u64::from(response.foreign);
         self.count_eviction(&response);
         if response.verdict != Verdict::Expired || self.log_expired {
@@ -137,13 +152,14 @@ impl SweepStats {
     /// Takes a complete listing, and returns what is to be deleted. See [`Ledger::reconcile`].
     pub fn reconcile(
         &mut self,
+        now: Instant,
         selected: Vec<Response>,
         details: Arc<Details>,
         summary: Summary,
         anew: bool,
     ) -> Reconciled {
         let mut found = self.ledger.reconcile(selected, anew);
-        (found.confirmed.drain(..)).for_each(|response| self.deleted(response));
+        (found.confirmed.drain(..)).for_each(|response| self.deleted(now, response));
         self.evicted.take_back(&found.undeleted);
         if found.returned(Fate::Doubted) > 0 {
             let said = self.doubtful_reply.clone();
@@ -156,6 +172,7 @@ impl SweepStats {
             .max((removed + skipped + summary.total()).responses);
         self.first.get_or_insert_with(|| summary.clone());
         (self.summary, self.details) = (summary, details);
+        self.listed_at = Some(now);
         found
     }
 
@@ -215,6 +232,7 @@ impl SweepStats {
                 .map(|_| self.why_over(settings, counters.failed, open.responses)),
             protected: summary.of(Verdict::Unowned) + summary.of(Verdict::Unreadable),
             evicted: self.evicted.clone(),
+            record: self.record.clone(),
             retries: self.retries,
             raced: self.raced,
             failed_delete: self.failed_delete.clone().filter(|_| counters.failed > 0),

@@ -10,6 +10,7 @@ mod files;
 mod inspecting;
 mod misbehaving;
 mod pressure;
+mod recording;
 mod retention;
 mod retrying;
 mod sickness;

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use super::{
     active_runs::{Execution, Registration},
+    cadence::{Cadence, Due, PROGRESS_EVERY},
     findings::Findings,
     records::Records,
 };
@@ -19,11 +20,10 @@ use crate::{
     pinot::clean,
     run::{ResolvedSpec, Run, evicting},
     source::Stores,
-    sweep::Progress,
+    sweep::{Progress, Report},
     telemetry::Counted,
 };
 
-const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const RECHECK_EVERY: Duration = Duration::from_secs(10);
 /// How long deletes go on after the policy was last known to be unchanged.
 const UNCONFIRMED: Duration = Duration::from_secs(9);
@@ -141,6 +141,7 @@ impl Executor {
         let confirming = keep_confirming(self.records.clone(), self.policy.name_any(), &execution);
         let reporting = async {
             let mut checked = Instant::now();
+            let mut cadence = Cadence::new(checked);
             loop {
                 sleep(PROGRESS_EVERY).await;
                 if checked.elapsed() >= RECHECK_EVERY && self.recheck().await.is_ok() {
@@ -151,12 +152,26 @@ impl Executor {
                         .metrics
                         .count_progress(&self.run, report, &mut self.counted)
                 });
+                let stored = self
+                    .run
+                    .status
+                    .as_ref()
+                    .and_then(|it| it.deletions.as_ref());
+                let Some(due) = cadence.due(Instant::now(), stored) else {
+                    continue;
+                };
                 let mut status = run.so_far(running.clone());
+                status.deletions = match due {
+                    Due::Progress => stored.cloned(),
+                    Due::Record => progress.read(Report::deletions),
+                };
                 if guard.is_some() {
                     status.message = progress.read(evicting).unwrap_or_default();
                 }
-                if let Err(error) = self.report(status).await {
-                    warn!("cannot write the run's progress: {error}");
+                match self.report(status).await {
+                    Ok(true) => cadence.note_written(due, Instant::now()),
+                    Ok(false) => {}
+                    Err(error) => warn!("cannot write the run's progress: {error}"),
                 }
             }
         };
@@ -167,17 +182,19 @@ impl Executor {
         }
     }
 
-    /// Writes progress, if there is any.
-    async fn report(&mut self, status: RunStatus) -> Result<(), Error> {
+    /// Writes progress, if there is any. Returns whether `status` is what is stored.
+    async fn report(&mut self, status: RunStatus) -> Result<bool, Error> {
         if self.run.status.as_ref() == Some(&status) {
-            return Ok(());
+            return Ok(true);
         }
         match self.records.write_run(&self.run, status).await {
             Ok(run) => self.run = run,
-            Err(error) if error.is_conflict() || error.is_not_found() => self.recheck().await?,
+            Err(error) if error.is_conflict() || error.is_not_found() => {
+                return self.recheck().await.map(|()| false);
+            }
             Err(error) => return Err(error),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Stops a run whose record is closed or gone, should the watch have stalled and missed it.

@@ -43,7 +43,15 @@ pub fn expendable<'a>(
         .filter(|run| run.phase().is_final() && run.metadata.deletion_timestamp.is_none())
         .filter(|run| is_owned_by(run, policy) && !is_uncounted(run))
         .collect();
-    runs.sort_by_key(|run| (class_of(run), run.creation_timestamp(), sequence_of(run)));
+    // By their ends, so that all that was deleted since the first of them ended is on record.
+    runs.sort_by_key(|run| {
+        let ended = run
+            .status
+            .as_ref()
+            .and_then(|it| it.completion_time.clone());
+        let created = run.creation_timestamp();
+        (class_of(run), ended, created, sequence_of(run))
+    });
     runs
 }
 
@@ -56,7 +64,7 @@ pub fn excess<'a>(
     let kept = |class| match class {
         Class::Succeeded => history.succeeded.unwrap_or(3),
         Class::Failed => history.failed.unwrap_or(5),
-        Class::Evicting => history.evicting.unwrap_or(10),
+        Class::Evicting => history.evicting(),
     };
     expendable(policy, runs)
         .chunk_by(|a, b| class_of(a) == class_of(b))

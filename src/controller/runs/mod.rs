@@ -1,6 +1,7 @@
 //! A run and its record, from its name and its start to its place in the policy's history.
 
 pub mod active_runs;
+mod cadence;
 mod closing;
 mod execute;
 pub mod findings;

@@ -120,7 +120,7 @@ fn is_open(run: &CleanupRun) -> bool {
     !run.phase().is_final() || lacks_mark(run)
 }
 
-/// Keeps only what a plan reads.
+/// Keeps only what a plan reads. A step that writes a run reads it anew first, so nothing is lost.
 fn slim(run: &mut CleanupRun) {
     let is_scheduled = run.scheduled_by().is_some() && Trigger::of(run) != Trigger::Guard;
     let metadata = &mut run.metadata;
@@ -133,6 +133,7 @@ fn slim(run: &mut CleanupRun) {
     if let Some(status) = &mut run.status {
         (status.brokers, status.largest_tables, status.evicted) = Default::default();
         (status.conditions, status.notes, status.budget) = Default::default();
+        status.deletions = None;
         if status.phase.is_final() {
             status.message = String::new();
         }

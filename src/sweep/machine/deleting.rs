@@ -82,7 +82,7 @@ impl BrokerSweep {
         if !matches!(self.state, State::Failing) {
             self.trouble = None;
         }
-        self.stats.record(attempt.response, fate);
+        self.stats.record(now, attempt.response, fate);
     }
 
     fn on_failed_delete(&mut self, now: Instant, attempt: Attempt, failure: Failure) {

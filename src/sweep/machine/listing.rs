@@ -76,7 +76,9 @@ impl BrokerSweep {
             Vec::new()
         };
         let before = self.stats.ledger.fates().removed().responses;
-        let found = self.stats.reconcile(selected, details, summary, !closing);
+        let found = self
+            .stats
+            .reconcile(now, selected, details, summary, !closing);
         (dry.iter()).for_each(|response| self.stats.count_eviction(response));
         if self.stats.ledger.fates().removed().responses > before {
             self.window.renew();

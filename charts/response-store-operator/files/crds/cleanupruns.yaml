@@ -384,6 +384,63 @@ spec:
                 description: Responses deleted.
                 minimum: 0
                 type: integer
+              deletions:
+                description: The deleted responses that were unexpired, or had been read within ten minutes.
+                properties:
+                  omitted:
+                    default: 0
+                    description: How many more there were.
+                    minimum: 0
+                    type: integer
+                  responses:
+                    description: 'At most 200: first those that were being read, then the largest.'
+                    items:
+                      properties:
+                        age:
+                          description: Its age when it was deleted, such as 1m30s.
+                          type: string
+                        broker:
+                          description: The broker that it was deleted through.
+                          type: string
+                        bytes:
+                          description: Its size on disk.
+                          minimum: 0
+                          type: integer
+                        id:
+                          description: Its `requestId`. It is written here only after the response is gone.
+                          type: string
+                        lastReadTime:
+                          description: When a client last fetched a page of it, if a sidecar saw that.
+                          format: date-time
+                          type: string
+                        rule:
+                          description: The rule that took it.
+                          enum:
+                          - expired
+                          - tooOld
+                          - overBudget
+                          - pressure
+                          type: string
+                        tables:
+                          description: The tables that it was queried from. "(other)" stands for any past the fourth.
+                          items:
+                            type: string
+                          type: array
+                        time:
+                          description: When it was deleted, by the broker's clock.
+                          format: date-time
+                          type: string
+                      required:
+                      - age
+                      - broker
+                      - bytes
+                      - id
+                      - rule
+                      - tables
+                      - time
+                      type: object
+                    type: array
+                type: object
               dryRun:
                 default: false
                 description: Whether the run was dry, by its own spec or by the policy's.
