@@ -21,6 +21,7 @@ mod sidecar;
 mod spinner;
 mod sweep;
 mod table;
+mod why;
 
 use std::{env, io::Write, process::ExitCode};
 
@@ -46,6 +47,9 @@ enum Command {
     /// Show what the stores hold, and what would be deleted; never deletes
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(Box<inspect::Args>),
+    /// Say what became of a cursor
+    #[command(after_help = why::EXAMPLES)]
+    Why(Box<why::Args>),
     /// Have the operator bring brokers down to a size, now
     #[command(after_help = free::EXAMPLES)]
     Free(Box<free::Args>),
@@ -122,6 +126,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
         Command::Run(args) => return block_on(run::run(*args)),
         Command::Inspect(args) => return block_on(inspect::inspect(*args)),
+        Command::Why(args) => return block_on(why::why(*args)),
         Command::Free(args) => return block_on(free::free(*args)),
         Command::Sweep(args) => return block_on(sweep::sweep(*args)),
         #[cfg(target_os = "linux")]

@@ -78,7 +78,7 @@ pub enum Deletion {
 /// Keeps connections alive, at most as many as there are requests at once.
 pub struct BrokerClient {
     endpoint: Endpoint,
-    access: Arc<Access>,
+    pub(super) access: Arc<Access>,
     pool: Mutex<Pool>,
 }
 
@@ -132,7 +132,7 @@ impl BrokerClient {
     }
 
     /// A request that costs the broker next to nothing.
-    async fn ask(&self, path: &[&str]) -> Result<Reply, Probe> {
+    pub(super) async fn ask(&self, path: &[&str]) -> Result<Reply, Probe> {
         let mut connection = self.connect().await.map_err(Probe::Unreachable)?;
         let asking = async {
             let url = self.endpoint.join(path);

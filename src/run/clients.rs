@@ -22,6 +22,18 @@ pub fn clients<'a>(
     runner: &str,
     credentials: Credentials,
 ) -> (Discovery<'a>, Arc<dyn Network>) {
+    let (discovery, http) = http_clients(spec, environment, cluster, runner, credentials);
+    (discovery, Arc::new(http))
+}
+
+/// The same, for a command that makes requests which the engine does not.
+pub fn http_clients<'a>(
+    spec: &'a ResolvedSpec,
+    environment: &'a Environment,
+    cluster: Cluster<'a>,
+    runner: &str,
+    credentials: Credentials,
+) -> (Discovery<'a>, Http) {
     let (source, name) = (&spec.source, env!("CARGO_PKG_NAME"));
     let user_agent = format!("{name}/{} ({runner})", env!("CARGO_PKG_VERSION"));
     let access = |login: Login, found_by| Access {
@@ -59,5 +71,5 @@ pub fn clients<'a>(
         controllers: &environment.controllers,
         controller_access: access(credentials.controller, None),
     };
-    (discovery, Arc::new(network))
+    (discovery, network)
 }

@@ -22,7 +22,7 @@ use crate::{
     source::{Discover, Settings, Stores, overlap_note},
     sweep::{ListingObserver, Progress, Sweep},
 };
-pub use clients::{Cluster, clients};
+pub use clients::{Cluster, clients, http_clients};
 pub use credentials::{Credentials, Login, Secrets};
 pub use outcome::evicting;
 pub use spec::{Environment, Overrides, ResolvedSpec, run_timeout};

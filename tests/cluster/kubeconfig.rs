@@ -129,6 +129,7 @@ async fn kubectl_completes_the_plugins_commands_and_flags() {
     }
     for (typed, offered) in [
         (&["ins"][..], "inspect\t"),
+        (&["wh"], "why\t"),
         (&["free", "--dr"], "--dry-run\t"),
     ] {
         let mut kubectl = Command::new(tool("kubectl"));

@@ -32,3 +32,4 @@ mod trust;
 mod user_runs;
 mod validation;
 mod values;
+mod why;

@@ -12,6 +12,7 @@ mod sharing;
 mod sidecar;
 mod sources;
 mod surge;
+mod why;
 
 use serde_json::{Value, json};
 use testkit::sweep::{Sweep, policy};

@@ -7,7 +7,7 @@ use crate::{
     cli::cluster::ClusterFlags,
 };
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Brokers")]
 pub struct Flags {
     /// A file with a ResponseStorePolicy, as `kubectl apply` takes it; - for standard input

@@ -1,5 +1,6 @@
 //! From flags, a policy and the environment to one checked request, and its run in this process.
 
+mod asking;
 mod flags;
 mod policy_file;
 mod policy_notes;
@@ -47,10 +48,10 @@ impl Flags {
         mut self,
         policy: Option<Name>,
         dry_run: bool,
-        mut environment: Environment,
+        environment: Environment,
     ) -> Result<Request, Error> {
         let (mut notes, mut surge) = (Vec::new(), None);
-        let (mut cluster, mut policy) = match policy {
+        let (cluster, policy) = match policy {
             Some(name) => {
                 let cluster = self.cluster.connect().await?;
                 let policy = cluster.policy(&name).await?;
@@ -63,6 +64,23 @@ impl Flags {
             }
             None => (None, self.policy().map_err(Error::Usage)?),
         };
+        let request = self
+            .request_for(cluster, policy, dry_run, environment)
+            .await?;
+        Ok(Request {
+            notes,
+            surge,
+            ..request
+        })
+    }
+
+    async fn request_for(
+        self,
+        mut cluster: Option<Cluster>,
+        mut policy: PolicySpec,
+        dry_run: bool,
+        mut environment: Environment,
+    ) -> Result<Request, Error> {
         if self.capacity.is_some() {
             policy.guard.get_or_insert_default().capacity = self.capacity;
         }
@@ -98,8 +116,8 @@ impl Flags {
         }
         Ok(Request {
             spec,
-            notes,
-            surge,
+            notes: Vec::new(),
+            surge: None,
             environment,
             cluster,
             connection,
@@ -243,12 +261,7 @@ impl Request {
             stores: &stores,
             observer,
         };
-        let secrets = Secrets {
-            api: cluster
-                .map(|(client, namespace)| Api::namespaced(client.clone(), namespace))
-                .ok_or_else(|| "there is no cluster".to_owned()),
-            retry_for: self.spec.settings.retry_for,
-        };
+        let secrets = self.secrets(self.spec.settings.retry_for);
         let sidecar_token = (self.spec.sidecar_token()).filter(|_| self.sidecar_login.is_none());
         let credentials = async {
             Ok(self.complete(secrets.credentials(&self.connection, sidecar_token).await?))
@@ -277,6 +290,15 @@ impl Request {
         };
         spinner.clear();
         Ok((status, progress))
+    }
+
+    fn secrets(&self, retry_for: Duration) -> Secrets {
+        let cluster = self.cluster.as_ref();
+        let api = cluster.map(|it| Api::namespaced(it.client.clone(), &it.namespace));
+        Secrets {
+            api: api.ok_or_else(|| "there is no cluster".to_owned()),
+            retry_for,
+        }
     }
 
     /// Fills in what the flags and the environment give.

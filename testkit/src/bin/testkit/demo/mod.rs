@@ -51,9 +51,10 @@ pub async fn show(simulated: bool, exit: bool) {
     install(&ns).await;
     clean(&ns, &brokers).await;
     crash(&ns, &brokers[1]).await;
-    burst(&ns, &brokers[0]).await;
+    let evicted = burst(&ns, &brokers[0]).await;
     let plugins = plugin_folder();
     inspect(&ns, &plugins).await;
+    why(&ns, &plugins, &evicted).await;
 
     step("Through all of that, the dashboard's cursor was kept: here is its next page");
     read(&brokers[0], &cursor, 1).await;
@@ -140,7 +141,8 @@ async fn crash(ns: &Namespace, broker: &Broker) {
     run(ns, "kubectl get rsrun").await;
 }
 
-async fn burst(ns: &Namespace, broker: &Broker) {
+/// Returns the id of an export that was evicted.
+async fn burst(ns: &Namespace, broker: &Broker) -> String {
     step("Exports write 25 MiB a second beside the dashboard's cursor, and the guard makes room");
     run(ns, "kubectl wait rsp/pinot --for=condition=Guarded").await;
     println!("(a client pages through the first export meanwhile, and nobody reads the second)");
@@ -174,18 +176,31 @@ async fn burst(ns: &Namespace, broker: &Broker) {
         "kubectl get rsrun --selector=responsestore.dev/trigger=guard",
     )
     .await;
+    unread
 }
 
 async fn inspect(ns: &Namespace, plugins: &Path) {
     step("The kubectl plugin shows who fills which broker");
     println!("(--direct, because this cluster has no kubelet to forward ports)");
-    println!("$ kubectl response-store inspect pinot --direct");
+    plugin(ns, plugins, "inspect pinot --direct").await;
+}
+
+async fn why(ns: &Namespace, plugins: &Path, id: &str) {
+    step("The owner of the evicted export asks what became of it");
+    let runs = ns.journal(Kind::RUN).await;
+    let names_it = |run: &Value| run["status"]["deletions"].to_string().contains(id);
+    runs.first_that("the guard's record", names_it).await;
+    plugin(ns, plugins, &format!("why pinot {id} --direct")).await;
+}
+
+async fn plugin(ns: &Namespace, plugins: &Path, arguments: &str) {
+    println!("$ kubectl response-store {arguments}");
     let mut kubectl = Command::new(tool("kubectl"));
     kubectl
         .env_clear()
         .env("PATH", plugins)
         .env("KUBECONFIG", ns.kubeconfig());
-    kubectl.args(["response-store", "inspect", "pinot", "--direct"]);
+    kubectl.arg("response-store").args(arguments.split(' '));
     print!("{}", Output::of(kubectl).await.succeeded());
 }
 

@@ -1,0 +1,54 @@
+//! `why`, for the cursors of a real broker.
+
+use serde_json::{Value, json};
+use testkit::cluster::{Kind, Namespace, operator_binary, short_lease, text};
+use testkit::sweep::Sweep;
+
+use crate::shared::cluster;
+
+const MIB: usize = 1 << 20;
+
+#[tokio::test]
+async fn it_finds_a_stored_cursor_and_explains_an_evicted_one_after_the_leader_was_killed() {
+    let ns = Namespace::new().await;
+    let leader = ns.install(short_lease(1)).await.leader().await;
+    let broker = &cluster().await.brokers[0];
+    let _sidecar = broker.sidecar().await;
+    ns.brokers_at([broker.address()]).await;
+    ns.sidecar_token().await;
+    let sidecar = json!({"tokenSecret": "response-store-sidecar"});
+    let spec = json!({"guard": {"capacity": "40Mi"}, "sidecar": sidecar, "interval": "1d"});
+    ns.policy("pinot", spec).await;
+    ns.until_ready("pinot").await;
+    let why = async |id: &str| {
+        let why = Sweep::command(operator_binary(), "why");
+        let why = why.env("KUBECONFIG", ns.kubeconfig().to_str().unwrap());
+        why.args(["pinot", id, "--direct", "-o", "json"])
+            .run()
+            .await
+    };
+
+    let abandoned = broker.cursor(Some("exports"), 4 * MIB).await;
+    let stored = why(&abandoned).await;
+    stored.exited(0).has("/stored/broker", "pinot-broker-0");
+    stored.has("/stored/bytes", broker.disk_bytes());
+    assert!(stored.status["stored"]["expirationTime"].is_string());
+
+    let runs = ns.journal(Kind::RUN).await;
+    for _ in 0..10 {
+        broker.cursor(Some("exports"), 4 * MIB).await;
+    }
+    let names_it = |run: &Value| run["status"]["deletions"].to_string().contains(&abandoned);
+    let run = runs.first_that("its record", names_it).await.object;
+    leader.lose_node();
+
+    assert!(!broker.has(&abandoned));
+    let deleted = why(&abandoned).await;
+    deleted
+        .exited(0)
+        .has("/deleted/run", text(&run["metadata"]["name"]));
+    deleted
+        .has("/deleted/rule", "pressure")
+        .has("/deleted/tables", json!(["exports"]));
+    why("42").await.exited(1).has("/unasked", json!([]));
+}
