@@ -129,6 +129,13 @@ impl Record {
         }
     }
 
+    /// A look has shown it to be gone.
+    fn confirm(&self, policy: &mut Policy) {
+        if let (Some(run), Some(Fate::Deleted)) = (&mut policy.run, self.counted) {
+            run.confirm(&self.pick, &policy.settings.rules);
+        }
+    }
+
     fn fail(
         &mut self,
         now: Instant,
@@ -283,6 +290,7 @@ impl Deletes {
                     if !is_believed {
                         record.count(None, record.fate(claim), policy);
                     }
+                    record.confirm(policy);
                     false
                 }
                 // Once no run counts it and its failures are forgotten, nothing is left to know.
@@ -293,6 +301,7 @@ impl Deletes {
                     if record.counted.is_some() {
                         record.count(None, record.fate(&Claim::Gone), policy);
                     }
+                    record.confirm(policy);
                     false
                 }
             }

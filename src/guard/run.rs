@@ -1,7 +1,7 @@
 //! A guard run: the record under which all of one burst's deletes are sent. Its result is the sum
 //! of those deletes, and no look can fail it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -9,7 +9,7 @@ use super::events::Pick;
 use crate::{
     api::add_counts,
     pinot::{Class, Failure},
-    retention::{Evicted, EvictedByTable, Summary, Usage, Verdict},
+    retention::{Evicted, EvictedByTable, Record, Rules, Summary, Usage, Verdict},
     run::GRACE,
     source::Broker,
     sweep::{BrokerReport, Ending, Fate, Fates, Report},
@@ -35,6 +35,7 @@ struct Tally {
     reclaimed: u64,
     failure: Option<Failure>,
     evicted: EvictedByTable,
+    record: Arc<Record>,
 }
 
 impl GuardRun {
@@ -81,6 +82,8 @@ impl GuardRun {
 
     pub fn count(&mut self, pick: &Pick, fate: Fate) {
         let (tally, response) = (self.tally(pick), &pick.response);
+        // It was picked, so a look has found it, even if an earlier one did not.
+        Arc::make_mut(&mut tally.record).forget(&response.id);
         tally.fates.transfer(
             response.verdict as usize,
             None,
@@ -109,6 +112,13 @@ impl GuardRun {
             tally.reclaimed -= u64::from(response.foreign);
             tally.evicted.take_back(&eviction(pick));
         }
+    }
+
+    /// A look has shown that a response which counts as deleted is gone. Only now may it be named.
+    pub fn confirm(&mut self, pick: &Pick, rules: &Rules) {
+        let record = Arc::make_mut(&mut self.tally(pick).record);
+        // Its delete followed the look that picked it at once.
+        record.add(&pick.response, &pick.details, Duration::ZERO, rules);
     }
 
     pub fn blame(&mut self, pick: &Pick, failure: &Failure) {
@@ -170,6 +180,7 @@ impl Tally {
             disk_left: self.remaining.disk,
             capacity: self.capacity.clone(),
             evicted: self.evicted.clone(),
+            record: self.record.clone(),
             failed_delete: failure.map(|failure| failure.message),
             ending: Some(refusal.map_or(Ending::Swept, Ending::Failed)),
             ..report

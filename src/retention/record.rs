@@ -7,7 +7,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::{Details, Response, Verdict, tables::OTHER_TABLES};
+use super::{Details, Response, Rules, Verdict, tables::OTHER_TABLES};
 use crate::{
     api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip, whole_second},
     pinot::ResponseId,
@@ -23,8 +23,6 @@ const MAX_NAME: usize = 128;
 /// What one broker has lost in one run.
 #[derive(Debug, Clone, Default)]
 pub struct Record {
-    /// A response that was read within this time was being read.
-    min_age: Duration,
     /// In the order of their ids.
     entries: Vec<Entry>,
     omitted: u64,
@@ -49,26 +47,20 @@ struct Entry {
 }
 
 impl Record {
-    pub fn new(min_age: Duration) -> Self {
-        Self {
-            min_age,
-            ..Self::default()
-        }
-    }
-
     /// Notes a response that is gone. It was deleted `after` the listing that `details` are of.
-    pub fn add(&mut self, response: &Response, details: &Details, after: Duration) {
+    pub fn add(&mut self, response: &Response, details: &Details, after: Duration, rules: &Rules) {
         let since_read = details.since_read(response);
-        let was_read_within = |time| since_read.is_some_and(|since| since < time);
+        let read_ms = since_read.map(|since| details.now_ms - since.as_millis() as i64);
+        let was_read_recently = since_read.is_some_and(|since| since < RECENTLY_READ);
         let rule = match response.verdict {
-            Verdict::Expired if was_read_within(RECENTLY_READ) => RuleName::Expired,
+            Verdict::Expired if was_read_recently => RuleName::Expired,
             Verdict::TooOld => RuleName::TooOld,
             Verdict::OverBudget => RuleName::OverBudget,
             Verdict::Pressure => RuleName::Pressure,
             _ => return,
         };
         let priority = Priority {
-            was_being_read: was_read_within(self.min_age),
+            was_being_read: rules.is_being_read(read_ms, details.now_ms),
             bytes: response.usage().disk_bytes(),
         };
         self.forget(&response.id);
@@ -82,7 +74,7 @@ impl Record {
             tables: tables_of(response, details),
             submitted_ms: response.submitted_ms,
             deleted_ms: details.now_ms.saturating_add(after.as_millis() as i64),
-            read_ms: since_read.map(|since| details.now_ms - since.as_millis() as i64),
+            read_ms,
         };
         let place = self.entries.partition_point(|other| other.id < entry.id);
         self.entries.insert(place, entry);

@@ -11,7 +11,9 @@ use super::{
 use crate::{
     api::{ByRule, Counters},
     pinot::{Entry, Failure},
-    retention::{Details, Evicted, EvictedByTable, Record, Response, Summary, Usage, Verdict},
+    retention::{
+        Details, Evicted, EvictedByTable, Record, Response, Rules, Summary, Usage, Verdict,
+    },
     source::Settings,
 };
 
@@ -39,6 +41,7 @@ pub struct SweepStats {
     reclaimed: u64,
     evicted: EvictedByTable,
     record: Arc<Record>,
+    rules: Arc<Rules>,
     log_expired: bool,
     pub retries: u64,
     /// Whether a list lost a race with a delete.
@@ -54,7 +57,7 @@ pub struct SweepStats {
 impl SweepStats {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            record: Record::new(settings.rules.min_age).into(),
+            rules: settings.rules.clone(),
             log_expired: settings.log_expired,
             ..Self::default()
         }
@@ -129,7 +132,7 @@ impl SweepStats {
 
     fn deleted(&mut self, now: Instant, response: Response) {
         let after = self.listed_at.map_or(Duration::ZERO, |at| now - at);
-        Arc::make_mut(&mut self.record).add(&response, &self.details, after);
+        Arc::make_mut(&mut self.record).add(&response, &self.details, after, &self.rules);
         self.reclaimed += u64::from(response.foreign);
         self.count_eviction(&response);
         if response.verdict != Verdict::Expired || self.log_expired {

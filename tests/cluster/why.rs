@@ -167,6 +167,9 @@ async fn a_guard_runs_record_changes_seldom_names_nothing_stored_and_outlives_it
     let (journal, leader) = (ns.journal(Kind::RUN).await, release.leader().await);
 
     let stuck = broker.add(1, export().undeletable()).remove(0);
+    let lied_about = broker.add(1, export()).remove(0);
+    let lie = format!("Query Results for {lied_about} deleted.");
+    broker.fail(On::DeleteOf(lied_about.clone()), Fault::status(200, &lie));
     let first = broker.add(90, export()).remove(0);
     broker.keep_filling(Duration::from_millis(100), export(), usize::MAX);
     let with_record = |run: &Value| !recorded(run).is_empty();
@@ -187,7 +190,7 @@ async fn a_guard_runs_record_changes_seldom_names_nothing_stored_and_outlives_it
     let reaped = ns.get(Kind::RUN, name).await;
     assert_eq!(recorded(&reaped), recorded(&written));
     let stored = broker.ids();
-    assert!(stored.contains(&stuck));
+    assert!(stored.contains(&stuck) && stored.contains(&lied_about));
     assert!(
         stored
             .iter()

@@ -37,9 +37,18 @@ impl Deleted {
 }
 
 fn record(all: impl IntoIterator<Item = Deleted>) -> Record {
-    let mut record = Record::new(MINUTE);
+    let mut record = Record::default();
+    let rules = Rules {
+        min_age: MINUTE,
+        ..Rules::default()
+    };
     for deleted in all {
-        record.add(&deleted.response, &deleted.details, Duration::from_secs(2));
+        record.add(
+            &deleted.response,
+            &deleted.details,
+            Duration::from_secs(2),
+            &rules,
+        );
     }
     record
 }
