@@ -139,3 +139,26 @@ fn slim(run: &mut CleanupRun) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_cached_run_has_no_record_of_deletions() {
+        let run: CleanupRun = from_value(json!({
+            "metadata": {"name": "run", "namespace": "pinot"},
+            "spec": {"policy": "pinot"},
+            "status": {"phase": "Running", "deletions": {"omitted": 1}},
+        }))
+        .unwrap();
+        let (cache, policy) = (RunCache::default(), policy_of(&run));
+
+        cache.apply(Event::Apply(DeserializeGuard(Ok(run))));
+
+        let cached = cache.of(&policy).unwrap().remove(0);
+        assert_eq!(cached.status.as_ref().unwrap().deletions, None);
+    }
+}
