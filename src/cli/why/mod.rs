@@ -20,9 +20,9 @@ Examples:
   Learn why the next page of a cursor was not found:
     response-store-operator why pinot 236490978000000006
 
-It needs no logs and no running operator. The brokers are asked with the policy's Secrets, read with
-your rights, or with PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN. If you may only read policies
-and runs, it answers from the runs alone.
+It needs no logs and no running operator. The brokers are asked with the policy's Secrets, read
+with your rights, or with PINOT_USERNAME and PINOT_PASSWORD, or PINOT_TOKEN. If you may only read
+policies and runs, it answers from the runs alone.
 
 Exit status: 0 it is still stored or a run's record has it, 1 neither or not known, 2 bad usage.";
 
