@@ -14,7 +14,7 @@ use crate::{
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
-    /// The policy's namespace [default: kubectl's]
+    /// The namespace of the brokers and their policy [default: kubectl's]
     #[arg(short, long)]
     pub namespace: Option<Name>,
     /// The kubeconfig's context to use
@@ -49,6 +49,16 @@ pub struct Cluster {
 }
 
 impl ClusterFlags {
+    /// The flags that lead another command to the same cluster, as the same user.
+    pub fn to_repeat(&self) -> Vec<String> {
+        let file = self.kubeconfig.iter().map(|path| path.display());
+        let mut flags = Vec::from_iter(file.map(|path| format!("--kubeconfig={path}")));
+        flags.extend(self.context.iter().map(|name| format!("--context={name}")));
+        flags.extend(self.user.iter().map(|user| format!("--as={user}")));
+        flags.extend(self.groups.iter().map(|name| format!("--as-group={name}")));
+        flags
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let mut config =
             kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;

@@ -16,6 +16,7 @@ mod plugin;
 mod preflight;
 mod request;
 mod run;
+mod setup;
 #[cfg(target_os = "linux")]
 mod sidecar;
 mod spinner;
@@ -44,6 +45,9 @@ struct Cli {
 enum Command {
     /// Run the operator
     Run(Box<run::Args>),
+    /// Protect a workload's brokers with a volume, the sidecar and a policy; restarts them
+    #[command(after_help = setup::EXAMPLES)]
+    Setup(Box<setup::Args>),
     /// Show what the stores hold, and what would be deleted; never deletes
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(Box<inspect::Args>),
@@ -125,6 +129,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
         Command::Run(args) => return block_on(run::run(*args)),
+        Command::Setup(args) => return block_on(setup::setup(*args)),
         Command::Inspect(args) => return block_on(inspect::inspect(*args)),
         Command::Why(args) => return block_on(why::why(*args)),
         Command::Free(args) => return block_on(free::free(*args)),

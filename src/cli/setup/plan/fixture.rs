@@ -1,0 +1,177 @@
+//! The live objects of the tests: Pinot's chart and a running operator, with verbs to vary them.
+
+use clap::Parser;
+use serde_json::{Value, from_value, json};
+
+use super::protect::{Plan, plan};
+use crate::cli::setup::{
+    live::Live,
+    wishes::Wishes,
+    workload::{Kind, Workload},
+};
+
+pub const DATA: &str = "/tmp/broker/responseStore/data";
+pub const TEMP: &str = "/tmp/broker/responseStore/temp";
+
+pub struct Cluster {
+    pub minor: &'static str,
+    pub set: Value,
+    pub config: String,
+    pub pods: Vec<Value>,
+    pub neighbours: Vec<Value>,
+    pub services: Vec<Value>,
+    pub policies: Vec<Value>,
+    pub operator: Value,
+}
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    wishes: Wishes,
+    #[arg(long)]
+    undo: bool,
+}
+
+/// Appends to a list, or starts one.
+pub fn push(list: &mut Value, item: Value) {
+    let mut items = list.as_array().cloned().unwrap_or_default();
+    items.push(item);
+    *list = items.into();
+}
+
+fn managed(fields: Value) -> Value {
+    json!([{"manager": "response-store", "operation": "Apply", "fieldsV1": {"f:spec": fields}}])
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let args = ["run", "--lease-name=operator"];
+        let pod =
+            json!({"containers": [{"name": "operator", "image": "operator:1", "args": args}]});
+        let service = json!({"selector": {"component": "broker"}, "ports": [{"port": 8099}]});
+        Self {
+            minor: "29+",
+            set: serde_saphyr::from_str(include_str!("chart.yaml")).unwrap(),
+            config: "pinot.broker.client.queryPort=8099\n".into(),
+            pods: Vec::new(),
+            neighbours: Vec::new(),
+            services: vec![json!({"metadata": {"name": "pinot-broker"}, "spec": service})],
+            policies: Vec::new(),
+            operator: json!({
+                "spec": {"selector": {}, "template": {"spec": pod}},
+                "status": {"readyReplicas": 1},
+            }),
+        }
+    }
+
+    pub fn pod(&mut self) -> &mut Value {
+        &mut self.set["spec"]["template"]["spec"]
+    }
+
+    pub fn broker(&mut self) -> &mut Value {
+        &mut self.pod()["containers"][0]
+    }
+
+    /// Mounts a volume named `own` in the broker.
+    pub fn mounting(mut self, path: &str, mut volume: Value) -> Self {
+        volume["name"] = "own".into();
+        push(&mut self.pod()["volumes"], volume);
+        let mount = json!({"name": "own", "mountPath": path});
+        push(&mut self.broker()["volumeMounts"], mount);
+        self
+    }
+
+    pub fn configured(mut self, line: &str) -> Self {
+        self.config += &format!("{line}\n");
+        self
+    }
+
+    /// Unless `spec` names others, its brokers are those behind `pinot-broker`.
+    pub fn with_policy(mut self, name: &str, mut spec: Value) -> Self {
+        if spec["brokers"].is_null() {
+            spec["brokers"] = json!({"service": {"name": "pinot-broker"}});
+        }
+        let metadata = json!({"name": name, "namespace": "pinot"});
+        self.policies
+            .push(json!({"metadata": metadata, "spec": spec}));
+        self
+    }
+
+    /// Carries out a first plan, and records its fields' owner as the API server would.
+    pub fn set_up(mut self, flags: &str) -> Self {
+        let plan = self.plan(flags);
+        let added = &plan.workload.unwrap()["spec"]["template"]["spec"];
+        let mut owned = json!({});
+        for list in ["volumes", "initContainers"] {
+            for item in added[list].as_array().unwrap() {
+                push(&mut self.pod()[list], item.clone());
+                let key = format!("k:{}", json!({"name": item["name"]}));
+                owned[format!("f:{list}")][key] = json!({});
+            }
+        }
+        for mount in added["containers"][0]["volumeMounts"].as_array().unwrap() {
+            push(&mut self.broker()["volumeMounts"], mount.clone());
+        }
+        self.set["metadata"]["managedFields"] = managed(json!({"f:template": {"f:spec": owned}}));
+
+        let mut policy = plan.policy.unwrap();
+        let mut owned = json!({"f:sidecar": {}, "f:brokers": {}});
+        if let Some(mut existing) = self.policies.pop() {
+            existing["spec"]["sidecar"] = policy["spec"]["sidecar"].take();
+            (policy, owned) = (existing, json!({"f:sidecar": {}}));
+        }
+        policy["metadata"]["managedFields"] = managed(owned);
+        self.policies.push(policy);
+        self
+    }
+
+    pub fn live(&self) -> Live {
+        let set =
+            |set: &Value| Workload::parse(Kind::StatefulSet, from_value(set.clone()).unwrap());
+        let files = json!({"pinot-broker.conf": self.config});
+        let config_map = json!({"metadata": {"name": "pinot-broker-config"}, "data": files});
+        let version =
+            json!({"major": "1", "minor": self.minor, "gitVersion": format!("v1.{}", self.minor)});
+        Live {
+            namespace: "pinot".into(),
+            version: from_value(version).unwrap(),
+            workload: set(&self.set).unwrap(),
+            pods: from_value(json!(self.pods)).unwrap(),
+            config_maps: vec![from_value(config_map).unwrap()],
+            neighbours: self.neighbours.iter().map(|it| set(it).unwrap()).collect(),
+            services: from_value(json!(self.services)).unwrap(),
+            policies: from_value(json!(self.policies)).unwrap(),
+            operators: vec![Workload::of_deployment(
+                from_value(self.operator.clone()).unwrap(),
+            )],
+        }
+    }
+
+    fn try_plan(&self, flags: &str) -> anyhow::Result<Plan> {
+        let flags = Flags::parse_from(["setup"].into_iter().chain(flags.split_whitespace()));
+        plan(&self.live(), &flags.wishes)
+    }
+
+    #[track_caller]
+    pub fn plan(&self, flags: &str) -> Plan {
+        self.try_plan(flags).unwrap()
+    }
+
+    /// The fields that the plan applies to the pod.
+    #[track_caller]
+    pub fn added(&self, flags: &str) -> Value {
+        self.plan(flags).workload.unwrap()["spec"]["template"]["spec"].take()
+    }
+
+    /// Those that it applies to the policy.
+    #[track_caller]
+    pub fn policy_spec(&self, flags: &str) -> Value {
+        self.plan(flags).policy.unwrap()["spec"].take()
+    }
+
+    #[track_caller]
+    pub fn assert_refused(&self, flags: &str, words: &str) {
+        let refusal = format!("{:#}", self.try_plan(flags).unwrap_err());
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}

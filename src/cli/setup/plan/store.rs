@@ -1,0 +1,136 @@
+//! Chooses the volume under a broker's data directory.
+
+use std::path::Path;
+
+use anyhow::{bail, ensure};
+use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
+
+use super::addition::{DATA_VOLUME, Store, quantity};
+use crate::{
+    api::{Name, quantity_bytes},
+    cli::setup::{live::Live, pod, wishes::Wishes},
+};
+
+const DEFAULT_SIZE: u64 = 10 << 30;
+/// The guard does not believe the size of a smaller claim.
+const LEAST_CLAIM: u64 = 100 << 20;
+
+/// `original` and `broker` are without what an earlier `setup` added.
+pub fn choose(
+    live: &Live,
+    original: &PodSpec,
+    broker: &Container,
+    data_dir: &Path,
+    wishes: &Wishes,
+) -> anyhow::Result<Store> {
+    if let Some(mount) = pod::mount_over(broker, data_dir) {
+        let is_claim_template = live.workload.claim_templates.contains(&mount.name);
+        let has_size = pod::volume(original, &mount.name).is_some_and(has_size);
+        if (is_claim_template || has_size) && mount.read_only != Some(true) {
+            return Ok(Store::Kept(mount.clone()));
+        }
+    }
+    let is_in_the_way = |mount: &&VolumeMount| Path::new(&mount.mount_path).starts_with(data_dir);
+    if let Some(mount) = pod::mounts(broker).find(is_in_the_way) {
+        bail!(
+            "the broker mounts the volume {} at {}, where the store's volume must go: give it a size and mount it at {}, or remove it",
+            mount.name,
+            mount.mount_path,
+            data_dir.display()
+        );
+    }
+
+    let store = wished(wishes, pod::volume(&live.workload.pod, DATA_VOLUME));
+    match store {
+        Store::Claim { size, .. } => {
+            ensure!(
+                size >= LEAST_CLAIM,
+                "the guard does not believe the size of so small a volume: pass a --size of at least {}",
+                quantity(LEAST_CLAIM)
+            );
+            ensure_writable(live, broker)?;
+        }
+        Store::EmptyDir { size } => ensure_within_limit(broker, size)?,
+        Store::Kept(_) => {}
+    }
+    Ok(store)
+}
+
+fn has_size(volume: &Volume) -> bool {
+    let is_claim = volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
+    is_claim || size_of(volume).is_some()
+}
+
+/// The size that an `emptyDir` or an ephemeral volume asks for.
+fn size_of(volume: &Volume) -> Option<u64> {
+    let size = match (&volume.empty_dir, &volume.ephemeral) {
+        (Some(dir), _) => dir.size_limit.as_ref()?,
+        (_, ephemeral) => {
+            let claim = &ephemeral.as_ref()?.volume_claim_template.as_ref()?.spec;
+            claim
+                .resources
+                .as_ref()?
+                .requests
+                .as_ref()?
+                .get("storage")?
+        }
+    };
+    quantity_bytes(&size.0).filter(|&bytes| bytes > 0)
+}
+
+/// What the flags say, and otherwise what the volume of an earlier `setup` has.
+fn wished(wishes: &Wishes, earlier: Option<&Volume>) -> Store {
+    let size = wishes.size.map(|size| size.0);
+    let size = size.or(earlier.and_then(size_of)).unwrap_or(DEFAULT_SIZE);
+    let was_empty_dir = earlier.is_some_and(|volume| volume.empty_dir.is_some());
+    if wishes.empty_dir || was_empty_dir && wishes.storage_class.is_none() {
+        return Store::EmptyDir { size };
+    }
+    let claim = earlier.and_then(|it| it.ephemeral.as_ref()?.volume_claim_template.as_ref());
+    let earlier_class = claim.and_then(|claim| claim.spec.storage_class_name.clone());
+    let class = wishes.storage_class.as_ref().map(Name::to_string);
+    Store::Claim {
+        size,
+        class: class.or(earlier_class),
+    }
+}
+
+/// The user that a container runs as, if its pod's spec says.
+pub fn user_of(pod: &PodSpec, container: &Container) -> Option<i64> {
+    let own = container.security_context.as_ref();
+    let own = own.and_then(|context| context.run_as_user);
+    own.or_else(|| pod.security_context.as_ref()?.run_as_user)
+}
+
+/// Only root can write to a new claim, unless the pod has an `fsGroup`. Admission may set either, as
+/// OpenShift's does, so the running pods count too.
+fn ensure_writable(live: &Live, broker: &Container) -> anyhow::Result<()> {
+    let running = live.pods.iter().filter_map(|pod| pod.spec.as_ref());
+    let specs: Vec<_> = running.chain([&live.workload.pod]).collect();
+    let has_group = |pod: &&PodSpec| pod.security_context.iter().any(|it| it.fs_group.is_some());
+    let is_not_root = |pod: &&PodSpec| {
+        let own = broker.security_context.as_ref();
+        let own = own.and_then(|context| context.run_as_non_root);
+        let is_required = own.or_else(|| pod.security_context.as_ref()?.run_as_non_root);
+        is_required == Some(true) || user_of(pod, broker).is_some_and(|user| user != 0)
+    };
+    ensure!(
+        specs.iter().any(has_group) || !specs.iter().any(is_not_root),
+        "the broker does not run as root and its pod has no fsGroup, so it could not write to a new volume: set securityContext.fsGroup (broker.podSecurityContext.fsGroup in Pinot's chart), or pass --empty-dir"
+    );
+    Ok(())
+}
+
+/// An `emptyDir` counts against the pod's limit, beside the broker's logs.
+fn ensure_within_limit(broker: &Container, size: u64) -> anyhow::Result<()> {
+    let limits = broker.resources.as_ref().and_then(|it| it.limits.as_ref());
+    let limit = limits.and_then(|limits| limits.get("ephemeral-storage"));
+    match limit.and_then(|limit| quantity_bytes(&limit.0)) {
+        Some(limit) if limit <= size => bail!(
+            "the broker has an ephemeral-storage limit of {}, so the kubelet would evict it before an emptyDir of {} is full: pass a smaller --size, or raise that limit",
+            quantity(limit),
+            quantity(size)
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,234 @@
+//! A StatefulSet or a Deployment, as far as `setup` cares about either.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use anyhow::{Context, bail};
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, StatefulSet},
+        core::v1::{PodSpec, PodTemplateSpec},
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{api::Name, kubeconfig::some_of};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    StatefulSet,
+    Deployment,
+}
+
+impl Kind {
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+        }
+    }
+}
+
+/// A workload as kubectl names it: `statefulset/pinot-broker`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Target {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        const ADVICE: &str = "write statefulset/NAME or deployment/NAME";
+        let (kind, name) = text.split_once('/').context(ADVICE)?;
+        let kind = match kind.to_lowercase().trim_end_matches(".apps") {
+            "statefulset" | "statefulsets" | "sts" => Kind::StatefulSet,
+            "deployment" | "deployments" | "deploy" => Kind::Deployment,
+            _ => bail!(ADVICE),
+        };
+        let name = name.parse::<Name>()?.to_string();
+        Ok(Self { kind, name })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.resource().kind.to_lowercase();
+        write!(f, "{kind}/{}", self.name)
+    }
+}
+
+/// How a change of the template reaches the pods.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Strategy {
+    Rolling,
+    AllAtOnce,
+    /// Somebody must act first, for this reason.
+    Held(&'static str),
+}
+
+/// How far the controller has got.
+#[derive(Debug, Clone, Default)]
+pub struct Rollout {
+    pub observed_generation: Option<i64>,
+    pub pods: i32,
+    pub updated: i32,
+    pub ready: i32,
+    /// The `controller-revision-hash` of a StatefulSet's updated pods.
+    pub revision: Option<String>,
+    /// Why a Deployment cannot create a pod.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Workload {
+    pub target: Target,
+    pub metadata: ObjectMeta,
+    pub replicas: i32,
+    pub selector: LabelSelector,
+    pub pod_metadata: ObjectMeta,
+    pub pod: PodSpec,
+    /// The names of a StatefulSet's `volumeClaimTemplates`.
+    pub claim_templates: Vec<String>,
+    pub strategy: Strategy,
+    pub rollout: Rollout,
+}
+
+impl Workload {
+    pub fn parse(kind: Kind, object: DynamicObject) -> anyhow::Result<Self> {
+        Ok(match kind {
+            Kind::StatefulSet => Self::of_stateful_set(object.try_parse()?),
+            Kind::Deployment => Self::of_deployment(object.try_parse()?),
+        })
+    }
+
+    fn new(kind: Kind, metadata: ObjectMeta, template: PodTemplateSpec) -> Self {
+        let name = metadata.name.clone().unwrap_or_default();
+        Self {
+            target: Target { kind, name },
+            metadata,
+            replicas: 1,
+            selector: LabelSelector::default(),
+            pod_metadata: template.metadata.unwrap_or_default(),
+            pod: template.spec.unwrap_or_default(),
+            claim_templates: Vec::new(),
+            strategy: Strategy::Rolling,
+            rollout: Rollout::default(),
+        }
+    }
+
+    fn of_stateful_set(set: StatefulSet) -> Self {
+        let spec = set.spec.unwrap_or_default();
+        let status = set.status.unwrap_or_default();
+        let update = spec.update_strategy.unwrap_or_default();
+        let partition = update.rolling_update.and_then(|rolling| rolling.partition);
+        let strategy = match (update.type_.as_deref(), partition) {
+            (Some("OnDelete"), _) => {
+                Strategy::Held("its updateStrategy is OnDelete, so you must delete each pod")
+            }
+            (_, Some(1..)) => Strategy::Held("it has a partition, which you must lower to 0"),
+            _ => Strategy::Rolling,
+        };
+        let claims = spec.volume_claim_templates.into_iter().flatten();
+        Self {
+            replicas: spec.replicas.unwrap_or(1),
+            selector: spec.selector,
+            claim_templates: claims.filter_map(|claim| claim.metadata.name).collect(),
+            strategy,
+            rollout: Rollout {
+                observed_generation: status.observed_generation,
+                pods: status.replicas,
+                updated: status.updated_replicas.unwrap_or(0),
+                ready: status.ready_replicas.unwrap_or(0),
+                revision: status.update_revision,
+                failure: None,
+            },
+            ..Self::new(Kind::StatefulSet, set.metadata, spec.template)
+        }
+    }
+
+    pub fn of_deployment(deployment: Deployment) -> Self {
+        let spec = deployment.spec.unwrap_or_default();
+        let status = deployment.status.unwrap_or_default();
+        let update = spec.strategy.and_then(|strategy| strategy.type_);
+        let strategy = match (spec.paused, update.as_deref()) {
+            (Some(true), _) => Strategy::Held("it is paused, so you must resume it"),
+            (_, Some("Recreate")) => Strategy::AllAtOnce,
+            _ => Strategy::Rolling,
+        };
+        let mut conditions = status.conditions.into_iter().flatten();
+        let failure = conditions.find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
+        Self {
+            replicas: spec.replicas.unwrap_or(1),
+            selector: spec.selector,
+            strategy,
+            rollout: Rollout {
+                observed_generation: status.observed_generation,
+                pods: status.replicas.unwrap_or(0),
+                updated: status.updated_replicas.unwrap_or(0),
+                ready: status.ready_replicas.unwrap_or(0),
+                revision: None,
+                failure: failure.and_then(|condition| condition.message),
+            },
+            ..Self::new(Kind::Deployment, deployment.metadata, spec.template)
+        }
+    }
+
+    pub fn pod_labels(&self) -> BTreeMap<String, String> {
+        self.pod_metadata.labels.clone().unwrap_or_default()
+    }
+
+    /// Whether the controller has seen the latest template, so that `rollout` is about that one.
+    pub fn is_observed(&self) -> bool {
+        self.rollout.observed_generation >= self.metadata.generation
+    }
+
+    pub fn is_rolled_out(&self) -> bool {
+        let counts = [self.rollout.pods, self.rollout.updated, self.rollout.ready];
+        self.is_observed() && counts == [self.replicas; 3]
+    }
+
+    /// The object with no fields. Applying it removes all that was applied before.
+    pub fn bare(&self) -> Value {
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": self.target.kind.resource().kind,
+            "metadata": {"name": self.target.name, "namespace": self.metadata.namespace},
+        })
+    }
+}
+
+/// Takes the workload that the user means out of all those in `namespace`.
+pub fn take(
+    all: &mut Vec<Workload>,
+    target: Option<&Target>,
+    namespace: &str,
+) -> anyhow::Result<Workload> {
+    let is_meant = |workload: &Workload| match target {
+        Some(target) => workload.target == *target,
+        None => (workload.pod_labels().get("component")).is_some_and(|it| it == "broker"),
+    };
+    let names = |workloads: &[Workload]| {
+        some_of(&Vec::from_iter(
+            workloads.iter().map(|it| it.target.to_string()),
+        ))
+    };
+    let mut meant: Vec<_> = all.extract_if(.., |workload| is_meant(workload)).collect();
+    match (meant.len(), target) {
+        (1, _) => Ok(meant.remove(0)),
+        (0, Some(target)) => bail!(
+            "there is no {target} in namespace {namespace}: it has {}",
+            names(all)
+        ),
+        (0, None) => bail!(
+            "no workload in namespace {namespace} has pods with the label component=broker: pass -n, or name the brokers' workload. This namespace has {}",
+            names(all)
+        ),
+        _ => bail!(
+            "several workloads have pods with the label component=broker: name one of {}",
+            names(&meant)
+        ),
+    }
+}
