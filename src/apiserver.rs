@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, net::IpAddr, time::Duration};
 
-use kube::runtime::watcher;
+use kube::{client::oidc_errors, runtime::watcher};
 use tokio::sync::Semaphore;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,6 +20,14 @@ pub enum Error {
     Unreachable(String),
     #[error("the API server's reply cannot be read: {0}")]
     Undecodable(String),
+    #[error(
+        "cannot log in to the cluster: {0}. Run any kubectl command to renew the login, and try again"
+    )]
+    Login(String),
+    #[error(
+        "the API server, or a proxy before it, presents a CA's certificate as its own, which this program cannot verify: have it serve a certificate that the CA has signed, or run `kubectl proxy` and use a kubeconfig whose server is http://127.0.0.1:8001"
+    )]
+    ServesCa,
 }
 
 impl From<kube::Error> for Error {
@@ -31,8 +39,17 @@ impl From<kube::Error> for Error {
             },
             kube::Error::SerdeError(error) => Self::Undecodable(error.to_string()),
             other => {
-                let root = std::iter::successors(other.source(), |&cause| cause.source()).last();
-                Self::Unreachable(root.map_or_else(|| other.to_string(), ToString::to_string))
+                let causes = || std::iter::successors(other.source(), |&cause| cause.source());
+                if let Some(login) = causes().find(|cause| cause.is::<oidc_errors::Error>()) {
+                    return Self::Login(login.to_string());
+                }
+                let root = causes().last();
+                let root = root.map_or_else(|| other.to_string(), ToString::to_string);
+                // rustls has no variant of its own for this.
+                match root.contains("CaUsedAsEndEntity") {
+                    true => Self::ServesCa,
+                    false => Self::Unreachable(root),
+                }
             }
         }
     }

@@ -4,7 +4,7 @@
 //! That could delete on another cluster than the one that the user meant, so here it is an error.
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -15,6 +15,7 @@ use kube::{
     Client, Config,
     config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::apiserver;
@@ -28,7 +29,8 @@ pub async fn find(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<
         (None, Some(paths)) => env::split_paths(paths).collect(),
         (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
-    let merged = merge(paths.iter().filter(|path| file.is_some() || path.exists()))?;
+    let mut merged = merge(paths.iter().filter(|path| file.is_some() || path.exists()))?;
+    add_missing_schemes(&mut merged);
     let own_pod = Config::incluster().map(|mut config| {
         let namespace = env::var("POD_NAMESPACE")
             .ok()
@@ -62,6 +64,7 @@ pub async fn find(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<
     let config = Config::from_custom_kubeconfig(merged, &options).await;
     let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
     config.default_namespace = namespace.unwrap_or("default".into());
+    choose_credentials(&mut config);
     Ok(apiserver::prepared(config))
 }
 
@@ -77,6 +80,44 @@ fn merge<'a>(mut paths: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<Kub
         next.current_context.take_if(|name| name.is_empty());
         merged.merge(next).map_err(unusable)
     })
+}
+
+/// kubectl speaks plain HTTP to a server that has no scheme.
+fn add_missing_schemes(kubeconfig: &mut Kubeconfig) {
+    let clusters = kubeconfig.clusters.iter_mut();
+    let servers = clusters.filter_map(|named| named.cluster.as_mut()?.server.as_mut());
+    for server in servers.filter(|server| !server.contains("://")) {
+        server.insert_str(0, "http://");
+    }
+}
+
+/// A user may have several credentials, which kube ranks differently. This leaves only kubectl's choice.
+fn choose_credentials(config: &mut Config) {
+    let auth = &mut config.auth_info;
+    if config.cluster_url.scheme_str() != Some("https") {
+        // kubectl sends no credentials in the clear.
+        (auth.token, auth.token_file, auth.password) = (None, None, None);
+        (auth.exec, auth.auth_provider) = (None, None);
+    }
+    auth.token.take_if(|token| token.expose_secret().is_empty());
+    auth.token_file.take_if(|path| path.is_empty());
+    let file = auth.token_file.as_ref().map(fs::read_to_string);
+    if let Some(Ok(text)) = file
+        && !text.trim().is_empty()
+    {
+        // Left to itself, kube reads the file again every minute, but it cannot trim it.
+        auth.token = (text.trim() != text).then(|| text.trim().into());
+    }
+    let has_token = auth.token.is_some() || auth.token_file.is_some();
+    let certificates = [&auth.client_certificate, &auth.client_certificate_data];
+    let has_certificate = certificates.into_iter().flatten().any(|it| !it.is_empty());
+    if has_token || has_certificate || auth.password.is_some() {
+        auth.exec = None;
+    }
+    if let Some(provider) = auth.auth_provider.as_mut().filter(|it| it.name == "oidc") {
+        // A public client has no secret, and kube refreshes no token without one.
+        provider.config.entry("client-secret".into()).or_default();
+    }
 }
 
 /// Runs the user's credential helper once. kube would run it three times, and each may ask for a login.
