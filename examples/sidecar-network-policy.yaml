@@ -1,6 +1,8 @@
-# Lets only the operator reach the sidecars. Once a NetworkPolicy selects a pod, all that it does not
-# allow is refused, so the first rule keeps the broker's other ports open. If your brokers have a
-# NetworkPolicy already, add only the second rule to it.
+# Keeps all but the operator and Pinot's own pods from the sidecars' port. Once a NetworkPolicy
+# selects a pod, all that it does not allow is refused, so name every port that your brokers' clients
+# use. If your brokers have a NetworkPolicy already, add only the last rule to it.
+#
+# It names no range of ports, because some network plugins allow only the first port of one.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -10,9 +12,15 @@ spec:
     matchLabels: {app: pinot, component: broker}
   policyTypes: [Ingress]
   ingress:
+    # Queries, and the metrics of Pinot's JMX exporter. Add your ports for TLS or gRPC here.
     - ports:
-        - {port: 1, endPort: 8198, protocol: TCP}
-        - {port: 8200, endPort: 65535, protocol: TCP}
+        - {port: 8099, protocol: TCP}
+        - {port: 8008, protocol: TCP}
+    # Servers send the results of multi-stage queries to a port that the broker may choose itself.
+    - from:
+        - podSelector:
+            matchLabels: {app: pinot}
+    # The operator reaches the sidecar.
     - ports:
         - {port: 8199, protocol: TCP}
       from:

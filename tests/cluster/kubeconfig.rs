@@ -1,19 +1,28 @@
 //! The plugin finds the cluster, the user and the namespace that kubectl finds.
 
+use std::convert::Infallible;
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use http::{Request, Response};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use testkit::cluster::{Namespace, Output, operator_binary, scratch, tool};
+use testkit::pinot::{Authority, Certificate};
+use tokio::net::TcpListener;
 
-/// Runs a command in `folder`, which is also its home.
+/// Runs a command in `folder`, which is also its home, and may have its trusted `roots.pem`.
 async fn run(program: &Path, folder: &Path, kubeconfig: &str, args: &[&str]) -> Output {
     let mut command = Command::new(program);
     command
         .env_clear()
         .env("HOME", folder)
+        .env("SSL_CERT_FILE", folder.join("roots.pem"))
         .env("KUBECONFIG", kubeconfig);
     command.current_dir(folder).args(args);
     Output::of(command).await
@@ -24,6 +33,174 @@ async fn own_kubeconfig(ns: &Namespace) -> Value {
         .kubectl(&["config", "view", "--raw", "--flatten", "-o=json"])
         .await;
     serde_json::from_str(&view).unwrap()
+}
+
+/// What kubectl and the plugin each say when they cannot get a policy with this kubeconfig.
+async fn errors_of_both(folder: &Path, config: &Value) -> [String; 2] {
+    let error = async |program: &Path, verb| {
+        // kubectl writes a refreshed token into the file.
+        fs::write(folder.join("config"), config.to_string()).unwrap();
+        run(program, folder, "config", &[verb, "rsp/x"])
+            .await
+            .failed()
+    };
+    [
+        error(&tool("kubectl"), "get").await,
+        error(&operator_binary(), "inspect").await,
+    ]
+}
+
+/// The token of a new user who may do nothing, so that an error names them.
+async fn token_of(ns: &Namespace, user: &str) -> String {
+    ns.kubectl(&["create", "serviceaccount", user]).await;
+    ns.kubectl(&["create", "token", user]).await.trim().into()
+}
+
+/// Answers each request on loopback with a status and some JSON, until the test ends.
+async fn serve(
+    certificate: Option<Certificate>,
+    answer: impl Fn(&Request<Incoming>) -> (u16, Value) + Clone + Send + Sync + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let tls = certificate.map(|it| it.acceptor(None, rustls::DEFAULT_VERSIONS));
+    let service = service_fn(move |request| {
+        let (status, body) = answer(&request);
+        let reply = Response::builder()
+            .status(status)
+            .header("content-type", "application/json");
+        std::future::ready(Ok::<_, Infallible>(reply.body(body.to_string()).unwrap()))
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (http, service) = (http1::Builder::new(), service.clone());
+            match &tls {
+                None => drop(tokio::spawn(
+                    http.serve_connection(TokioIo::new(stream), service),
+                )),
+                Some(tls) => {
+                    if let Ok(stream) = tls.accept(stream).await {
+                        tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
+                    }
+                }
+            }
+        }
+    });
+    address
+}
+
+/// An API server's refusal: `Unauthorized` if the request has credentials, and else `Forbidden`.
+fn refusal(request: &Request<Incoming>) -> (u16, Value) {
+    let (code, reason) = match request.headers().contains_key("authorization") {
+        true => (401, "Unauthorized"),
+        false => (403, "Forbidden"),
+    };
+    let status = json!({"status": "Failure", "code": code, "reason": reason, "message": reason});
+    (code, status)
+}
+
+fn kubeconfig_with_a_token(cluster: Value) -> Value {
+    json!({
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": {"token": "secret"}}],
+    })
+}
+
+#[tokio::test]
+async fn of_several_credentials_the_plugin_uses_the_one_that_kubectl_uses() {
+    let (ns, folder) = (Namespace::new().await, scratch());
+    let mut config = own_kubeconfig(&ns).await;
+    let (inline, in_file) = (token_of(&ns, "inline").await, token_of(&ns, "file").await);
+    let (file, with_newline) = (folder.join("token"), folder.join("line"));
+    fs::write(&file, &in_file).unwrap();
+    fs::write(&with_newline, format!("{in_file}\n")).unwrap();
+    let version = "client.authentication.k8s.io/v1";
+    let status = json!({"token": token_of(&ns, "helper").await});
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+    let args = [credential.to_string()];
+    let exec = json!({"apiVersion": version, "command": "/bin/echo", "args": args, "interactiveMode": "Never"});
+
+    for (credentials, user) in [
+        (json!({"token": inline, "exec": exec}), "inline"),
+        (json!({"tokenFile": file, "exec": exec}), "file"),
+        (json!({"token": "", "exec": exec}), "helper"),
+        (json!({"token": "stale", "tokenFile": file}), "file"),
+        (json!({"token": "", "tokenFile": file}), "file"),
+        (json!({"token": inline, "tokenFile": "absent"}), "inline"),
+        (json!({"tokenFile": with_newline}), "file"),
+    ] {
+        config["users"][0]["user"] = credentials;
+        let named = format!("User \"system:serviceaccount:{}:{user}\"", ns.name());
+        for error in errors_of_both(&folder, &config).await {
+            assert!(error.contains(&named), "expected {user}: {error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_expired_oidc_token_is_refreshed_or_else_the_user_is_told() {
+    let (ns, folder, authority) = (Namespace::new().await, scratch(), Authority::generate());
+    fs::write(folder.join("roots.pem"), authority.pem()).unwrap();
+    let fresh = token_of(&ns, "refreshed").await;
+    // One document serves as the provider's metadata and as its answer to a refresh.
+    let provider = serve(Some(authority.certify("127.0.0.1")), move |request| {
+        let endpoint = format!(
+            "https://{}/token",
+            request.headers()["host"].to_str().unwrap()
+        );
+        (
+            200,
+            json!({"token_endpoint": endpoint, "access_token": "unused", "id_token": fresh}),
+        )
+    });
+    let settings = json!({
+        "idp-issuer-url": format!("https://{}", provider.await),
+        "client-id": "kubectl",
+        "id-token": format!("e30.{}.e30", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp":1}"#)),
+        "refresh-token": "refresh",
+    });
+    let mut config = own_kubeconfig(&ns).await;
+    config["users"][0]["user"] = json!({"auth-provider": {"name": "oidc", "config": settings}});
+
+    for error in errors_of_both(&folder, &config).await {
+        assert!(error.contains(":refreshed\" cannot get"), "{error}");
+    }
+
+    let settings = config["users"][0]["user"]["auth-provider"]["config"].as_object_mut();
+    settings.unwrap().remove("refresh-token");
+    let [_, error] = errors_of_both(&folder, &config).await;
+    assert!(
+        error.contains("ID token expired") && error.contains("renew the login"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_server_with_no_scheme_is_spoken_to_in_the_clear_and_is_sent_no_credentials() {
+    let server = serve(None, refusal).await.to_string();
+    let config = kubeconfig_with_a_token(json!({"server": server}));
+
+    for error in errors_of_both(&scratch(), &config).await {
+        assert!(error.contains("Forbidden"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_that_serves_its_ca_as_its_certificate_is_answered_with_what_to_do() {
+    let (folder, authority) = (scratch(), Authority::generate());
+    fs::write(folder.join("ca.pem"), authority.pem()).unwrap();
+    let server = format!("https://{}", serve(Some(authority.itself()), refusal).await);
+    let config =
+        kubeconfig_with_a_token(json!({"server": server, "certificate-authority": "ca.pem"}));
+
+    let [_, error] = errors_of_both(&folder, &config).await;
+
+    assert!(
+        error.contains("run `kubectl proxy`") && !error.contains("CaUsed"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ mod retention;
 mod scheduling;
 mod schema;
 mod scopes;
+mod setup;
 mod shared;
 mod sidecar;
 mod status;

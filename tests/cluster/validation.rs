@@ -207,8 +207,6 @@ async fn every_example_is_taken() {
     let examples: Vec<_> = fs::read_dir(repository().join("examples"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        // It is for Pinot's chart. The node's tests make pods of it.
-        .filter(|path| !path.ends_with("pinot-values.yaml"))
         .collect();
     assert!(!examples.is_empty());
     for path in examples {

@@ -5,5 +5,6 @@ mod eviction;
 mod first_hour;
 mod forwarding;
 mod laptop;
+mod setup;
 mod sidecar;
 mod takeover;

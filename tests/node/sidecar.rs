@@ -1,4 +1,4 @@
-//! Real brokers with the example's sidecar. A kubelet measures a volume only every minute or two, so
+//! Real brokers with a sidecar that was added by hand. A kubelet measures a volume only every minute or two, so
 //! these tests measure it themselves.
 
 use std::time::Duration;

@@ -62,7 +62,10 @@ impl Follower<'_> {
             let is_lost = |pod: &&Pod| trouble::of(pod).is_some_and(|trouble| trouble.is_final);
             if let Some(pod) = waited_for(&pods).filter(is_new).find(is_lost) {
                 let cause = trouble::explain(self.namespace, pod).await;
-                bail!("{} has not come back: {cause}", pod.name_any());
+                let (name, namespace) = (pod.name_any(), &self.namespace.name);
+                bail!(
+                    "{name} has not come back: {cause}\nTo see its logs: kubectl logs {name} -n {namespace} --all-containers"
+                );
             }
             let (updated, replicas) = (workload.rollout.updated, workload.replicas);
             if workload.is_observed() && updated > most_updated {

@@ -13,6 +13,7 @@ use super::{
     dialogue::{Proposal, describe, restart_warning},
     follow::SETTLING,
     namespace::{Write, is_transient},
+    owner::Owned,
     plan::{Plan, bare_policy},
     pod, secret,
     session::Session,
@@ -258,11 +259,10 @@ async fn write(
             .await?;
         match change.before {
             None => written.new_policy = Some(policy),
-            Some(before)
-                if before.spec.sidecar.is_none() && change.fields["spec"]["guard"].is_null() =>
-            {
+            Some(before) if Owned::of(&before.metadata).is_nothing() => {
                 written.sidecar_in_policy = Some(name.clone());
             }
+            // An earlier setup has written to it, and the brokers rely on that.
             Some(_) => {}
         }
         session.done(format!("Applied policy {name}"));

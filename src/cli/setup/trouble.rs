@@ -67,7 +67,9 @@ fn of_container(container: &ContainerStatus, pod_has_ended: bool) -> Option<Trou
         false => format!("container {name} cannot start: {message}"),
     };
     // The kubelet backs off only after a pull has failed.
-    let is_final = ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"].contains(&reason);
+    let has_no_image =
+        ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"].contains(&reason);
+    let is_final = has_no_image || message.contains("runAsNonRoot");
     Some(Trouble { cause, is_final })
 }
 

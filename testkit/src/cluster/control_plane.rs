@@ -20,7 +20,8 @@ const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,deployment,
 /// What a real kubelet's pods need besides. A later flag overrides an earlier one, or adds to a list.
 const NODE_API_SERVER: &str = "--service-cluster-ip-range=10.96.0.0/16
     --kubelet-preferred-address-types=InternalIP --disable-admission-plugins=TaintNodesByCondition";
-const NODE_CONTROLLERS: &str = "--controllers=root-ca-cert-publisher --root-ca-file=apiserver.crt";
+const NODE_CONTROLLERS: &str = "--controllers=root-ca-cert-publisher --root-ca-file=apiserver.crt
+    --controllers=statefulset,ephemeral-volume,persistentvolume-binder,pvc-protection";
 
 /// A cluster without nodes, whose operator pods run as local processes. It stops when dropped.
 pub struct ControlPlane {

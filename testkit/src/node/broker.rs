@@ -54,7 +54,7 @@ impl Site {
             .await
     }
 
-    /// The same with the sidecar of `examples/pinot-values.yaml`, and its store on this `emptyDir`.
+    /// The same with a sidecar that was added by hand, and its store on this `emptyDir`.
     pub async fn real_broker_beside_sidecar(&self, name: &str, empty_dir: Value) -> BrokerPod<'_> {
         let mut pod = pod(pinot().await, "", None);
         super::sidecar::add_to(&mut pod, empty_dir);
@@ -63,15 +63,14 @@ impl Site {
 
     async fn start_broker(&self, name: &str, pod: Value) -> BrokerPod<'_> {
         // Java comes from the node's disk, which `restricted` forbids.
-        let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
-        let namespace = format!("/api/v1/namespaces/{}", self.name());
-        let patch = json!({"metadata": {"labels": labels}});
-        self.api()
-            .patch(&namespace, &patch)
-            .await
-            .expect("a namespace");
+        self.allow_any_pod().await;
         self.broker_service().await;
         self.apply(Kind::POD, name, pod).await;
+        self.running_broker(name).await
+    }
+
+    /// Waits until the real broker in a pod takes queries.
+    pub async fn running_broker(&self, name: &str) -> BrokerPod<'_> {
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         let pod = self.until(Kind::POD, name, ready).await;
         let ip = text(&pod["status"]["podIP"]).parse().expect("an address");
@@ -98,6 +97,11 @@ impl Site {
         }
         broker
     }
+}
+
+/// A broker's pod with no settings and no volume for its store.
+pub(super) async fn plain_pod() -> Value {
+    pod(pinot().await, "", None)
 }
 
 fn pod(pinot: &Pinot, settings: &str, empty_dir: Option<Value>) -> Value {
@@ -183,6 +187,14 @@ impl BrokerPod<'_> {
         }
     }
 
+    /// Runs a query without a cursor, which must have no error.
+    pub async fn query(&self) -> Result<(), String> {
+        let query = json!({"sql": "select url from clicks"}).to_string();
+        let reply = request(self.address, "POST", "/query/sql", &query).await?;
+        let is_clean = reply["exceptions"] == json!([]);
+        is_clean.then_some(()).ok_or(reply.to_string())
+    }
+
     /// Reads a cursor's page, as its client would.
     pub async fn page(&self, id: &str) -> Result<Value, String> {
         let path = format!("/responseStore/{id}/results?offset=0&numRows=1");
@@ -235,6 +247,12 @@ impl BrokerPod<'_> {
             own + entries.map(|entry| under(&entry.path())).sum::<u64>()
         }
         under(&self.root.join("tmp/broker"))
+    }
+
+    /// The bytes that are free on its store's file system.
+    pub fn free_space(&self) -> u64 {
+        let found = rustix::fs::statvfs(self.root.join(&STORE[1..])).expect("a store");
+        found.f_bavail * found.f_frsize
     }
 
     /// Makes its container's files read-only, as a failing disk does.

@@ -104,6 +104,12 @@ impl BrokerPod<'_> {
     /// Sends a burst, then gives the kubelet time to judge it. The error says how the broker ended.
     pub async fn withstand(&self, burst: Burst) -> Result<Written, String> {
         let written = self.write(burst).await;
+        self.stays_up().await?;
+        written
+    }
+
+    /// Gives the kubelet time to judge it. The error says how the broker ended.
+    pub async fn stays_up(&self) -> Result<(), String> {
         let verdict = Instant::now() + VERDICT;
         while Instant::now() < verdict {
             if let Some(ending) = self.ending().await {
@@ -111,7 +117,7 @@ impl BrokerPod<'_> {
             }
             sleep(Duration::from_millis(500)).await;
         }
-        written
+        Ok(())
     }
 
     /// Does some work, and meanwhile notes the seconds since its start and the disk use, often.

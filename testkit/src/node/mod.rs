@@ -4,17 +4,21 @@
 //! the API server listens at its Service's address, and no other Service has a route.
 
 mod broker;
+mod disks;
 mod guard;
 mod images;
 mod load;
 mod network;
 mod sidecar;
 mod site;
+mod workload;
 
 pub use broker::{BrokerPod, LIMIT, STORE};
 pub use load::{Burst, KIB, MIB, Written};
 pub use network::Laptop;
+pub use sidecar::sidecar_by_hand;
 pub use site::Site;
+pub use workload::{CLAIM, STATEFUL_SET};
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,20 +1,25 @@
-//! Brokers in the shape of `examples/pinot-values.yaml`.
+//! Brokers whose sidecar was added by hand, through the values of Pinot's chart.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{BrokerPod, Site, images};
-use crate::cluster::{Signal, repository};
+use super::{BrokerPod, Site, images, settings};
+use crate::cluster::Signal;
 
-/// Adds the example's volumes and sidecar to a broker's pod. The store is on this `emptyDir`.
+/// Those values' `broker`, with the node's image.
+pub fn sidecar_by_hand() -> Value {
+    let values = fs::read_to_string(settings("sidecar-by-hand.yaml")).expect("the values");
+    let mut values: Value = serde_yaml::from_str(&values).expect("YAML");
+    let image = format!("response-store-operator:{}", images::TAG);
+    values["broker"]["initContainers"][0]["image"] = image.into();
+    values["broker"].take()
+}
+
+/// Adds their volumes and sidecar to a broker's pod. The store is on this `emptyDir`.
 pub(super) fn add_to(pod: &mut Value, empty_dir: Value) {
-    let example = fs::read_to_string(repository().join("examples/pinot-values.yaml"));
-    let example: Value = serde_yaml::from_str(&example.expect("the example")).expect("YAML");
-    let (mut broker, spec) = (example["broker"].clone(), &mut pod["spec"]);
+    let (mut broker, spec) = (sidecar_by_hand(), &mut pod["spec"]);
     broker["persistence"]["extraVolumes"][0]["emptyDir"] = empty_dir;
-    broker["initContainers"][0]["image"] =
-        format!("response-store-operator:{}", images::TAG).into();
     // Several of these pods share two cores.
     broker["initContainers"][0]["resources"]["requests"]["cpu"] = "100m".into();
     let append = |to: &mut Value, more: &Value| {

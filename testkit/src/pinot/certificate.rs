@@ -91,7 +91,8 @@ impl Certificate {
         Self { pem, ..self }
     }
 
-    pub(super) fn acceptor(
+    /// Serves it, to the clients that an authority has certified or to all.
+    pub fn acceptor(
         &self,
         clients: Option<&Authority>,
         versions: &[&'static SupportedProtocolVersion],

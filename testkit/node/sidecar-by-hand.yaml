@@ -1,10 +1,5 @@
-# Values for Apache Pinot's own Helm chart. They give each broker's store a volume, and add the
-# sidecar. This restarts the brokers, and needs Kubernetes 1.29 or later. Make the token first, in
-# Pinot's namespace:
-#
-#   kubectl create secret generic response-store-sidecar --from-literal=token="$(openssl rand -hex 32)" --dry-run=client -o yaml | kubectl label --local -f - responsestore.dev/credentials=true -o yaml | kubectl create -f -
-#
-# Then upgrade Pinot with these values, and apply sidecar.yaml.
+# The values for Pinot's chart with which users of release 0.2.0 added the sidecar. Pods that were
+# made with them must keep working.
 broker:
   resources:
     requests:

@@ -1,0 +1,316 @@
+//! What `setup` decides with the API server alone. `tests/node/setup.rs` has the pods.
+
+use std::fs;
+use std::process::Command;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use testkit::cluster::{
+    Kind, Namespace, Process, Signal, assert_has, eventually, operator_binary, repository, scratch,
+};
+use testkit::node::{STATEFUL_SET, sidecar_by_hand};
+
+const FLAGS: &str = "--image=sidecar:1 --empty-dir";
+
+/// This control plane runs no StatefulSets, so the test says that the one broker is ready.
+async fn report_ready(ns: &Namespace) {
+    let generation = ns.get(STATEFUL_SET, "pinot-broker").await["metadata"]["generation"].take();
+    let status = json!({"observedGeneration": generation, "replicas": 1, "readyReplicas": 1, "updatedReplicas": 1});
+    ns.patch(
+        STATEFUL_SET,
+        "pinot-broker/status",
+        json!({"status": status}),
+    )
+    .await;
+}
+
+async fn brokers(values: Value) -> Namespace {
+    let ns = Namespace::new().await;
+    ns.helm_brokers("helm3", values).await;
+    report_ready(&ns).await;
+    ns
+}
+
+/// Says of the trial pod, once there is one, that it is ready.
+async fn pass_the_trial(ns: &Namespace) {
+    let pods = ns.until_count(Kind::POD, 1).await;
+    let status = format!("{}/status", pods[0]["metadata"]["name"].as_str().unwrap());
+    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    ns.patch(Kind::POD, &status, json!({"status": ready})).await;
+}
+
+/// Waits for a generation of the StatefulSet, and says that it is rolled out.
+async fn roll_out(ns: &Namespace, generation: u32) {
+    let changed = json!({"metadata": {"generation": generation}});
+    ns.until(STATEFUL_SET, "pinot-broker", changed).await;
+    report_ready(ns).await;
+}
+
+/// Runs `setup` to its end under a dry policy, in the place of the kubelet and the controller.
+async fn set_up(ns: &Namespace, more_flags: &str) {
+    ns.policy("pinot", json!({"dryRun": true})).await;
+    let flags = format!("{FLAGS} --yes {more_flags}");
+    let (output, ()) = tokio::join!(ns.setup(&flags), async {
+        pass_the_trial(ns).await;
+        roll_out(ns, 2).await;
+    });
+    output.succeeded();
+}
+
+/// Gives the user `sre` the Role of that name.
+async fn bind_sre(ns: &Namespace) {
+    ns.kubectl(&["create", "rolebinding", "sre", "--role=sre", "--user=sre"])
+        .await;
+    until_sre_may_patch(ns, true).await;
+}
+
+async fn until_sre_may_patch(ns: &Namespace, may: bool) {
+    eventually("RBAC", || async {
+        let question = ["auth", "can-i", "patch", "statefulsets", "--as=sre"];
+        let answer = ns.tool("kubectl", &question).await;
+        (answer.success == may).then_some(()).ok_or(answer.stdout)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dry_run_and_a_plan_that_nobody_agreed_to_change_nothing() {
+    let ns = brokers(json!({})).await;
+    let original = ns.broker_template().await;
+
+    let plan = ns
+        .setup(&format!("{FLAGS} --dry-run --yes"))
+        .await
+        .succeeded();
+    let unasked = ns.setup(FLAGS).await.failed();
+
+    for words in [
+        "an emptyDir of 10Gi",
+        "Create policy pinot",
+        "will restart",
+        "Cursors",
+    ] {
+        assert!(plan.contains(words), "{plan}");
+    }
+    assert!(unasked.contains("pass --yes"), "{unasked}");
+    assert_eq!(ns.broker_template().await, original);
+    assert_eq!(ns.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn the_printed_workload_is_a_kustomize_patch_and_no_secret_is_printed() {
+    let (ns, folder) = (brokers(json!({})).await, scratch());
+
+    let printed = ns
+        .setup("--image=sidecar:1 --dry-run -o yaml")
+        .await
+        .succeeded();
+
+    let objects = serde_yaml::Deserializer::from_str(&printed).map(Value::deserialize);
+    let objects: Vec<_> = objects.map(Result::unwrap).collect();
+    let [patch, policy] = &objects[..] else {
+        panic!("{printed}");
+    };
+    let kustomization = json!({
+        "resources": ["pinot.yaml"],
+        "patches": [{"path": "patch.yaml", "target": {"kind": "StatefulSet", "name": "pinot-broker"}}],
+    });
+    let manifest = ns.tool("helm3", &["get", "manifest", "pinot"]).await;
+    fs::write(folder.join("pinot.yaml"), manifest.succeeded()).unwrap();
+    fs::write(folder.join("patch.yaml"), patch.to_string()).unwrap();
+    fs::write(folder.join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    ns.kubectl(&["apply", "--kustomize", folder.to_str().unwrap()])
+        .await;
+    ns.kubectl_apply(&policy.to_string()).await.succeeded();
+
+    let both =
+        json!([{"name": "make-keystore"}, {"name": "response-store", "restartPolicy": "Always"}]);
+    let mounts = json!([{"name": "keystore"}, {"name": "response-store-data"}]);
+    assert_has(
+        &ns.broker_template().await,
+        json!({"initContainers": both, "containers": [{"volumeMounts": mounts}]}),
+    );
+}
+
+#[tokio::test]
+async fn a_pod_that_would_be_refused_is_found_though_its_workload_would_be_accepted() {
+    let ns = brokers(json!({})).await;
+    let limits = json!([{"type": "Container", "default": {"ephemeral-storage": "4Gi"}}]);
+    ns.apply(
+        Kind("v1", "LimitRange"),
+        "disk",
+        json!({"spec": {"limits": limits}}),
+    )
+    .await;
+
+    let error = ns
+        .setup(&format!("{FLAGS} --yes --timeout=5s"))
+        .await
+        .failed();
+
+    assert!(
+        error.contains("new pod would be refused") && error.contains("4Gi"),
+        "{error}"
+    );
+    assert_eq!(ns.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn mistakes_are_answered_with_what_to_do() {
+    let ns = brokers(json!({})).await;
+    for (flags, advice) in [
+        ("sts/absent", "it has statefulset/pinot-broker"),
+        ("pinot-broker", "write statefulset/NAME or deployment/NAME"),
+        ("-n kube-public", "pass -n, or name the brokers' workload"),
+        ("--image=sidecar:1", "no default storage class"),
+        (
+            "--image=sidecar:1 --credentials-secret=absent",
+            "no Secret absent",
+        ),
+        ("--undo --size=1Gi", "cannot be used with"),
+    ] {
+        let error = ns.setup(&format!("{flags} --yes")).await.failed();
+        assert!(error.contains(advice), "{error}");
+    }
+
+    let unready = json!({"status": {"readyReplicas": 0}});
+    ns.patch(STATEFUL_SET, "pinot-broker/status", unready).await;
+    let error = ns.setup(&format!("{FLAGS} --dry-run")).await.failed();
+    assert!(error.contains("has 0 of 1 brokers ready"), "{error}");
+
+    let unlabelled = json!({"stringData": {"token": "somebody else's"}});
+    ns.apply(Kind::SECRET, "response-store-sidecar", unlabelled)
+        .await;
+    let error = ns.setup(&format!("{FLAGS} --dry-run")).await.failed();
+    assert!(error.contains("kubectl label secret"), "{error}");
+}
+
+#[tokio::test]
+async fn helm_3_keeps_the_addition_and_a_field_that_somebody_else_set_is_never_taken() {
+    let ns = brokers(json!({})).await;
+    set_up(&ns, "").await;
+    let protected = ns.broker_template().await;
+
+    ns.helm_brokers("helm3", json!({"revision": "2"})).await;
+    ns.tool("helm3", &["rollback", "pinot"]).await.succeeded();
+    assert_eq!(ns.broker_template().await, protected);
+
+    ns.kubectl(&[
+        "set",
+        "image",
+        "sts/pinot-broker",
+        "response-store=theirs:1",
+    ])
+    .await;
+    let error = ns
+        .setup("--image=sidecar:2 --yes --timeout=5s")
+        .await
+        .failed();
+    assert!(error.contains("conflict with \"kubectl-set\""), "{error}");
+}
+
+#[tokio::test]
+async fn a_workload_that_is_refused_at_the_last_moment_leaves_no_policy_and_no_secret() {
+    let ns = brokers(json!({})).await;
+    let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    ns.apply(Kind::ROLE, "sre", json!({"rules": rules})).await;
+    bind_sre(&ns).await;
+
+    let flags = format!("{FLAGS} --yes --as=sre");
+    let (output, ()) = tokio::join!(ns.setup(&flags), async {
+        ns.until_count(Kind::POD, 1).await;
+        let rules = json!([
+            {"apiGroups": ["", "responsestore.dev"], "resources": ["*"], "verbs": ["*"]},
+            {"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get"]},
+        ]);
+        ns.apply(Kind::ROLE, "sre", json!({"rules": rules})).await;
+        until_sre_may_patch(&ns, false).await;
+        pass_the_trial(&ns).await;
+    });
+
+    let error = output.failed();
+    assert!(
+        error.contains("Created Secret") && error.contains("No broker was touched"),
+        "{error}"
+    );
+    assert_eq!(ns.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn ctrl_c_during_the_trial_leaves_nothing() {
+    let ns = brokers(json!({})).await;
+    let mut command = Command::new(operator_binary());
+    command.env("KUBECONFIG", ns.kubeconfig());
+    command.args(["setup", "--yes"]).args(FLAGS.split(' '));
+    let setup = Process::start(&mut command, &scratch().join("log"));
+    ns.until_count(Kind::POD, 1).await;
+
+    setup.signal(Signal::INT);
+
+    assert_eq!(setup.until_exit().await.code(), Some(1));
+    assert!(setup.logs().contains("No broker was touched"));
+    assert_eq!(ns.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn the_rights_that_the_manual_lists_are_enough() {
+    let ns = brokers(json!({})).await;
+    let page = fs::read_to_string(repository().join("docs/setup.md")).unwrap();
+    let (_, table) = page
+        .split_once("| In the brokers' namespace | Verbs |\n|---|---|\n")
+        .unwrap();
+    let rules = table
+        .lines()
+        .map_while(|row| row.strip_prefix('|')?.split_once('|'));
+    let rules = rules.map(|(kinds, verbs)| {
+        let words = |text: &str| {
+            let words = text.split(|it: char| !it.is_alphabetic());
+            Vec::from_iter(words.filter(|it| !it.is_empty()).map(str::to_lowercase))
+        };
+        json!({"apiGroups": ["*"], "resources": words(kinds), "verbs": words(verbs)})
+    });
+    ns.apply(Kind::ROLE, "sre", json!({"rules": Vec::from_iter(rules)}))
+        .await;
+    bind_sre(&ns).await;
+
+    set_up(&ns, "--as=sre").await;
+
+    let (output, ()) = tokio::join!(ns.setup("--undo --yes --as=sre"), roll_out(&ns, 3));
+    output.succeeded();
+}
+
+#[tokio::test]
+async fn pods_with_the_sidecar_of_the_former_example_are_left_alone() {
+    let ns = brokers(json!({})).await;
+    let by_hand = sidecar_by_hand();
+    let pod = json!({
+        "initContainers": by_hand["initContainers"],
+        "volumes": by_hand["persistence"]["extraVolumes"],
+        "containers": [{"name": "broker", "volumeMounts": by_hand["persistence"]["extraVolumeMounts"]}],
+    });
+    ns.apply(
+        STATEFUL_SET,
+        "pinot-broker",
+        json!({"spec": {"template": {"spec": pod}}}),
+    )
+    .await;
+    report_ready(&ns).await;
+    ns.sidecar_token().await;
+    ns.policy("pinot", json!({"dryRun": true})).await;
+    let original = ns.broker_template().await;
+
+    ns.setup("--yes --size=1Gi").await.succeeded();
+
+    let policy = ns.get(Kind::POLICY, "pinot").await;
+    assert_eq!(
+        policy["spec"]["sidecar"]["tokenSecret"],
+        "response-store-sidecar"
+    );
+    assert_eq!(ns.broker_template().await, original);
+
+    ns.setup("--yes --undo").await.succeeded();
+
+    assert!(ns.get(Kind::POLICY, "pinot").await["spec"]["sidecar"].is_null());
+    assert_eq!(ns.broker_template().await, original);
+    ns.get(Kind::SECRET, "response-store-sidecar").await;
+}
