@@ -22,8 +22,9 @@ async fn run(program: &Path, folder: &Path, kubeconfig: &str, args: &[&str]) -> 
     command
         .env_clear()
         .env("HOME", folder)
-        .env("SSL_CERT_FILE", folder.join("roots.pem"))
         .env("KUBECONFIG", kubeconfig);
+    let roots = Some(folder.join("roots.pem")).filter(|file| file.exists());
+    command.envs(roots.map(|file| ("SSL_CERT_FILE", file)));
     command.current_dir(folder).args(args);
     Output::of(command).await
 }

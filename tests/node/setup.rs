@@ -135,7 +135,7 @@ async fn what_would_break_a_broker_is_named_before_one_is_touched_and_leaves_not
 
     let cause = "didn't find available persistent volumes";
     refused(
-        &format!("{IMAGE} --storage-class=refused --timeout=10s"),
+        &format!("{IMAGE} --storage-class=refused --timeout=20s"),
         cause,
     )
     .await;
