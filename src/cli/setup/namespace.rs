@@ -21,6 +21,7 @@ use serde_json::Value;
 use super::{
     live::Live,
     owner::MANAGER,
+    pod,
     workload::{self, Kind, Target, Workload},
 };
 use crate::{
@@ -97,7 +98,7 @@ impl Namespace {
     async fn config_maps_of(&self, workload: &Workload) -> anyhow::Result<Vec<ConfigMap>> {
         let mut config_maps = Vec::new();
         let volumes = workload.pod.volumes.iter().flatten();
-        for name in volumes.flat_map(super::pod::config_map_names) {
+        for name in volumes.flat_map(pod::config_map_names) {
             config_maps.extend(self.get(name).await?);
         }
         Ok(config_maps)

@@ -35,6 +35,26 @@ pub struct Chosen<'a> {
     pub existing: Option<&'a ResponseStorePolicy>,
 }
 
+/// Where the store is going to be.
+pub struct Place<'a> {
+    pub data_dir: &'a Path,
+    /// The size of the volume that `setup` adds there, if it adds one.
+    pub new_size: Option<u64>,
+    /// Whether the broker mounts a claim elsewhere, which the guard could take for the store's.
+    pub has_other_claim: bool,
+}
+
+impl Place<'_> {
+    /// Whether a guard with this `path` finds the store's volume.
+    fn is_found_by(&self, path: Option<&str>) -> bool {
+        match path {
+            None => self.data_dir == Path::new(DEFAULT_PATH) && !self.has_other_claim,
+            Some(_) if self.new_size.is_none() => true,
+            Some(path) => directory(path).is_ok_and(|path| path == self.data_dir),
+        }
+    }
+}
+
 /// Whether a policy has a workload's brokers. `None` if it finds its brokers by their addresses.
 pub fn has_brokers(
     policy: &ResponseStorePolicy,
@@ -110,8 +130,7 @@ impl Chosen<'_> {
     }
 
     /// Refuses a policy that would not become `Guarded`, so that no broker restarts in vain.
-    /// `size` is that of the volume which `setup` adds at `data_dir`.
-    pub fn ensure_it_would_guard(&self, data_dir: &Path, size: Option<u64>) -> anyhow::Result<()> {
+    pub fn ensure_it_would_guard(&self, place: &Place) -> anyhow::Result<()> {
         let Some(policy) = self.existing else {
             return Ok(());
         };
@@ -134,7 +153,14 @@ impl Chosen<'_> {
             );
             return Ok(());
         };
-        let Some(size) = size else {
+        let reads_pods = spec.brokers.service.is_some() || spec.brokers.pods.is_some();
+        ensure!(
+            self.is_own() || !reads_pods || place.is_found_by(guard.path.as_deref()),
+            "the guard.path of policy {name} must say that the store is at {}. Pass --data-dir if it is not there, or else correct the policy: {}",
+            place.data_dir.display(),
+            fix(json!({"guard": {"path": place.data_dir}}))
+        );
+        let Some(size) = place.new_size else {
             return Ok(());
         };
         ensure!(
@@ -150,14 +176,6 @@ impl Chosen<'_> {
                 fix(json!({"guard": {"capacity": "auto"}}))
             );
         }
-        let path = guard.path.as_deref().unwrap_or(DEFAULT_PATH);
-        let reads_pods = spec.brokers.service.is_some() || spec.brokers.pods.is_some();
-        ensure!(
-            self.is_own() || !reads_pods || directory(path).is_ok_and(|path| path == data_dir),
-            "policy {name} looks for the store at {path}, but the store is at {}. Pass --data-dir, or correct the policy: {}",
-            data_dir.display(),
-            fix(json!({"guard": {"path": data_dir}}))
-        );
         Ok(())
     }
 
@@ -190,7 +208,7 @@ impl Chosen<'_> {
         &self,
         live: &Live,
         broker: &Container,
-        data_dir: &Path,
+        place: &Place,
         wishes: &Wishes,
     ) -> Value {
         let brokers = match self.existing {
@@ -198,8 +216,8 @@ impl Chosen<'_> {
             None => source(live, broker),
         };
         let mut spec = json!({"brokers": brokers, "guard": {}});
-        if data_dir != Path::new(DEFAULT_PATH) {
-            spec["guard"]["path"] = json!(data_dir);
+        if !place.is_found_by(None) {
+            spec["guard"]["path"] = json!(place.data_dir);
         }
         if let Some(secret) = self.credentials(wishes) {
             spec["connection"] = json!({"credentialsSecret": secret});

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     addition::{Addition, Store, TEMP_ASIDE, VOLUMES},
     config::{Config, Directories},
-    policy::{self, Chosen},
+    policy::{self, Chosen, Place},
     sidecar::{self, Access, TOKEN_SECRET},
     store,
 };
@@ -65,10 +65,15 @@ pub fn plan(live: &Live, wishes: &Wishes) -> anyhow::Result<Plan> {
         Store::Claim { size, .. } | Store::EmptyDir { size } => Some(size),
         Store::Kept(_) => None,
     });
-    chosen.ensure_it_would_guard(&data_dir, new_size)?;
+    let place = Place {
+        data_dir: &data_dir,
+        new_size,
+        has_other_claim: store::has_other_claim(&live.workload, broker, &data_dir),
+    };
+    chosen.ensure_it_would_guard(&place)?;
 
     let spec = match chosen.existing {
-        _ if chosen.is_own() => Some(chosen.own_spec(live, broker, &data_dir, wishes)),
+        _ if chosen.is_own() => Some(chosen.own_spec(live, broker, &place, wishes)),
         // Whoever added both sidecars by hand has made them fit.
         Some(policy) if policy.spec.sidecar.is_some() && addition.is_none() => None,
         _ => Some(json!({})),
@@ -142,7 +147,7 @@ fn addition(
         );
     }
     let broker = pod::broker(original)?;
-    let store = store::choose(live, original, broker, &directories.data, wishes)?;
+    let store = store::choose(live, broker, &directories.data, wishes)?;
     let kept_temp = pod::mounts(broker).find(|it| Path::new(&it.mount_path) == directories.temp);
     let kept_store = match &store {
         Store::Kept(mount) => Some(mount),

@@ -8,25 +8,26 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use super::addition::{DATA_VOLUME, Store, quantity};
 use crate::{
     api::{Name, quantity_bytes},
-    cli::setup::{live::Live, pod, wishes::Wishes},
+    cli::setup::{live::Live, pod, wishes::Wishes, workload::Workload},
 };
 
 const DEFAULT_SIZE: u64 = 10 << 30;
 /// The guard does not believe the size of a smaller claim.
 const LEAST_CLAIM: u64 = 100 << 20;
 
-/// `original` and `broker` are without what an earlier `setup` added.
+/// `broker` is without what an earlier `setup` added.
 pub fn choose(
     live: &Live,
-    original: &PodSpec,
     broker: &Container,
     data_dir: &Path,
     wishes: &Wishes,
 ) -> anyhow::Result<Store> {
     if let Some(mount) = pod::mount_over(broker, data_dir) {
-        let is_claim_template = live.workload.claim_templates.contains(&mount.name);
-        let has_size = pod::volume(original, &mount.name).is_some_and(has_size);
-        if (is_claim_template || has_size) && mount.read_only != Some(true) {
+        let has_size = is_claim(&live.workload, mount)
+            || pod::volume(&live.workload.pod, &mount.name)
+                .and_then(size_of)
+                .is_some();
+        if has_size && mount.read_only != Some(true) {
             return Ok(Store::Kept(mount.clone()));
         }
     }
@@ -56,9 +57,16 @@ pub fn choose(
     Ok(store)
 }
 
-fn has_size(volume: &Volume) -> bool {
-    let is_claim = volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
-    is_claim || size_of(volume).is_some()
+fn is_claim(workload: &Workload, mount: &VolumeMount) -> bool {
+    let is_claim = |it: &Volume| it.persistent_volume_claim.is_some() || it.ephemeral.is_some();
+    workload.claim_templates.contains(&mount.name)
+        || pod::volume(&workload.pod, &mount.name).is_some_and(is_claim)
+}
+
+/// Whether the broker mounts a claim that does not hold the store.
+pub fn has_other_claim(workload: &Workload, broker: &Container, data_dir: &Path) -> bool {
+    let mut elsewhere = pod::mounts(broker).filter(|it| !data_dir.starts_with(&it.mount_path));
+    elsewhere.any(|mount| is_claim(workload, mount))
 }
 
 /// The size that an `emptyDir` or an ephemeral volume asks for.

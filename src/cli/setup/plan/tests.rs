@@ -243,6 +243,14 @@ fn the_directories_come_from_a_flag_the_config_map_or_javas_own() {
 }
 
 #[test]
+fn beside_another_claim_the_guard_is_told_where_the_store_is() {
+    let cluster = Cluster::new().mounting("/logs", claim());
+    assert_eq!(cluster.policy_spec("")["guard"], json!({"path": DATA}));
+
+    (cluster.with_policy("mine", json!({"guard": {}}))).assert_refused("", "guard.path");
+}
+
+#[test]
 fn what_cannot_work_is_refused_with_what_to_do() {
     let set = |line: &str| Cluster::new().configured(line);
     let object_storage = format!("{DATA_DIR}=s3://bucket/cursors");
@@ -378,7 +386,7 @@ fn a_policy_that_would_never_be_guarded_is_refused_before_any_restart() {
         ),
         (
             json!({"guard": {"path": "/elsewhere"}}),
-            "looks for the store at /elsewhere",
+            "guard.path of policy mine",
         ),
         (json!({"guard": {}, "sharedStore": true}), "sharedStore"),
     ] {
