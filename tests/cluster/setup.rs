@@ -6,7 +6,8 @@ use std::process::Command;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use testkit::cluster::{
-    Kind, Namespace, Process, Signal, assert_has, eventually, operator_binary, repository, scratch,
+    Kind, Namespace, Output, Process, Signal, assert_has, eventually, operator_binary, repository,
+    scratch,
 };
 use testkit::node::{STATEFUL_SET, sidecar_by_hand};
 
@@ -95,6 +96,32 @@ async fn a_dry_run_and_a_plan_that_nobody_agreed_to_change_nothing() {
     assert!(unasked.contains("pass --yes"), "{unasked}");
     assert_eq!(ns.broker_template().await, original);
     assert_eq!(ns.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn on_a_terminal_it_asks_and_only_yes_goes_on() {
+    let ns = brokers(json!({})).await;
+    let answering = async |answer: &str| {
+        let setup = format!("{} setup {FLAGS} --timeout=1s", operator_binary().display());
+        let typed = format!("echo {answer} | script --quiet --command '{setup}' /dev/null");
+        let mut shell = Command::new("sh");
+        shell
+            .env("KUBECONFIG", ns.kubeconfig())
+            .args(["-c", &typed]);
+        Output::of(shell).await.stdout
+    };
+
+    let declined = answering("").await;
+    let agreed = answering("y").await;
+
+    assert!(
+        declined.contains("Go on?") && declined.contains("nothing was changed"),
+        "{declined}"
+    );
+    assert!(
+        agreed.contains("the trial pod did not start within 1s"),
+        "{agreed}"
+    );
 }
 
 #[tokio::test]
