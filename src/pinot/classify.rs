@@ -201,6 +201,12 @@ impl From<ListError> for Failure {
     }
 }
 
+fn without_id(text: &str, id: &ResponseId) -> String {
+    let id = id.to_string();
+    text.replace(&format!("/{id}"), "/<id>")
+        .replace(&format!("for {id}"), "for <id>")
+}
+
 pub(super) fn refused_login(advice: &str) -> Failure {
     Failure::new(
         Class::Unauthorized,
@@ -211,7 +217,11 @@ pub(super) fn refused_login(advice: &str) -> Failure {
 impl Reply {
     /// `login_advice` says what to do about a 401.
     pub fn meaning(self, request: Request<'_>, login_advice: &str) -> Meaning {
-        let (code, said) = (self.status.as_u16(), self.said());
+        let (code, mut said) = (self.status.as_u16(), self.said());
+        // This may reach a status, and the id is enough to fetch a response that is still stored.
+        if let Request::Delete(id) = request {
+            said = without_id(&said, id);
+        }
         let fail = |class, message| {
             Meaning::Failed(Failure {
                 class,
@@ -345,6 +355,23 @@ mod tests {
             Meaning::Failed(failure) => Err(failure.class),
             other => Ok(other),
         }
+    }
+
+    #[test]
+    fn the_failure_of_a_delete_does_not_name_the_response() {
+        let id = ResponseId::parse("236490978000000006").unwrap();
+        let reply = Reply {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            quote: format!("/data/{id}/response.json (Permission denied)"),
+            ..Reply::default()
+        };
+        let Meaning::Failed(failure) = reply.meaning(Request::Delete(&id), "") else {
+            panic!("a 500 is a failure");
+        };
+        assert_eq!(
+            failure.message,
+            "HTTP 500: /data/<id>/response.json (Permission denied)"
+        );
     }
 
     #[test]

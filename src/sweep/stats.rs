@@ -122,7 +122,7 @@ impl SweepStats {
 
     pub fn give_up(&mut self, response: Response, failure: &Failure) {
         self.ledger.record(&response, Fate::Failed, None);
-        self.blame(|| format!("response {}: {failure}", response.id));
+        self.blame(|| failure.to_string());
         self.warnings += 1;
         if self.warnings <= MAX_WARNINGS {
             self.log

@@ -1,7 +1,8 @@
-//! `why`, for the cursors of a real broker.
+//! Which of a real broker's cursors a burst costs, and what `why` says of them.
 
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, operator_binary, short_lease, text};
+use testkit::pinot::Response;
 use testkit::sweep::Sweep;
 
 use crate::shared::cluster;
@@ -9,15 +10,16 @@ use crate::shared::cluster;
 const MIB: usize = 1 << 20;
 
 #[tokio::test]
-async fn it_finds_a_stored_cursor_and_explains_an_evicted_one_after_the_leader_was_killed() {
+async fn paged_cursors_outlast_a_burst_and_an_abandoned_one_is_explained_after_the_leader_was_killed()
+ {
     let ns = Namespace::new().await;
     let leader = ns.install(short_lease(1)).await.leader().await;
     let broker = &cluster().await.brokers[0];
-    let _sidecar = broker.sidecar().await;
+    let watching = broker.sidecar().await;
     ns.brokers_at([broker.address()]).await;
     ns.sidecar_token().await;
     let sidecar = json!({"tokenSecret": "response-store-sidecar"});
-    let spec = json!({"guard": {"capacity": "40Mi"}, "sidecar": sidecar, "interval": "1d"});
+    let spec = json!({"guard": {"capacity": "160Mi"}, "sidecar": sidecar, "interval": "1d"});
     ns.policy("pinot", spec).await;
     ns.until_ready("pinot").await;
     let why = async |id: &str| {
@@ -35,14 +37,22 @@ async fn it_finds_a_stored_cursor_and_explains_an_evicted_one_after_the_leader_w
     assert!(stored.status["stored"]["expirationTime"].is_string());
 
     let runs = ns.journal(Kind::RUN).await;
-    for _ in 0..10 {
-        broker.cursor(Some("exports"), 4 * MIB).await;
+    // They are older and larger than any other, so only being read can save them.
+    let paged = broker.add(2, Response::live().bytes(30 << 20).tables(&["exports"]));
+    watching.until_it_holds(|count| count == 3).await;
+    for offset in 0..5 {
+        for id in &paged {
+            assert_eq!(broker.page(id, offset).await.status, 200);
+        }
+        for _ in 0..8 {
+            broker.cursor(Some("exports"), 4 * MIB).await;
+        }
     }
     let names_it = |run: &Value| run["status"]["deletions"].to_string().contains(&abandoned);
     let run = runs.first_that("its record", names_it).await.object;
     leader.lose_node();
 
-    assert!(!broker.has(&abandoned));
+    assert!(!broker.has(&abandoned) && paged.iter().all(|id| broker.has(id)));
     let deleted = why(&abandoned).await;
     deleted
         .exited(0)
