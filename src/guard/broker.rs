@@ -12,7 +12,7 @@ use super::{
     events::{Action, Checked, ListOrder, Listed, NoListing, Ticket},
     policy::Policy,
     sender::Sender,
-    times::Times,
+    times::{SLOW, Times},
 };
 use crate::{
     api::ApiDuration,
@@ -179,7 +179,12 @@ impl BrokerGuard {
 
     /// Whether a shared store had better not depend on it.
     pub fn is_troubled(&self, now: Instant) -> bool {
-        self.has_just_failed(now) || !self.sender.is_working()
+        self.has_just_failed(now) || !self.sender.is_working() || self.lists_slowly()
+    }
+
+    /// Whether it is listed through Pinot, and that is slow.
+    pub fn lists_slowly(&self) -> bool {
+        !self.uses_sidecar() && self.usual_time() >= SLOW
     }
 
     pub fn distrust(&mut self, now: Instant) {
@@ -254,7 +259,10 @@ impl BrokerGuard {
         };
         let holds_any = evidence.summary.total().responses > 0;
         let is_settled = match &evidence.via {
-            Via::Sidecar { .. } => holds_any || evidence.summary.strangers.responses == 0,
+            // What looks like a stranger's may be its own first response, under another name.
+            Via::Sidecar { agreed } => {
+                *agreed >= last && (holds_any || evidence.summary.strangers.responses == 0)
+            }
             Via::Pinot(None) => true,
             Via::Pinot(Some(Check::Empty(_))) => !holds_any,
             Via::Pinot(Some(_)) | Via::Undecided => false,

@@ -21,15 +21,16 @@ use tracing::{Span, debug, warn};
 
 use super::{
     discover::{Connect, Found, discover},
-    events::{Action, Checked, Event, ListOrder, Listed, NoListing, Pick, Ticket},
+    events::{Action, Checked, Event, ListOrder, Pick, Ticket},
     machine::PolicyGuard,
+    requests::{Route, check, list, unreachable_broker},
     state::GuardState,
 };
 use crate::{
-    pinot::{Class, Deletion, Entry, Failure, Fence, Network, Probe},
+    pinot::{Class, Deletion, Failure, Fence, Network, Probe},
     retention::Verdict,
     run::Stop,
-    source::{Broker, Context, Request, Source, log_deletion},
+    source::{Broker, Context, Source, log_deletion},
     sweep::Progress,
 };
 
@@ -58,6 +59,7 @@ pub struct OpenRun {
 
 /// A delete needs its run's fence open, and the machine's word that it is still wanted.
 struct DeleteFence<'a> {
+    route: &'a Route,
     stop: &'a Stop,
     machine: &'a Mutex<PolicyGuard>,
     pick: &'a Pick,
@@ -65,7 +67,9 @@ struct DeleteFence<'a> {
 
 impl Fence for DeleteFence<'_> {
     fn is_open(&self) -> bool {
-        self.stop.is_open() && self.machine.lock().may_delete(Instant::now(), self.pick)
+        self.stop.is_open()
+            && !self.route.is_broken()
+            && self.machine.lock().may_delete(Instant::now(), self.pick)
     }
 
     fn pass(&self) -> bool {
@@ -77,6 +81,11 @@ impl Fence for DeleteFence<'_> {
     }
 }
 
+struct LatestListing {
+    route: Option<Route>,
+    handle: AbortHandle,
+}
+
 struct Driver<'a> {
     context: Context<'a>,
     /// Only the fences of this task's own requests share it.
@@ -85,9 +94,9 @@ struct Driver<'a> {
     state: watch::Sender<GuardState>,
     network: Option<Arc<dyn Network>>,
     brokers: Arc<[Broker]>,
-    /// For each broker: the way to it, and its latest listing.
+    /// By broker.
     sources: HashMap<String, Arc<Source>>,
-    listings: HashMap<String, AbortHandle>,
+    listings: HashMap<String, LatestListing>,
     requests: FuturesUnordered<BoxFuture<'a, Option<Event>>>,
     run: Option<OpenRun>,
     is_run_stopped: bool,
@@ -165,7 +174,7 @@ impl Driver<'_> {
         let names: HashSet<_> = found.brokers.iter().map(|broker| &broker.name).collect();
         self.sources.retain(|name, _| names.contains(name));
         for (_, listing) in self.listings.extract_if(|name, _| !names.contains(name)) {
-            listing.abort();
+            listing.handle.abort();
         }
         self.network = found.network;
         self.brokers = found.brokers.clone();
@@ -240,43 +249,59 @@ impl Driver<'_> {
     }
 
     fn list(&mut self, ticket: Ticket, order: ListOrder) {
-        let (context, source) = (self.context, self.source(&order.broker));
+        let context = self.context;
+        let route = self.source(&order.broker).map(Route::new);
+        let kept = route.clone().ok();
         let mut peers = self.brokers.clone();
         if !order.covered.is_empty() {
             let uncovered = peers.iter().filter(|it| !order.covered.contains(&it.name));
             peers = uncovered.cloned().collect();
         }
         let (listing, handle) = abortable(async move {
-            match source {
-                Ok(source) => list(context, &source, &peers, order).await,
+            match route {
+                Ok(route) => list(context, &route, &peers, order).await,
                 Err(failure) => unreachable_broker(failure),
             }
         });
         self.abandon(&ticket.broker);
-        self.listings.insert(ticket.broker.clone(), handle);
+        self.listings.insert(
+            ticket.broker.clone(),
+            LatestListing {
+                route: kept,
+                handle,
+            },
+        );
         let event = |listed: Result<_, _>| Some(Event::Listed(ticket, Box::new(listed.ok()?)));
         self.requests.push(listing.map(event).boxed());
     }
 
     fn abandon(&mut self, broker: &str) {
         if let Some(listing) = self.listings.remove(broker) {
-            listing.abort();
+            listing.handle.abort();
         }
     }
 
     fn delete(&mut self, pick: Pick) {
         let (context, machine) = (self.context, self.machine);
-        let source = self.sources.get(&*pick.broker).cloned();
+        let route = self
+            .listings
+            .get(&*pick.broker)
+            .and_then(|it| it.route.clone());
         let stop = self.run.as_ref().map(|run| run.stop.clone());
         let deleting = async move {
-            let deletion = match source.zip(stop) {
-                Some((source, stop)) => {
+            let deletion = match route.zip(stop) {
+                Some((route, _)) if route.is_broken() => Deletion::Dropped,
+                Some((route, stop)) => {
                     let fence = DeleteFence {
+                        route: &route,
                         stop: &stop,
                         machine,
                         pick: &pick,
                     };
-                    source.delete(context, &pick.response, &fence, true).await
+                    route
+                        .source
+                        .delete(context, &pick.response, &fence, true)
+                        .await
                 }
                 None => Deletion::Fenced,
             };
@@ -298,76 +323,5 @@ impl Driver<'_> {
             warn!(id = %pick.response.id, broker, "cannot delete a response: {failure}");
             self.warnings += 1;
         }
-    }
-}
-
-async fn check(
-    context: Context<'_>,
-    source: &Source,
-    broker: &Broker,
-    peers: &[Broker],
-) -> Checked {
-    let breaks = source.api.breaks();
-    let probe = source.api.start_time().await;
-    let request = Request {
-        broker,
-        peers,
-        started: probe.started(),
-        seen: &|_| false,
-        sees_just_deleted: false,
-    };
-    let sidecar = match context.settings.sidecar && !matches!(probe, Probe::Unreachable(_)) {
-        true => Some(source.check_sidecar(context, &request).await),
-        false => None,
-    };
-    Checked {
-        probe,
-        sidecar,
-        lost_connection: source.api.breaks() > breaks,
-    }
-}
-
-fn unreachable_broker(failure: Failure) -> Listed {
-    Listed {
-        probe: Probe::Unreachable(failure.clone()),
-        listing: Err(NoListing::Broker(failure)),
-        still_there: HashSet::new(),
-    }
-}
-
-/// One listing, after the start time that says for how long it can be trusted.
-async fn list(context: Context<'_>, source: &Source, peers: &[Broker], order: ListOrder) -> Listed {
-    let probe = source.api.start_time().await;
-    if let Probe::Unreachable(failure) = probe {
-        return unreachable_broker(failure);
-    }
-    let still_there = Mutex::new(HashSet::new());
-    let seen = |entry: &Entry| {
-        let key = (!order.watched.is_empty()).then(|| entry.key()).flatten();
-        let watched = key.and_then(|key| order.watched.get_key_value(&key));
-        still_there.lock().extend(watched.map(|(&key, _)| key));
-        watched.is_some_and(|(_, &is_stuck)| is_stuck && entry.batch.is_none())
-    };
-    let request = Request {
-        broker: &order.broker,
-        peers,
-        started: probe.started(),
-        seen: &seen,
-        sees_just_deleted: true,
-    };
-    let listing = match order.query {
-        Some(query) => source
-            .read_sidecar(context, &request, query)
-            .await
-            .map_err(NoListing::Sidecar),
-        None => source
-            .read_pinot(context, &request)
-            .await
-            .map_err(NoListing::Broker),
-    };
-    Listed {
-        probe,
-        listing,
-        still_there: still_there.into_inner(),
     }
 }

@@ -81,6 +81,10 @@ impl Look {
         }
     }
 
+    pub fn stop_waiting_for(&mut self, name: &str) {
+        self.awaited.remove(name);
+    }
+
     /// Stops waiting for brokers whose listings have failed. One that has only changed its source
     /// is asked again.
     pub fn follow_up(&mut self, now: Instant, brokers: &mut Brokers, policy: &mut Policy) {

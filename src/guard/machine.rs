@@ -173,7 +173,7 @@ impl PolicyGuard {
                 known.capacity == broker.capacity && (broker.confirmed || !known.confirmed)
             };
             if !known.as_ref().is_some_and(is_judged_alike) {
-                store.doubt(now, &broker.name);
+                store.reconsider(now, &broker.name);
             }
             let mut guard = known
                 .unwrap_or_else(|| BrokerGuard::new(broker.clone(), now, &self.policy.settings));

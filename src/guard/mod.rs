@@ -23,6 +23,7 @@ mod machine;
 mod news;
 mod pace;
 mod policy;
+mod requests;
 mod run;
 mod sender;
 #[cfg(test)]

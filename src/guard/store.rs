@@ -95,6 +95,14 @@ impl StoreGuard {
         }
     }
 
+    /// The same, and does without a listing that was asked for when less was known of the broker.
+    pub fn reconsider(&mut self, now: Instant, name: &str) {
+        if let Phase::Looking(look) = &mut self.phase {
+            look.stop_waiting_for(name);
+        }
+        self.doubt(now, name);
+    }
+
     pub fn forget_departed(&mut self) {
         self.deletes
             .keep_brokers(|name| self.brokers.contains_key(name));
@@ -151,13 +159,16 @@ impl StoreGuard {
             Phase::Evicting(eviction) => eviction.look_again,
         };
         // The brokers that are well are waited for, and the others only if none is.
+        let has_sidecar = self.brokers.values().any(BrokerGuard::uses_sidecar);
+        let is_well =
+            |it: &BrokerGuard| it.evidence.error.is_none() && !(has_sidecar && it.lists_slowly());
         let ready = || {
             self.brokers
                 .values()
                 .filter_map(|it| Some((it, it.ready_at()?)))
         };
         let of_the_well = ready()
-            .filter(|(it, _)| it.evidence.error.is_none())
+            .filter(|(it, _)| is_well(it))
             .map(|(_, at)| at)
             .max();
         let ready_at = of_the_well.or(ready().map(|(_, at)| at).min())?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// A listing that takes this long is slow. One in a minute is taken for an accident.
-const SLOW: Duration = Duration::from_secs(1);
+pub const SLOW: Duration = Duration::from_secs(1);
 const ACCIDENTS_APART: Duration = Duration::from_secs(60);
 /// For a source that has been quick. Without that knowledge, giving up would only waste the work.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(5);

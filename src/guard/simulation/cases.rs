@@ -322,6 +322,12 @@ mod shared_stores {
     }
 
     #[test]
+    fn a_slow_list_is_not_waited_for_while_another_brokers_sidecar_shows_the_store() {
+        let story = shared().with(1, Fault::SidecarDead, ALWAYS);
+        assert!(play(&story.with(1, Fault::SlowList(17), ALWAYS)).peak() < 95);
+    }
+
+    #[test]
     fn without_a_sidecar_a_broker_that_is_down_keeps_its_last_size() {
         let mut story = shared().with(1, Fault::Dead, 3..99);
         story.sidecar = false;
@@ -449,6 +455,22 @@ mod deletes {
                 .holding(Holding::of(0, "clicks", 56, MI)),
         );
         assert_eq!((played.lost("old"), played.lost("clicks")), (15, 0));
+    }
+
+    #[test]
+    fn a_delete_that_waits_its_turn_is_turned_away_once_a_later_look_no_longer_picks_it() {
+        // While the deletes queue, the cursors of `exports` expire, and make the picks needless.
+        let expiring = Holding {
+            lifetime_seconds: 123,
+            ..Holding::of(0, "exports", 1, 30 * MI)
+        };
+        let mut story = Story::lasting(20).holding(Holding::of(0, "clicks", 55, MI));
+        story.deletes_per_second = Some(1);
+
+        let played = play(&story.holding(expiring));
+
+        assert_eq!(played.lost("exports"), 1);
+        assert!(played.lost("clicks") <= 5, "{}", played.lost("clicks"));
     }
 
     #[test]
