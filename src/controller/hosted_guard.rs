@@ -10,7 +10,7 @@ use tracing::{Instrument, error_span};
 use super::{operator::Operator, watch::cache::PolicyRef};
 use crate::{
     api::{Connection, ResponseStorePolicy, Runner},
-    discovery::{Discovery, explain_empty},
+    discovery::Discovery,
     guard::{Connect, Guard},
     pinot::Network,
     run::{Overrides, ResolvedSpec, clients},
@@ -106,10 +106,6 @@ impl<'a> Connect for &'a Host {
             runner,
             credentials,
         ))
-    }
-
-    fn explain_empty(&self) -> String {
-        explain_empty(&self.spec.source)
     }
 }
 

@@ -3,8 +3,10 @@
 mod address;
 mod capacity;
 mod claims;
+pub mod containers;
 mod limits;
 mod pods;
+pub mod readiness;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -14,7 +16,7 @@ use url::Url;
 use crate::{
     api::{Capacity, ControllersSource, GuardSpec, Source},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
-    source::{Broker, Discover},
+    source::{Broker, Discover, Members},
 };
 use address::base_url;
 pub use claims::Claims;
@@ -36,7 +38,7 @@ pub struct Discovery<'a> {
 }
 
 impl Discover for Discovery<'_> {
-    async fn brokers(&self) -> Result<Vec<Broker>, Failure> {
+    async fn brokers(&self) -> Result<Members, Failure> {
         let namespace = || {
             self.namespace
                 .as_ref()
@@ -47,7 +49,10 @@ impl Discover for Discovery<'_> {
             has_sidecar: self.has_sidecar,
             shared_store: self.shared_store,
         };
-        let mut brokers = match self.source {
+        let Members {
+            mut brokers,
+            missing,
+        } = match self.source {
             Source::Service(service) => namespace()?.behind_service(service, stores).await?,
             Source::Pods {
                 selector,
@@ -58,11 +63,12 @@ impl Discover for Discovery<'_> {
                     .matching(selector, port, *scheme, stores)
                     .await?
             }
-            Source::Controllers(source) => self.named_by_controllers(source).await?,
+            Source::Controllers(source) => self.named_by_controllers(source).await?.into(),
             Source::Urls(urls) => urls
                 .iter()
                 .map(|url| at_url(url.to_string(), Ok(url.url().clone())))
-                .collect(),
+                .collect::<Vec<_>>()
+                .into(),
         };
         if let Some(Capacity::Fixed(size)) = self.guard.and_then(|guard| guard.capacity) {
             brokers
@@ -72,7 +78,8 @@ impl Discover for Discovery<'_> {
         // A broker can be in several tenants, and a URL written twice.
         brokers.sort_by(|a, b| a.name.cmp(&b.name));
         brokers.dedup_by(|a, b| a.name == b.name);
-        Ok(brokers)
+        let missing = missing.or_else(|| brokers.is_empty().then(|| explain_empty(self.source)));
+        Ok(Members { brokers, missing })
     }
 
     async fn notes(&self) -> Vec<String> {
@@ -150,7 +157,7 @@ fn named(source: &ControllersSource, instances: Vec<Instance>) -> Vec<Broker> {
 }
 
 /// What to check when a source has no brokers.
-pub fn explain_empty(source: &Source) -> String {
+fn explain_empty(source: &Source) -> String {
     match source {
         Source::Service(service) => format!("Service {} selects no running pod: check its selector, and that the brokers are running", service.name),
         Source::Pods { selector, .. } => format!("no running pod matches {selector}: check the selector, and that the brokers are running"),

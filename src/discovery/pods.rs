@@ -13,12 +13,13 @@ use super::{
     address::base_url,
     capacity::{Bound, placement},
     limits::PodStore,
+    readiness,
 };
 use crate::{
     api::{GuardSpec, Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
     pinot::{Class, Endpoint, Failure},
-    source::Broker,
+    source::{Broker, Members},
 };
 
 /// What a policy says of its brokers' stores.
@@ -42,7 +43,7 @@ impl Namespace<'_> {
         &self,
         source: &ServiceSource,
         stores: StoreSpec<'_>,
-    ) -> Result<Vec<Broker>, Failure> {
+    ) -> Result<Members, Failure> {
         let name = source.name.as_str();
         let fatal =
             |problem: String| Failure::new(Class::Fatal, format!("Service {name} {problem}"));
@@ -76,13 +77,19 @@ impl Namespace<'_> {
         port: &Port,
         scheme: Scheme,
         stores: StoreSpec<'_>,
-    ) -> Result<Vec<Broker>, Failure> {
-        let running = ListParams::default()
+    ) -> Result<Members, Failure> {
+        let not_ended = ListParams::default()
             .labels(selector)
-            .fields("status.phase=Running");
-        let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&running))
+            .fields("status.phase!=Succeeded,status.phase!=Failed");
+        let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&not_ended))
             .await
             .map_err(|error| failure("list pods", &error))?;
+        let is_running = |pod: &Pod| {
+            pod.status
+                .iter()
+                .any(|it| it.phase.as_deref() == Some("Running"))
+        };
+        let (pods, pending): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_running);
         let StoreSpec {
             guard,
             has_sidecar,
@@ -115,7 +122,10 @@ impl Namespace<'_> {
             room.apply_to(&mut broker, guard.map(GuardSpec::capacity));
             Some(broker)
         });
-        Ok(found.collect())
+        Ok(Members {
+            brokers: found.collect(),
+            missing: readiness::stuck_behind_sidecar(&pending),
+        })
     }
 }
 
@@ -202,11 +212,7 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         .map(|url| Endpoint { url, address: Some(address) })
         .ok_or_else(|| Failure::new(Class::Fatal, format!("the pod has no container port named {port}: set the port to a name that it has, or to a number")));
 
-    let ready = status
-        .conditions
-        .iter()
-        .flatten()
-        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let ready = readiness::is_ready(pod);
     // A sidecar that is down makes its pod unready, while the broker still has the address.
     let [main, sidecars] = [&status.container_statuses, &status.init_container_statuses]
         .map(|statuses| statuses.as_deref().unwrap_or_default());

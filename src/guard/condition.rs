@@ -82,6 +82,8 @@ pub struct Condition {
     waiting_for_run: Option<Instant>,
     /// Why a guard run cannot start.
     pub run_refused: Option<String>,
+    /// What keeps a broker from starting. It writes nothing meanwhile, so this is only a remark.
+    pub held_back: Option<String>,
     told: Option<Cause>,
 }
 
@@ -180,6 +182,10 @@ impl Condition {
                 guarded.subject += &format!("; {index} {}", found.subject);
                 guarded.message += &format!("; {}", found.message);
             }
+        }
+        if let Some(held_back) = &self.held_back {
+            guarded.subject += "; held back";
+            guarded.message += &format!("; {held_back}");
         }
         Some(guarded)
     }

@@ -28,9 +28,6 @@ pub trait Connect: Sync {
     fn connect(
         &self,
     ) -> impl Future<Output = Result<(Self::Clients, Arc<dyn Network>), String>> + Send;
-
-    /// What to check when there is no broker.
-    fn explain_empty(&self) -> String;
 }
 
 pub struct Found {
@@ -38,6 +35,8 @@ pub struct Found {
     /// `None` if a Secret has gone or lost its label, and so may not be used any longer.
     pub network: Option<Arc<dyn Network>>,
     pub problem: Option<String>,
+    /// What keeps another broker from starting.
+    pub held_back: Option<String>,
 }
 
 /// Clients that were made with the Secrets as they were at one time.
@@ -97,6 +96,7 @@ impl<C: Connect> Finder<'_, C> {
             brokers: self.found.brokers.clone(),
             network: self.connected.as_ref().map(|it| it.network.clone()),
             problem,
+            held_back: self.found.missing.clone(),
         }
     }
 
@@ -117,7 +117,7 @@ impl<C: Connect> Finder<'_, C> {
         let refreshed = self.found.refresh(&connected.discovery, self.context).await;
         refreshed.map_err(|failure| format!("the brokers cannot be found: {failure}"))?;
         match self.found.brokers.is_empty() {
-            true => Err(self.connect.explain_empty()),
+            true => Err(self.found.missing.take().unwrap_or_default()),
             false => Ok(()),
         }
     }

@@ -181,6 +181,7 @@ impl Driver<'_> {
         Event::Discovered {
             brokers: found.brokers,
             problem: found.problem,
+            held_back: found.held_back,
         }
     }
 

@@ -20,6 +20,8 @@ pub enum Event {
         brokers: Arc<[Broker]>,
         /// What is wrong, if they may not be all.
         problem: Option<String>,
+        /// What keeps another broker from starting.
+        held_back: Option<String>,
     },
     Checked(Ticket, Box<Checked>),
     Listed(Ticket, Box<Listed>),

@@ -95,7 +95,12 @@ impl PolicyGuard {
                 self.answered(now, pick, deletion);
                 return;
             }
-            Event::Discovered { brokers, problem } => {
+            Event::Discovered {
+                brokers,
+                problem,
+                held_back,
+            } => {
+                self.condition.held_back = held_back;
                 self.condition.discovered(now, problem);
                 self.discovered(now, &brokers);
             }

@@ -17,7 +17,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     api::{ApiDuration, Reason, RunStatus},
-    discovery::explain_empty,
     pinot::{Class, Network},
     source::{Discover, Settings, Stores, overlap_note},
     sweep::{ListingObserver, Progress, Sweep},
@@ -149,7 +148,7 @@ impl Run<'_> {
                 (Some(unmatched), _) => Err(Cause::new(Reason::NoBrokers, unmatched)),
                 (None, Some(0)) => Err(Cause::new(
                     Reason::NoBrokers,
-                    explain_empty(&self.spec.source),
+                    report.missing.clone().unwrap_or_default(),
                 )),
                 _ => Ok(()),
             })

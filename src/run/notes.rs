@@ -44,6 +44,8 @@ pub fn notes(report: &Report, settings: &Settings) -> Vec<String> {
     notes.extend((settings.shared_store && settings.only.is_some() && rules.free_to.is_some()).then(|| {
         "only the named brokers' responses were counted: name none to free the whole shared store".into()
     }));
+    // With no broker at all, this is the run's message.
+    notes.extend(report.missing.clone().filter(|_| report.found != Some(0)));
     notes.extend(report.notes.clone());
     notes
 }

@@ -9,11 +9,27 @@ use crate::{
 
 /// "Where are the brokers now?"
 pub trait Discover: Sync {
-    fn brokers(&self) -> impl Future<Output = Result<Vec<Broker>, Failure>> + Send;
+    fn brokers(&self) -> impl Future<Output = Result<Members, Failure>> + Send;
 
     /// What a run should mention of brokers that the source leaves out.
     fn notes(&self) -> impl Future<Output = Vec<String>> + Send {
         async { Vec::new() }
+    }
+}
+
+/// The brokers of a source that are running.
+pub struct Members {
+    pub brokers: Vec<Broker>,
+    /// Why there is none, or what keeps another from starting.
+    pub missing: Option<String>,
+}
+
+impl From<Vec<Broker>> for Members {
+    fn from(brokers: Vec<Broker>) -> Self {
+        Self {
+            brokers,
+            missing: None,
+        }
     }
 }
 

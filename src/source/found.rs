@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Broker, Context, Discover};
+use super::{Broker, Context, Discover, Members};
 use crate::pinot::Failure;
 
 pub struct FoundBrokers {
     pub brokers: Arc<[Broker]>,
+    /// Why there is none, or what keeps another from starting.
+    pub missing: Option<String>,
     /// When they were last looked for.
     pub at: Instant,
 }
@@ -17,6 +19,7 @@ impl FoundBrokers {
     pub fn none() -> Self {
         Self {
             brokers: Arc::default(),
+            missing: None,
             at: Instant::now(),
         }
     }
@@ -30,9 +33,10 @@ impl FoundBrokers {
         let found = discovery.brokers().await;
         self.at = Instant::now();
         match found {
-            Ok(brokers) => {
+            Ok(Members { brokers, missing }) => {
                 context.stores.discovered(&brokers, context.settings);
                 self.brokers = brokers.into();
+                self.missing = missing;
                 Ok(())
             }
             Err(failure) => {

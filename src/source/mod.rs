@@ -18,7 +18,7 @@ mod settings;
 mod stores;
 mod throttle;
 
-pub use broker::{Broker, Discover};
+pub use broker::{Broker, Discover, Members};
 pub use check::Check;
 pub use found::FoundBrokers;
 pub use freshness::{Doubt, Freshness};

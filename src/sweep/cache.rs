@@ -39,6 +39,7 @@ impl<'a, D: Discover> BrokerCache<'a, D> {
         }
         progress.update(|report| {
             report.found = Some(found.brokers.len());
+            report.missing = found.missing.clone();
             report.discovery_trouble = None;
         });
         Ok(Self {

@@ -13,6 +13,8 @@ use crate::{
 pub struct Report {
     /// How many brokers discovery first found.
     pub found: Option<usize>,
+    /// Why it found none, or what kept another from starting.
+    pub missing: Option<String>,
     /// Why discovery is being retried.
     pub discovery_trouble: Option<String>,
     pub discovery_retries: u64,

@@ -148,3 +148,42 @@ async fn the_marks_follow_the_surge_and_one_that_is_too_large_for_them_is_told()
 
     until_unguarded(&ns, "HeadroomTooSmall", "a capacity of 120.0Mi").await;
 }
+
+#[tokio::test]
+async fn a_pod_that_is_stuck_in_init_behind_the_sidecar_is_named_with_or_without_other_brokers() {
+    let ns = Namespace::new().await;
+    let _running = ns.broker(0, 5).await;
+    let mut stuck = ns.get(Kind::POD, "pinot-broker-0").await;
+    let mut sidecar = stuck["spec"]["containers"][0].clone();
+    sidecar["name"] = "response-store".into();
+    sidecar["restartPolicy"] = "Always".into();
+    sidecar["ports"] = json!([]);
+    stuck["spec"]["initContainers"] = json!([sidecar]);
+    let labels = &stuck["metadata"]["labels"];
+    let stuck = json!({"metadata": {"labels": labels}, "spec": stuck["spec"]});
+    ns.apply(Kind::POD, "pinot-broker-1", stuck).await;
+    let waiting = json!({"waiting": {"reason": "ImagePullBackOff", "message": "not found"}});
+    let status = json!({"status": {"initContainerStatuses": [{
+        "name": "response-store", "image": "typo:1", "imageID": "",
+        "ready": false, "restartCount": 0, "state": waiting,
+    }]}});
+    ns.patch(Kind::POD, "pinot-broker-1/status", status).await;
+    let says_so = |message: &Value| {
+        text(message).contains("pinot-broker-1 is stuck in Init behind the sidecar")
+            && text(message).contains("typo:1 cannot be pulled")
+    };
+
+    ns.install(json!({})).await;
+    let spec = json!({"guard": {"capacity": "100Mi"}, "interval": "5s"});
+    ns.policy("pinot", spec).await;
+
+    let policy = ns.until_condition("pinot", "Guarded", "True").await;
+    assert!(says_so(&condition(&policy, "Guarded")["message"]));
+
+    ns.delete(Kind::POD, "pinot-broker-0").await;
+
+    for kind in ["Guarded", "Ready"] {
+        let policy = ns.until_condition("pinot", kind, "False").await;
+        assert!(says_so(&condition(&policy, kind)["message"]), "{policy}");
+    }
+}

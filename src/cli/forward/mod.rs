@@ -186,7 +186,7 @@ async fn behind_service(
         .behind_service(&service, StoreSpec::default())
         .await
     {
-        Ok(pods) => pods,
+        Ok(found) => found.brokers,
         Err(failure) if failure.class != Class::Fatal => return Err(Obstacle::Host(failure)),
         Err(_) => return Ok(None),
     };

@@ -12,6 +12,7 @@ use super::{
     pod, trouble,
     workload::{Strategy, Workload},
 };
+use crate::discovery::readiness;
 use crate::{
     api::{ApiDuration, GUARDED, ResponseStorePolicy, Truth},
     cli::spinner::Spinner,
@@ -59,7 +60,8 @@ impl Follower<'_> {
             }
 
             let is_new = |pod: &&Pod| !old.iter().any(|old| old.uid() == pod.uid());
-            let is_lost = |pod: &&Pod| trouble::of(pod).is_some_and(|trouble| trouble.is_final);
+            let is_lost =
+                |pod: &&Pod| readiness::trouble(pod).is_some_and(|trouble| trouble.is_final);
             if let Some(pod) = waited_for(&pods).filter(is_new).find(is_lost) {
                 let cause = trouble::explain(self.namespace, pod).await;
                 let (name, namespace) = (pod.name_any(), &self.namespace.name);
@@ -150,7 +152,7 @@ fn waited_for(pods: &[Pod]) -> impl Iterator<Item = &Pod> {
     pods.iter().filter(|pod| {
         let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
         let is_leaving = pod.metadata.deletion_timestamp.is_some() || phase == Some("Failed");
-        !is_leaving && !trouble::is_ready(pod)
+        !is_leaving && !readiness::is_ready(pod)
     })
 }
 
@@ -164,7 +166,7 @@ fn blocks_rollout(workload: &Workload, pod: &Pod) -> bool {
     let is_its_own = (pod.owner_references().iter())
         .any(|owner| Some(&owner.uid) == workload.metadata.uid.as_ref());
     let has_sidecar = pod.spec.as_ref().and_then(pod::sidecar).is_some();
-    let is_stuck = !trouble::is_ready(pod) && pod.metadata.deletion_timestamp.is_none();
+    let is_stuck = !readiness::is_ready(pod) && pod.metadata.deletion_timestamp.is_none();
     workload.is_observed() && is_its_own && is_outdated && has_sidecar && is_stuck
 }
 

@@ -6,9 +6,8 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 
 use super::{owner::Owned, workload::Workload};
-
-/// The name of the sidecar's container, and of its port.
-pub const SIDECAR: &str = "response-store";
+use crate::discovery::containers::is_sidecar;
+pub use crate::discovery::containers::{SIDECAR, words};
 
 /// The container that runs Pinot. A proxy may declare the broker's port, so ports say nothing.
 pub fn broker(pod: &PodSpec) -> anyhow::Result<&Container> {
@@ -31,19 +30,8 @@ pub fn sidecar(pod: &PodSpec) -> Option<&Container> {
     containers(pod).find(|container| is_sidecar(container))
 }
 
-fn is_sidecar(container: &Container) -> bool {
-    let has_our_image = container.image.iter().any(|it| it.contains(SIDECAR));
-    container.name == SIDECAR || has_our_image && words(container).any(|word| word == "sidecar")
-}
-
 pub fn containers(pod: &PodSpec) -> impl Iterator<Item = &Container> {
     pod.init_containers.iter().flatten().chain(&pod.containers)
-}
-
-/// A container's command and arguments.
-pub fn words(container: &Container) -> impl Iterator<Item = &str> {
-    let command = container.command.iter().flatten();
-    (command.chain(container.args.iter().flatten())).map(String::as_str)
 }
 
 /// The value of `--flag=value` or `--flag value`.

@@ -24,6 +24,7 @@ use super::{
     workload::Workload,
 };
 use crate::api::ApiDuration;
+use crate::discovery::readiness;
 
 /// The pod's only label, so that no Service selects it and no controller adopts it.
 const LABEL: &str = "responsestore.dev/trial";
@@ -47,8 +48,8 @@ impl Trial<'_> {
         let created = self.namespace.create(&pod, Write::Real).await;
         let mut pod = created.context("the trial pod was refused")?;
         let deadline = Instant::now() + self.timeout;
-        while !trouble::is_ready(&pod) {
-            if trouble::of(&pod).is_some_and(|trouble| trouble.is_final) {
+        while !readiness::is_ready(&pod) {
+            if readiness::trouble(&pod).is_some_and(|trouble| trouble.is_final) {
                 let cause = trouble::explain(self.namespace, &pod).await;
                 bail!("the trial pod failed: {cause}");
             }

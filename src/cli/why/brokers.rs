@@ -45,8 +45,8 @@ pub async fn ask(
             request.map_err(|(Error::Usage(why) | Error::Failed(why))| format!("{why:#}"))?;
         let finding = async {
             let (discovery, http) = request.clients("why").await?;
-            let brokers = discovery.brokers().await.map_err(|it| it.message)?;
-            Ok::<_, String>((brokers, http))
+            let found = discovery.brokers().await.map_err(|it| it.message)?;
+            Ok::<_, String>((found.brokers, http))
         };
         let too_slow = |_| format!("they were not found within {}s", PATIENCE.as_secs());
         let (brokers, http) = timeout(PATIENCE, finding).await.map_err(too_slow)??;

@@ -372,14 +372,10 @@ impl Connect for Client {
     async fn connect(&self) -> Result<(Self, Arc<dyn Network>), String> {
         Ok(self.clients())
     }
-
-    fn explain_empty(&self) -> String {
-        "there is no broker".into()
-    }
 }
 
 impl Discover for Client {
-    async fn brokers(&self) -> Result<Vec<Broker>, Failure> {
+    async fn brokers(&self) -> Result<crate::source::Members, Failure> {
         thread_local! {
             static URLS: [url::Url; 3] = [0, 1, 2].map(|number| format!("http://b{number}").parse().unwrap());
         }
@@ -392,7 +388,7 @@ impl Discover for Client {
             }
         };
         let present = (0..world.story.brokers()).filter(|&it| !world.has(it, Fault::Absent));
-        Ok(present.map(broker).collect())
+        Ok(present.map(broker).collect::<Vec<_>>().into())
     }
 }
 
