@@ -345,3 +345,56 @@ tests:
               description: "Guarded says why: kubectl -n data describe rsp pinot"
               runbook_url: docs/operations.md#responsestorenotguarded
       - {alertname: ResponseStoreNotGuarded, eval_time: 15m, exp_alerts: *not-guarded}
+
+  - name: a cluster that is healthy, suspended or dry hides no other, whatever the label is called
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator", pod="a", fleet="sick"}', values: 1+0x70}
+      - {series: 'response_store_policy_guarded{job="operator", pod="a", fleet="sick", policy_namespace="data", policy="pinot"}', values: 0+0x70}
+      - {series: 'response_store_broker_listed{job="operator", pod="a", fleet="sick", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x70}
+      - {series: 'response_store_policy_guarded{job="operator", pod="b", fleet="well", policy_namespace="data", policy="pinot"}', values: 1+0x70}
+      - {series: 'response_store_broker_listed{job="operator", pod="b", fleet="well", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 1+0x70}
+      - {series: 'response_store_policy_suspended{job="operator", pod="c", fleet="paused", policy_namespace="data", policy="pinot"}', values: 1+0x70}
+      - {series: 'response_store_policy_dry_run{job="operator", pod="d", fleet="trial", policy_namespace="data", policy="pinot"}', values: 1+0x70}
+    alert_rule_test:
+      - alertname: ResponseStoreNotGuarded
+        eval_time: 5m
+        exp_alerts: &sick
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, fleet: sick, policy_namespace: data, policy: pinot}
+            exp_annotations:
+              summary: A burst could fill a broker of policy data/pinot.
+              description: "Guarded says why: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorenotguarded
+      - alertname: ResponseStoreBrokerNotListed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, job: response-store-operator, fleet: sick, policy_namespace: data, policy: pinot, broker: broker-0}
+            exp_annotations:
+              summary: Broker broker-0 cannot be listed, so nothing on it is deleted.
+              description: "For the cause: kubectl -n data describe rsp pinot"
+              runbook_url: docs/operations.md#responsestorebrokernotlisted
+
+  - name: an alert rides through its own cluster's failover, while another cluster has a leader
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator", pod="a", fleet="sick"}', values: 1+0x9 stale}
+      - {series: 'response_store_leader{job="operator", pod="b", fleet="well"}', values: 1+0x20}
+      - {series: 'response_store_policy_guarded{job="operator", pod="a", fleet="sick", policy_namespace="data", policy="pinot"}', values: 0+0x9 stale}
+    alert_rule_test:
+      - {alertname: ResponseStoreNotGuarded, eval_time: 11m, exp_alerts: *sick}
+
+  - name: no leader names the cluster whose replicas have gone, and no standby with a label of its own
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator", pod="a", cluster="sick"}', values: 1+0x9 stale}
+      - {series: 'response_store_leader{job="operator", pod="b", cluster="well", rack="1"}', values: 1+0x30}
+      - {series: 'response_store_leader{job="operator", pod="c", cluster="well", rack="2"}', values: 0+0x30}
+    alert_rule_test:
+      - alertname: ResponseStoreNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, job: response-store-operator, cluster: sick}
+            exp_annotations:
+              summary: No replica leads, so no response store is cleaned.
+              description: Check the operator's pods, their logs and the Lease.
+              runbook_url: docs/operations.md#responsestorenoleader
