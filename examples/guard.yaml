@@ -1,4 +1,5 @@
-# Keeps each broker's store under 10Gi, at the cost of the tables that fill it.
+# Guards the brokers as they are, with no sidecar. The capacity comes from each pod's volume or
+# limits. If the pods set none, write one, as in `guard: {capacity: 10Gi}`.
 apiVersion: responsestore.dev/v1alpha1
 kind: ResponseStorePolicy
 metadata:
@@ -6,5 +7,4 @@ metadata:
 spec:
   brokers:
     service: {name: pinot-broker}
-  guard:
-    capacity: 10Gi
+  guard: {}

@@ -1,7 +1,7 @@
 # A value that is misspelt, or of the wrong type, fails the install.
 
 image:
-  # No image is published yet: build the Dockerfile, push it, and name it here.
+  # scripts/release writes here the image that it has published with the chart.
   # A parent chart's global.imageRegistry replaces its registry.
   repository: response-store-operator
   # Default: the chart's appVersion. Quote one that YAML would change, such as 1.0 or 0123.
@@ -29,7 +29,7 @@ watchNamespaces: []
 #     spec:
 #       brokers:
 #         service: {name: pinot-broker}
-#       guard: {capacity: auto}
+#       guard: {}
 policies: {}
 
 crds:
