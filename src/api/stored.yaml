@@ -133,3 +133,11 @@ status:
       - {id: "1", broker: b, rule: expired, time: "2026-06-01T12:00:01Z", tables: [(none)], bytes: 1, age: 1h}
       - {id: "2", broker: b, rule: tooOld, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}
       - {id: "3", broker: b, rule: overBudget, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: surging, namespace: pinot}
+spec: {brokers: {service: {name: pinot-broker}}, guard: {}}
+status:
+  surge: 1.2Gi
+  fullest: {broker: pinot-broker-2, used: 7.1Gi, limit: 10.0Gi, highMark: 7.6Gi}

@@ -132,8 +132,12 @@ impl Source {
     ) -> Result<Listing, Failure> {
         let (stores, name) = (context.stores, &self.name);
         let clock = self.clock(stores, request.started).await;
-        let [urgent, patience] =
-            [PATIENCE, context.settings.request_timeout].map(|first| stores.patience(name, first));
+        let patience = stores.patience(name, context.settings.request_timeout);
+        // A guard that has sidecars can do without this list, so its deletes hardly wait for it.
+        let urgent = match context.settings.sidecar {
+            true => PATIENCE,
+            false => stores.patience(name, PATIENCE),
+        };
         let _permit = context.locks.list(&self.keys, urgent, patience).await;
 
         let own_ms = self.network.now_ms();

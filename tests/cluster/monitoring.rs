@@ -334,6 +334,9 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
         );
     }
 
+    // Its exports came all at once, which is too large a surge for the store.
+    let unguarded = r#"response_store_policy_guarded{policy="guarded"} == 0"#;
+    prometheus.until_found(unguarded).await;
     for rule in items(&ns.alert_rules().await["groups"][0]["rules"]) {
         let query = text(&rule["expr"]);
         for selector in query
@@ -348,6 +351,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
             let expected = [
                 "ResponseStoreOverBudget",
                 "ResponseStoreEvictingYoungCursors",
+                "ResponseStoreNotGuarded",
             ];
             assert_eq!(holds, expected.contains(&text(&rule["alert"])), "{query}");
         }

@@ -142,19 +142,12 @@ async fn the_usual_knobs_reach_the_pod() {
 }
 
 #[tokio::test]
-async fn the_policy_in_the_notes_works() {
+async fn the_notes_give_the_setup_command_for_a_namespace_that_is_served() {
     let ns = Namespace::new().await;
-    let broker = ns.broker(5, 1).await;
     ns.install(json!({})).await;
 
-    let notes = ns
-        .tool("helm", &["get", "notes", RELEASE])
-        .await
-        .succeeded();
-    ns.kubectl_apply(notes.split("EOF").nth(1).expect("a policy"))
-        .await
-        .succeeded();
+    let notes = ns.tool("helm", &["get", "notes", RELEASE]).await;
 
-    ns.until_ready("pinot").await;
-    assert_eq!((broker.expired(), broker.live()), (0, 1));
+    let command = format!("kubectl response-store setup -n {}\n", ns.name());
+    assert!(notes.succeeded().contains(&command));
 }

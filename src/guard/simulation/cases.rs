@@ -324,7 +324,8 @@ mod shared_stores {
     #[test]
     fn a_slow_list_is_not_waited_for_while_another_brokers_sidecar_shows_the_store() {
         let story = shared().with(1, Fault::SidecarDead, ALWAYS);
-        assert!(play(&story.with(1, Fault::SlowList(17), ALWAYS)).peak() < 95);
+        let played = play(&story.with(1, Fault::SlowList(17), ALWAYS));
+        assert!(played.peak() < 95, "{}", played.peak());
     }
 
     #[test]
