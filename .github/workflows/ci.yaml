@@ -5,6 +5,10 @@ on:
     branches: [main]
   pull_request:
   workflow_call:
+    inputs:
+      without-node:
+        description: Leave out the checks that need a real kubelet
+        type: boolean
 
 permissions:
   contents: read
@@ -26,7 +30,7 @@ jobs:
             target
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/install-tools', 'scripts/on-node', 'testkit/pinot/*') }}
       # The node's part takes root through sudo.
-      - run: .ci/run
+      - run: .ci/run ${{ inputs.without-node && '--without-node' || '' }}
 
   image:
     runs-on: ubuntu-24.04

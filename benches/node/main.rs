@@ -2,10 +2,13 @@
 
 mod guard;
 mod picture;
+mod readme;
 #[expect(dead_code)]
 #[path = "../scale/report.rs"]
 mod report;
 mod takeover;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
@@ -36,6 +39,12 @@ enum Scenario {
     },
     /// Print an SVG of disk use under no policy, a budget and the guard
     Picture,
+    /// The second half of scripts/try-release
+    #[command(hide = true)]
+    Readme {
+        published: PathBuf,
+        registry: String,
+    },
     /// How soon a new leader takes over, and how soon an edit stops a run
     Takeover {
         /// How often to measure each case
@@ -53,6 +62,10 @@ async fn main() -> Result<()> {
             guard::at_full_speed(&mut report, clients, cursors).await
         }
         Scenario::Picture => print!("{}", picture::measure().await),
+        Scenario::Readme {
+            published,
+            registry,
+        } => readme::follow(&mut report, &published, &registry).await,
         Scenario::Takeover { rounds } => takeover::measure(rounds).await,
     }
     ensure!(report.misses == 0, "targets missed: {}", report.misses);

@@ -2,7 +2,6 @@
 
 mod chart;
 mod eviction;
-mod first_hour;
 mod forwarding;
 mod laptop;
 mod setup;

@@ -30,8 +30,8 @@ async fn setup_guards_a_broker_survives_helm_and_can_be_undone() {
     unprotected_broker(&site, 3).await;
     let original = site.broker_template().await;
 
-    let flags = "--yes --size=100Mi --storage-class=setup";
-    site.setup(flags).await.succeeded();
+    site.use_disks_by_default().await;
+    site.setup("--yes --size=100Mi").await.succeeded();
 
     let policy = site.get(Kind::POLICY, "pinot").await;
     assert_eq!(condition(&policy, "Guarded")["status"], "True");

@@ -40,4 +40,11 @@ impl Site {
             created.expect("a new volume");
         }
     }
+
+    /// Makes the site's storage class the cluster's default.
+    pub async fn use_disks_by_default(&self) {
+        let class = format!("storageclass/{}", self.name());
+        let is_default = "storageclass.kubernetes.io/is-default-class=true";
+        self.kubectl(&["annotate", &class, is_default]).await;
+    }
 }

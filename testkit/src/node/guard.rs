@@ -11,7 +11,7 @@ impl Site {
         let broker = self.real_broker("pinot-broker-0");
         let (broker, ()) =
             tokio::join!(broker, self.install_operator(json!({"logLevel": "debug"})));
-        self.guard(json!({"capacity": "auto"})).await;
+        self.guard(json!({})).await;
         broker
     }
 

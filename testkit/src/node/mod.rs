@@ -35,9 +35,21 @@ struct Node {
 }
 
 impl Node {
+    /// One that has the operator's image and CRDs.
     async fn shared() -> &'static Self {
         static SHARED: OnceCell<Node> = OnceCell::const_new();
-        SHARED.get_or_init(Self::start).await
+        let start = async || {
+            let node = Self::start().await;
+            tokio::join!(images::import_operator(), node.plane.install_crds());
+            node
+        };
+        SHARED.get_or_init(start).await
+    }
+
+    /// One that has nothing of the operator. A program can start only one of the two.
+    async fn bare() -> &'static Self {
+        static BARE: OnceCell<Node> = OnceCell::const_new();
+        BARE.get_or_init(Self::start).await
     }
 
     async fn start() -> Self {
@@ -51,9 +63,8 @@ impl Node {
         let containerd = daemon(packaged("containerd"), &[&config]);
         let (plane, ()) = tokio::join!(ControlPlane::start_for_node(network::API_SERVER), async {
             containerd.until_logged("successfully booted").await;
-            images::import().await;
+            images::import_busybox().await;
         });
-        plane.install_crds().await;
 
         let kubeconfig = format!("--kubeconfig={}", plane.kubeconfig("default").display());
         let flags = [&kubeconfig, "--secure-port=0", "--leader-elect=false"];

@@ -49,11 +49,8 @@ impl Site {
         let (broker, ()) =
             tokio::join!(broker, self.install_operator(json!({"logLevel": "debug"})));
         let sidecar = json!({"tokenSecret": "response-store-sidecar"});
-        self.policy(
-            "pinot",
-            json!({"guard": {"capacity": "auto"}, "sidecar": sidecar}),
-        )
-        .await;
+        self.policy("pinot", json!({"guard": {}, "sidecar": sidecar}))
+            .await;
         self.until_condition("pinot", "Guarded", "True").await;
         broker
     }

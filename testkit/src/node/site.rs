@@ -33,17 +33,22 @@ impl Deref for Site {
 impl Site {
     /// A new one, under Pod Security `restricted`. The first starts the node.
     pub async fn new(name: &str) -> Self {
-        Self::sharing(name, 1).await
+        Self::sharing(Node::shared().await, name, 1).await
     }
 
     /// The same, once there is no other. Others then wait for it.
     pub async fn alone(name: &str) -> Self {
-        Self::sharing(name, ALL).await
+        Self::sharing(Node::shared().await, name, ALL).await
     }
 
-    async fn sharing(name: &str, shares: u32) -> Self {
+    /// The only one, on a node that has neither the operator's image nor its CRDs.
+    pub async fn bare(name: &str) -> Self {
+        Self::sharing(Node::bare().await, name, ALL).await
+    }
+
+    async fn sharing(node: &Node, name: &str, shares: u32) -> Self {
         let _share = MACHINE.acquire_many(shares).await.expect("never closed");
-        let namespace = Namespace::on(&Node::shared().await.plane, name).await;
+        let namespace = Namespace::on(&node.plane, name).await;
         Self { namespace, _share }
     }
 
