@@ -17,7 +17,7 @@ use crate::report::{Report, quantile};
 const EXPIRED: usize = 5000;
 /// A JVM needs about a minute of work before its speed settles.
 const WARM_UP_ROUNDS: usize = 3;
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 5;
 /// Longer than the minute that Pinot's cleaner waits for a list.
 const STILL: Duration = Duration::from_secs(65);
 const BETWEEN_QUERIES: Duration = Duration::from_millis(20);
@@ -56,19 +56,29 @@ pub async fn beside_pinots_own(report: &mut Report) -> Result<()> {
     }
     let (theirs, ours) = (&theirs[WARM_UP_ROUNDS..], &ours[WARM_UP_ROUNDS..]);
 
-    let compare = |what: &str, figure: fn(&Round) -> f64| {
+    let compare = |what: &str, unit: &str, figure: fn(&Round) -> f64| {
         let sides = [("Pinot's cleaner", theirs), ("the operator", ours)];
         let [theirs, ours] = sides.map(|(who, rounds)| {
-            let all: Vec<_> = rounds.iter().map(|r| format!("{:.1}", figure(r))).collect();
-            let mean = rounds.iter().map(figure).sum::<f64>() / ROUNDS as f64;
-            report.note(&format!("{what}, {who} ({})", all.join(" ")), mean, "s");
-            mean
+            let [least, median, most] =
+                [0.0, 0.5, 1.0].map(|share| quantile(rounds.iter().map(figure), share));
+            report.note(
+                &format!("{what}, {who} ({least:.1} to {most:.1})"),
+                median,
+                unit,
+            );
+            median
         });
         ours / theirs
     };
-    let time = compare("time", |round| round.seconds);
-    let cpu = compare("own CPU", |round| round.own_cpu);
-    compare("brokers' CPU", |round| round.brokers_cpu);
+    let time = compare("time", "s", |round| round.seconds);
+    let cpu = compare("own CPU", "s", |round| round.own_cpu);
+    compare("brokers' CPU", "s", |round| round.brokers_cpu);
+    compare("median query", "ms", |round| {
+        quantile(round.queries.clone(), 0.5)
+    });
+    let p99 = compare("p99 of a query", "ms", |round| {
+        quantile(round.queries.clone(), 0.99)
+    });
 
     let peak = |rounds: &[Round]| quantile(rounds.iter().map(|round| round.own_peak_rss), 1.0);
     report.note(
@@ -78,20 +88,6 @@ pub async fn beside_pinots_own(report: &mut Report) -> Result<()> {
     );
     report.note("peak RSS, the controller", peak(theirs), "MiB");
     report.note("peak RSS, the operator", peak(ours), "MiB");
-    let [_, p99] = [("median", 0.5), ("p99", 0.99)].map(|(name, share)| {
-        let of = |rounds: &[Round]| quantile(rounds.iter().flat_map(|r| r.queries.clone()), share);
-        report.note(
-            &format!("{name} of a query, under Pinot's cleaner"),
-            of(theirs),
-            "ms",
-        );
-        report.note(
-            &format!("{name} of a query, under the operator"),
-            of(ours),
-            "ms",
-        );
-        of(ours) / of(theirs)
-    });
     report.at_most("time, against Pinot's cleaner", time, "x", 0.8);
     report.at_most("own CPU, against Pinot's cleaner", cpu, "x", 0.2);
     report.at_most("p99 of a query, against Pinot's cleaner", p99, "x", 1.0);
