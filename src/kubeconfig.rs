@@ -64,7 +64,7 @@ pub async fn find(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<
     let config = Config::from_custom_kubeconfig(merged, &options).await;
     let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
     config.default_namespace = namespace.unwrap_or("default".into());
-    choose_credentials(&mut config);
+    choose_credentials(&mut config).context("cannot use the kubeconfig")?;
     Ok(apiserver::prepared(config))
 }
 
@@ -92,7 +92,7 @@ fn add_missing_schemes(kubeconfig: &mut Kubeconfig) {
 }
 
 /// A user may have several credentials, which kube ranks differently. This leaves only kubectl's choice.
-fn choose_credentials(config: &mut Config) {
+fn choose_credentials(config: &mut Config) -> anyhow::Result<()> {
     let auth = &mut config.auth_info;
     if config.cluster_url.scheme_str() != Some("https") {
         // kubectl sends no credentials in the clear.
@@ -101,14 +101,31 @@ fn choose_credentials(config: &mut Config) {
     }
     auth.token.take_if(|token| token.expose_secret().is_empty());
     auth.token_file.take_if(|path| path.is_empty());
-    let file = auth.token_file.as_ref().map(fs::read_to_string);
-    if let Some(Ok(text)) = file
-        && !text.trim().is_empty()
-    {
-        // Left to itself, kube reads the file again every minute, but it cannot trim it.
-        auth.token = (text.trim() != text).then(|| text.trim().into());
+    if let Some(path) = &auth.token_file {
+        let text = fs::read_to_string(path).unwrap_or_default();
+        if text.trim().is_empty() {
+            ensure!(
+                auth.token.is_some(),
+                "its tokenFile {path} is empty, or cannot be read"
+            );
+        } else {
+            // Left to itself, kube reads the file again every minute, but it cannot trim it.
+            auth.token = (text.trim() != text).then(|| text.trim().into());
+        }
     }
+    let mut inline = auth
+        .token
+        .iter()
+        .flat_map(|token| token.expose_secret().chars());
+    ensure!(
+        !inline.any(char::is_control),
+        "its token has a line break in it"
+    );
     let has_token = auth.token.is_some() || auth.token_file.is_some();
+    ensure!(
+        !has_token || auth.username.is_none() && auth.password.is_none(),
+        "its user has both a token and a password: remove one"
+    );
     let certificates = [&auth.client_certificate, &auth.client_certificate_data];
     let has_certificate = certificates.into_iter().flatten().any(|it| !it.is_empty());
     if has_token || has_certificate || auth.password.is_some() {
@@ -118,6 +135,7 @@ fn choose_credentials(config: &mut Config) {
         // A public client has no secret, and kube refreshes no token without one.
         provider.config.entry("client-secret".into()).or_default();
     }
+    Ok(())
 }
 
 /// Runs the user's credential helper once. kube would run it three times, and each may ask for a login.

@@ -63,8 +63,11 @@ impl ClusterFlags {
         let mut config =
             kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         kubeconfig::run_helper(&mut config.auth_info)?;
-        if self.user.is_some() {
-            config.auth_info.impersonate = self.user.clone();
+        // As in kubectl, each flag replaces only its own field, and an empty one replaces nothing.
+        if let Some(user) = self.user.as_ref().filter(|user| !user.is_empty()) {
+            config.auth_info.impersonate = Some(user.clone());
+        }
+        if !self.groups.is_empty() {
             config.auth_info.impersonate_groups = Some(self.groups.clone());
         }
         let own_server = Config::incluster().map(|own| own.cluster_url);

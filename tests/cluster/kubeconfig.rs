@@ -141,6 +141,49 @@ async fn of_several_credentials_the_plugin_uses_the_one_that_kubectl_uses() {
 }
 
 #[tokio::test]
+async fn credentials_that_kubectl_refuses_are_refused_with_the_cause() {
+    let (ns, folder) = (Namespace::new().await, scratch());
+    let mut config = own_kubeconfig(&ns).await;
+    fs::write(folder.join("empty"), "").unwrap();
+
+    for (credentials, cause) in [
+        (json!({"token": "a\n"}), "a line break"),
+        (json!({"tokenFile": "empty"}), "is empty"),
+        (
+            json!({"token": "a", "username": "b", "password": "c"}),
+            "both a token and a password",
+        ),
+    ] {
+        config["users"][0]["user"] = credentials;
+        let [_, error] = errors_of_both(&folder, &config).await;
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_flag_replaces_only_that_part_of_the_kubeconfigs_impersonation_which_it_gives() {
+    let (ns, folder) = (Namespace::new().await, scratch());
+    let mut config = own_kubeconfig(&ns).await;
+    config["users"][0]["user"]["as"] = "nobody".into();
+    let errors = async |config: &Value, flag| {
+        fs::write(folder.join("config"), config.to_string()).unwrap();
+        let kubectl = run(&tool("kubectl"), &folder, "config", &["get", "rsp/x", flag]).await;
+        let plugin = run(
+            &operator_binary(),
+            &folder,
+            "config",
+            &["inspect", "x", flag],
+        )
+        .await;
+        [kubectl.failed(), plugin.failed()].map(|error| error.contains("forbidden"))
+    };
+
+    assert_eq!(errors(&config, "--as=").await, [true; 2]);
+    config["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+    assert_eq!(errors(&config, "--as=other").await, [false; 2]);
+}
+
+#[tokio::test]
 async fn an_expired_oidc_token_is_refreshed_or_else_the_user_is_told() {
     let (ns, folder, authority) = (Namespace::new().await, scratch(), Authority::generate());
     fs::write(folder.join("roots.pem"), authority.pem()).unwrap();

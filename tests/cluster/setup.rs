@@ -9,7 +9,7 @@ use testkit::cluster::{
     Kind, Namespace, Output, Process, Signal, assert_has, eventually, operator_binary, repository,
     scratch,
 };
-use testkit::node::{STATEFUL_SET, sidecar_by_hand};
+use testkit::node::{STATEFUL_SET, STORE, sidecar_by_hand};
 
 const FLAGS: &str = "--image=sidecar:1 --empty-dir";
 
@@ -248,7 +248,7 @@ async fn a_workload_that_is_refused_at_the_last_moment_leaves_no_policy_and_no_s
         ns.until_count(Kind::POD, 1).await;
         let rules = json!([
             {"apiGroups": ["", "responsestore.dev"], "resources": ["*"], "verbs": ["*"]},
-            {"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get"]},
+            {"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get", "list"]},
         ]);
         ns.apply(Kind::ROLE, "sre", json!({"rules": rules})).await;
         until_sre_may_patch(&ns, false).await;
@@ -264,19 +264,50 @@ async fn a_workload_that_is_refused_at_the_last_moment_leaves_no_policy_and_no_s
 }
 
 #[tokio::test]
-async fn ctrl_c_during_the_trial_leaves_nothing() {
+async fn ctrl_c_or_a_closed_terminal_during_the_trial_leaves_nothing() {
     let ns = brokers(json!({})).await;
-    let mut command = Command::new(operator_binary());
-    command.env("KUBECONFIG", ns.kubeconfig());
-    command.args(["setup", "--yes"]).args(FLAGS.split(' '));
-    let setup = Process::start(&mut command, &scratch().join("log"));
-    ns.until_count(Kind::POD, 1).await;
+    for signal in [Signal::INT, Signal::HUP] {
+        let mut command = Command::new(operator_binary());
+        command.env("KUBECONFIG", ns.kubeconfig());
+        command.args(["setup", "--yes"]).args(FLAGS.split(' '));
+        let setup = Process::start(&mut command, &scratch().join("log"));
+        ns.until_count(Kind::POD, 1).await;
 
-    setup.signal(Signal::INT);
+        setup.signal(signal);
 
-    assert_eq!(setup.until_exit().await.code(), Some(1));
-    assert!(setup.logs().contains("No broker was touched"));
-    assert_eq!(ns.traces_of_setup().await, "");
+        assert_eq!(setup.until_exit().await.code(), Some(1));
+        assert!(setup.logs().contains("No broker was touched"));
+        assert_eq!(ns.traces_of_setup().await, "");
+    }
+}
+
+#[tokio::test]
+async fn a_policy_that_is_made_or_a_broker_that_fails_during_the_trial_stops_it() {
+    let ns = brokers(json!({})).await;
+    let (flags, before) = (format!("{FLAGS} --yes"), ns.broker_template().await);
+
+    let (output, ()) = tokio::join!(ns.setup(&flags), async {
+        ns.until_count(Kind::POD, 1).await;
+        ns.policy("mine", json!({"dryRun": true})).await;
+        pass_the_trial(&ns).await;
+    });
+
+    assert!(
+        output
+            .failed()
+            .contains("a policy in this namespace has changed")
+    );
+    assert_eq!(ns.list(Kind::POLICY).await.len(), 1);
+
+    let (output, ()) = tokio::join!(ns.setup(&flags), async {
+        ns.until_count(Kind::POD, 1).await;
+        let unready = json!({"status": {"readyReplicas": 0}});
+        ns.patch(STATEFUL_SET, "pinot-broker/status", unready).await;
+        pass_the_trial(&ns).await;
+    });
+
+    assert!(output.failed().contains("a broker has stopped being ready"));
+    assert_eq!(ns.broker_template().await, before);
 }
 
 #[tokio::test]
@@ -340,4 +371,22 @@ async fn pods_with_the_sidecar_of_the_former_example_are_left_alone() {
     assert!(ns.get(Kind::POLICY, "pinot").await["spec"]["sidecar"].is_null());
     assert_eq!(ns.broker_template().await, original);
     ns.get(Kind::SECRET, "response-store-sidecar").await;
+}
+
+#[tokio::test]
+async fn a_mount_that_helm_3_has_put_in_the_place_of_setups_is_never_removed() {
+    let ns = brokers(json!({})).await;
+    set_up(&ns, "").await;
+    let volumes = json!([{"name": "mine", "emptyDir": {"sizeLimit": "5Gi"}}]);
+    let mounts = json!([{"name": "mine", "mountPath": STORE}]);
+    let values = json!({"volumes": volumes, "broker": {"volumeMounts": mounts}});
+    ns.helm_brokers("helm3", values).await;
+    let before = ns.broker_template().await;
+
+    for flags in ["--undo --yes", "--image=sidecar:2 --yes"] {
+        let error = ns.setup(flags).await.failed();
+
+        assert!(error.contains("your mount of the volume mine"), "{error}");
+        assert_eq!(ns.broker_template().await, before);
+    }
 }

@@ -102,8 +102,12 @@ async fn admitted_class(
     namespace: &Namespace,
     claim: &PersistentVolumeClaim,
 ) -> anyhow::Result<String> {
-    let admitted = namespace.create(claim, Write::DryRun).await;
-    let admitted = admitted.context("the store's claim would be refused")?;
+    let admitted = match namespace.create(claim, Write::DryRun).await {
+        Err(error) if error.is_over_quota() => bail!(
+            "the store's claim would be refused: {error}. For its trial pod, setup needs room in the quota for one more claim"
+        ),
+        admitted => admitted.context("the store's claim would be refused")?,
+    };
     (admitted.spec.and_then(|spec| spec.storage_class_name)).context(
         "the cluster has no default storage class: pass --storage-class, or --empty-dir to use the node's disk",
     )

@@ -80,7 +80,12 @@ pub async fn setup(args: Args) -> Result<ExitCode, Error> {
         client: cluster.client,
         name: cluster.namespace,
     };
-    let live = namespace.survey(args.workload.as_ref()).await?;
+    let live = match namespace.survey(args.workload.as_ref()).await {
+        Err(error) if args.undo => Err(anyhow::anyhow!(
+            "{error:#}\nIf the brokers are gone, only a policy and the Secret response-store-sidecar can be left: delete them with kubectl."
+        )),
+        live => live,
+    }?;
     let mut command = vec![format!(
         "kubectl response-store setup {} -n {}",
         live.workload.target, namespace.name
@@ -109,14 +114,15 @@ async fn execute(session: &Session, args: &Args) -> Result<(), Error> {
     }
     let plan = plan::plan(&session.live, &args.wishes)?;
     match args.output {
-        Some(Format::Yaml) => Ok(print_objects(&plan, &session.namespace.name)?),
+        Some(Format::Yaml) => Ok(print_objects(&plan, &session.live)?),
         None => protect::protect(session, &plan).await,
     }
 }
 
 /// It only reads the cluster, so that somebody who changes it through Git can run it.
-fn print_objects(plan: &Plan, namespace: &str) -> anyhow::Result<()> {
-    for object in plan.workload.iter().chain(&plan.policy) {
+fn print_objects(plan: &Plan, live: &live::Live) -> anyhow::Result<()> {
+    let namespace = &live.namespace;
+    for object in plan.workload.iter().chain(&plan.whole_policy(live)) {
         print(format!("---\n{}", serde_yaml::to_string(object)?))?;
     }
     for note in &plan.notes {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 
 use super::{owner::Owned, workload::Workload};
@@ -91,4 +91,21 @@ pub fn original(workload: &Workload) -> PodSpec {
         mounts.retain(|it| !owned.has_in_pod("volumes", &it.name));
     }
     pod
+}
+
+/// A mount is known by its path. So one that Helm 3 has written over `setup`'s would go with that.
+pub fn ensure_others_mounts_stay(present: &Workload, future: &Workload) -> anyhow::Result<()> {
+    let all = |pod: &PodSpec| Vec::from_iter(containers(pod).flat_map(mounts).cloned());
+    let kept = all(&future.pod);
+    match all(&original(present))
+        .iter()
+        .find(|mount| !kept.contains(mount))
+    {
+        None => Ok(()),
+        Some(lost) => bail!(
+            "your mount of the volume {} at {} has taken the place of setup's, and would be removed with it: take it out of your chart's values, run setup --undo, and put it back",
+            lost.name,
+            lost.mount_path
+        ),
+    }
 }

@@ -7,11 +7,13 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     admission,
     dialogue::{Proposal, describe, restart_warning},
     follow::SETTLING,
+    live::Live,
     namespace::{Write, is_transient},
     owner::Owned,
     plan::{Plan, bare_policy},
@@ -69,14 +71,25 @@ pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
         return Ok(());
     }
 
-    // From here on Ctrl-C must not leave a trial pod, or half of the change, behind.
-    let mut interrupted = pin!(termination()?.fuse());
+    // From here on neither Ctrl-C nor a closed terminal may leave a trial pod, or half of the change, behind.
+    let terminated = termination()?;
+    let mut hangup = signal(SignalKind::hangup()).context("cannot catch SIGHUP")?;
+    let mut interrupted = pin!(
+        async {
+            tokio::select! {
+                () = terminated => {}
+                _ = hangup.recv() => {}
+            }
+        }
+        .fuse()
+    );
     if let Some(change) = &changes.workload {
         session.done("The API server would admit the brokers' new pods");
         let tried = try_out(session, &change.future, &mut interrupted).await;
         tried.map_err(|error| anyhow!("{error:#}\n{UNTOUCHED}"))?;
         session.done("A trial pod ran the sidecar with its volumes");
     }
+    ensure_unchanged(session).await?;
     let applied = commit(session, plan, &changes).await?;
 
     let followed = tokio::select! {
@@ -144,6 +157,7 @@ async fn workload_change<'a>(
     if future.pod == present.pod {
         return Ok(None);
     }
+    pod::ensure_others_mounts_stay(present, &future)?;
     // A later run may be the very thing that mends a rollout.
     ensure!(
         present.is_rolled_out() || pod::own_sidecar(present).is_some(),
@@ -202,15 +216,28 @@ async fn try_out(
         (outcome, removed) => outcome.and(removed)?,
     }
     ensure!(interrupted.now_or_never().is_none(), "interrupted");
-
-    let present = &session.live.workload;
-    let latest = session.namespace.workload(&present.target).await?;
-    ensure!(
-        latest.pod == present.pod,
-        "{} has changed since it was checked: run setup again",
-        present.target
-    );
     Ok(())
+}
+
+/// The question and the trial can take minutes, and the plan rests on what was there before them.
+async fn ensure_unchanged(session: &Session) -> anyhow::Result<()> {
+    let (before, target) = (&session.live, &session.live.workload.target);
+    let now = session.namespace.survey(Some(target)).await?;
+    let policies = |live: &Live| {
+        json!(Vec::from_iter(
+            live.policies.iter().map(|it| (it.name_any(), &it.spec))
+        ))
+    };
+    let changed = if now.workload.pod != before.workload.pod {
+        format!("{target} has changed")
+    } else if before.workload.is_rolled_out() && !now.workload.is_rolled_out() {
+        "a broker has stopped being ready".into()
+    } else if policies(&now) != policies(before) {
+        "a policy in this namespace has changed".into()
+    } else {
+        return Ok(());
+    };
+    bail!("{changed} since the plan was made: run setup again\n{UNTOUCHED}")
 }
 
 /// Writes the workload last, so that any refusal can still be taken back without a restart.

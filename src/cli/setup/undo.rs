@@ -79,5 +79,5 @@ async fn ensure_removable(session: &Session) -> anyhow::Result<()> {
         pod::sidecar(&future.pod).is_none(),
         "somebody else applies the sidecar to {target} too, perhaps from Git: remove it there first"
     );
-    Ok(())
+    pod::ensure_others_mounts_stay(present, &future)
 }

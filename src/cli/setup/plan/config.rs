@@ -48,10 +48,10 @@ impl Config {
             files.retain(|(name, _)| path.ends_with(name));
         }
 
-        let lines = files.into_iter().flat_map(|(_, text)| text.lines());
+        let lines = files.into_iter().flat_map(|(_, text)| whole_lines(text));
         let tmpdir = (words.iter().rev()).find_map(|word| word.strip_prefix("-Djava.io.tmpdir="));
         Self {
-            settings: lines.filter_map(setting).collect(),
+            settings: lines.filter_map(|line| setting(&line)).collect(),
             java_tmpdir: tmpdir.unwrap_or("/tmp").into(),
         }
     }
@@ -69,6 +69,16 @@ impl Config {
     ) -> anyhow::Result<Directories> {
         self.ensure_local()?;
         let root = self.java_tmpdir.join("broker/responseStore");
+        let is_settled = earlier.is_some()
+            || wishes.data_dir.is_some()
+            || !self.values(&format!("{STORE}.file.data.dir")).is_empty();
+        ensure!(
+            is_settled
+                || ["include", "includeoptional"]
+                    .iter()
+                    .all(|key| self.values(key).is_empty()),
+            "the broker's configuration includes another file, which may say where the store is: pass --data-dir, and --temp-dir if it moves that too"
+        );
         let otherwise = earlier.unwrap_or(Directories {
             data: root.join("data"),
             temp: root.join("temp"),
@@ -116,6 +126,12 @@ impl Config {
         }
     }
 
+    /// The data directory that the configuration gives, if `used` is another.
+    pub fn other_data_dir(&self, used: &Path) -> Option<PathBuf> {
+        let written = self.directory("data", None, used).ok();
+        written.filter(|written| written != used)
+    }
+
     pub fn asks_for_login(&self) -> bool {
         let classes = self.values("pinot.broker.access.control.class");
         classes.iter().any(|class| !class.contains("AllowAll"))
@@ -132,9 +148,22 @@ impl Config {
     }
 }
 
-/// One line of a Java properties file. Pinot ignores the letter case of a key.
+/// The lines of a Java properties file but its comments, with those joined that end in a backslash.
+fn whole_lines(text: &str) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for line in text.lines().map(str::trim_start) {
+        match lines.last_mut().filter(|last| last.ends_with('\\')) {
+            Some(last) => last.replace_range(last.len() - 1.., line),
+            None if line.starts_with(['#', '!']) => {}
+            None => lines.push(line.into()),
+        }
+    }
+    lines
+}
+
+/// One such line. Pinot ignores the letter case of a key.
 fn setting(line: &str) -> Option<(String, String)> {
-    let (key, value) = line.split_once(['=', ':'])?;
-    let value = value.trim().replace("\\:", ":");
-    Some((key.trim().to_lowercase(), value))
+    let (key, value) = line.split_once(['=', ':', ' ', '\t'])?;
+    let value = value.trim().trim_start_matches(['=', ':']).trim_start();
+    Some((key.to_lowercase(), value.replace("\\:", ":")))
 }

@@ -249,7 +249,7 @@ fn source(live: &Live, broker: &Container) -> Value {
     json!({"pods": pods})
 }
 
-fn without_nulls(mut value: Value) -> Value {
+pub fn without_nulls(mut value: Value) -> Value {
     match &mut value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use k8s_openapi::api::core::v1::{Container, PodSpec};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
@@ -36,6 +37,24 @@ pub struct Plan {
     pub credentials_secret: Option<String>,
     /// What the user should know before they agree.
     pub notes: Vec<String>,
+}
+
+impl Plan {
+    /// The policy with the fields that others have set in it, such as `dryRun`, for a file that may create it.
+    pub fn whole_policy(&self, live: &Live) -> Option<Value> {
+        fn overlay(under: &mut Value, over: &Value) {
+            match over.as_object().filter(|_| under.is_object()) {
+                Some(fields) => fields
+                    .iter()
+                    .for_each(|(key, it)| overlay(&mut under[key], it)),
+                None => *under = over.clone(),
+            }
+        }
+        let existing = (live.policies.iter()).find(|it| it.name_any() == self.policy_name);
+        let mut policy = json!({"spec": existing.map(|it| policy::without_nulls(json!(it.spec)))});
+        overlay(&mut policy, self.policy.as_ref()?);
+        Some(policy)
+    }
 }
 
 /// An error says why the brokers cannot be protected as they are, and what to do.
@@ -89,8 +108,12 @@ pub fn plan(live: &Live, wishes: &Wishes) -> anyhow::Result<Plan> {
         workload["spec"] = json!({"template": {"spec": addition.fields()}});
         workload
     });
+    let mut notes = notes(live, addition.as_ref(), &chosen, wishes);
+    notes.extend(config.other_data_dir(&data_dir).map(|written| {
+        format!("The broker's configuration puts the store in {}, and --data-dir does not move it. Unless something overrides that setting, the new volume will stay empty.", written.display())
+    }));
     Ok(Plan {
-        notes: notes(live, addition.as_ref(), &chosen, wishes),
+        notes,
         credentials_secret: chosen.credentials(wishes).map(Name::to_string),
         token_secret: access.token_secret,
         policy_name: chosen.name,
@@ -214,6 +237,13 @@ fn notes(
 fn notes_on_volumes(live: &Live, addition: &Addition, wishes: &Wishes) -> Vec<String> {
     const EVICTS: &str = "The store is on an emptyDir, so the kubelet may evict a broker that fills it while the guard cannot act.";
     let mut notes = Vec::new();
+    let broker = (live.workload.pod.containers.iter()).find(|it| it.name == addition.broker);
+    let covered = broker.and_then(|it| pod::mount_over(it, &addition.directories.data));
+    if let Some(mount) = covered.filter(|it| !VOLUMES.contains(&it.name.as_str()))
+        && !matches!(addition.store, Store::Kept(_))
+    {
+        notes.push(format!("The store moves off the volume {}, which has no size. What is stored there stays, unseen, and brokers that share it will no longer see each other's cursors.", mount.name));
+    }
     match &addition.store {
         Store::Claim { .. } => {}
         Store::EmptyDir { .. } => notes.push(EVICTS.into()),

@@ -180,6 +180,17 @@ fn a_volume_without_a_size_is_covered_unless_it_is_in_the_way() {
 }
 
 #[test]
+fn the_plan_says_when_the_store_leaves_a_volume_that_brokers_may_share() {
+    let nfs = json!({"nfs": {"server": "files", "path": "/"}});
+    let notes = Cluster::new().mounting("/tmp/broker", nfs).plan("").notes;
+    assert!(
+        notes
+            .concat()
+            .contains("The store moves off the volume own")
+    );
+}
+
+#[test]
 fn an_empty_dir_is_requested_from_the_node_and_must_fit_the_brokers_limit() {
     let mut cluster = Cluster::new();
     cluster.broker()["resources"] = json!({"limits": {"ephemeral-storage": "8Gi"}});
@@ -222,6 +233,7 @@ fn the_directories_come_from_a_flag_the_config_map_or_javas_own() {
     let mut moved = Cluster::new();
     moved.broker()["env"][0]["value"] = "-Xmx1G -Djava.io.tmpdir=/scratch".into();
     let set = || Cluster::new().configured(&format!("{DATA_DIR} = file:///cursors/"));
+    let typed = |rest: &str| Cluster::new().configured(&format!("# Ends in \\\n{DATA_DIR}{rest}"));
     for (cluster, flags, data) in [
         (set(), "", "/cursors"),
         (set(), "--data-dir /flag", "/flag"),
@@ -230,6 +242,9 @@ fn the_directories_come_from_a_flag_the_config_map_or_javas_own() {
             "",
             "/cursors",
         ),
+        (typed(" /a"), "", "/a"),
+        (typed("\t: /a\r"), "", "/a"),
+        (typed("=/a/\\\n    b"), "", "/a/b"),
         (moved, "", "/scratch/broker/responseStore/data"),
     ] {
         let added = cluster.added(flags);
@@ -239,6 +254,12 @@ fn the_directories_come_from_a_flag_the_config_map_or_javas_own() {
             format!("--data-dir={data}")
         );
         assert_eq!(cluster.policy_spec(flags)["guard"], json!({"path": data}));
+        let is_warned = cluster
+            .plan(flags)
+            .notes
+            .concat()
+            .contains("does not move it");
+        assert_eq!(is_warned, !flags.is_empty());
     }
 }
 
@@ -275,6 +296,7 @@ fn what_cannot_work_is_refused_with_what_to_do() {
             "",
             "pass --data-dir",
         ),
+        (set("include = store.conf"), "", "includes another file"),
         (set(login), "", "pass --credentials-secret"),
         (
             set("pinot.broker.client.access.protocols=https"),
@@ -373,6 +395,17 @@ fn a_policy_that_has_the_brokers_gets_only_the_sidecar() {
             json!({"sidecar": {"tokenSecret": "response-store-sidecar", "scheme": "http"}})
         );
     }
+}
+
+#[test]
+fn a_policy_that_is_printed_keeps_what_the_user_has_set_in_it() {
+    let mut cluster = Cluster::new().set_up("");
+    cluster.policies[0]["spec"]["dryRun"] = true.into();
+    cluster.policies[0]["spec"]["guard"] = json!({"highPercent": 70});
+
+    let printed = cluster.plan("").whole_policy(&cluster.live()).unwrap();
+
+    assert_eq!(printed["spec"], cluster.policies[0]["spec"]);
 }
 
 #[test]
