@@ -182,9 +182,9 @@ impl BrokerGuard {
         self.has_just_failed(now) || !self.sender.is_working() || self.lists_slowly()
     }
 
-    /// Whether it is listed through Pinot, and that is slow.
+    /// A sidecar's listings are slow too if the broker is slow to say when it started.
     pub fn lists_slowly(&self) -> bool {
-        !self.uses_sidecar() && self.usual_time() >= SLOW
+        self.usual_time() >= SLOW
     }
 
     pub fn distrust(&mut self, now: Instant) {

@@ -205,6 +205,7 @@ impl Driver<'_> {
                 stores.listed(&broker, &summary);
             }
             Action::NotListed(name) => stores.failed(&name),
+            Action::Covered(name) => stores.covered(&name),
             Action::Deleted(pick) => self.log_deleted(&pick),
             Action::NotDeleted(pick, failure) => self.log_failed(&pick, &failure),
             Action::Progress(report) => {

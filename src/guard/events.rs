@@ -48,6 +48,8 @@ pub enum Action {
     // The rest only tell what has happened.
     Judged(Box<Broker>, Box<Summary>),
     NotListed(String),
+    /// What this broker holds of a shared store was in the others' listings.
+    Covered(String),
     Deleted(Pick),
     NotDeleted(Pick, Failure),
     Progress(Box<Report>),

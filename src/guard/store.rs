@@ -302,6 +302,9 @@ impl StoreGuard {
             self.history.judge(now, &mut look, &self.brokers, policy);
         let is_pressed = self.history.is_pressed();
         let mut eviction = Eviction::new(look.number, look.since + pace.retry_gap());
+        for name in look.covered.iter() {
+            policy.push(Action::Covered(name.clone()));
+        }
         for (name, mut listing) in look.listings {
             let broker = &self.brokers[&name];
             if is_pressed

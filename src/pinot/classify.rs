@@ -207,6 +207,15 @@ fn without_id(text: &str, id: &ResponseId) -> String {
         .replace(&format!("for {id}"), "for <id>")
 }
 
+/// A list's error can have the path of any response, in which a directory is named by its id.
+fn without_ids(text: &str) -> String {
+    let mask = |part: &str| match part.trim_start_matches(|it: char| it.is_ascii_digit()) {
+        rest if rest.len() < part.len() && !rest.starts_with(['.', ':']) => format!("<id>{rest}"),
+        _ => part.into(),
+    };
+    Vec::from_iter(text.split('/').map(mask)).join("/")
+}
+
 pub(super) fn refused_login(advice: &str) -> Failure {
     Failure::new(
         Class::Unauthorized,
@@ -219,8 +228,10 @@ impl Reply {
     pub fn meaning(self, request: Request<'_>, login_advice: &str) -> Meaning {
         let (code, mut said) = (self.status.as_u16(), self.said());
         // This may reach a status, and the id is enough to fetch a response that is still stored.
-        if let Request::Delete(id) = request {
-            said = without_id(&said, id);
+        match request {
+            Request::Delete(id) => said = without_id(&said, id),
+            Request::List => said = without_ids(&said),
+            Request::Brokers { .. } => {}
         }
         let fail = |class, message| {
             Meaning::Failed(Failure {
@@ -298,7 +309,7 @@ impl Reply {
                 Class::OutOfHeap,
                 format!("it holds more responses than its heap can list ({said}): see the runbook"),
             ),
-            (500, Request::List) if mentions(&MISSING) => {
+            (500, Request::List) if mentions(&MISSING) && !mentions(&["permission denied"]) => {
                 fail(Class::MissingFile(fingerprint(&self.body)), said)
             }
             // The body is an exception's message: a "connection reset" in it is the storage's.
@@ -440,6 +451,26 @@ mod tests {
             Class::OutOfHeap
         );
         assert_eq!(class("Connection reset"), Class::ServerError);
+    }
+
+    #[test]
+    fn a_file_that_a_list_may_not_read_is_no_race_and_its_id_is_not_told() {
+        let body =
+            "FileNotFoundException: /data/1224773396000000004/response.json (Permission denied)";
+
+        let reply = Reply {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            body: body.into(),
+            quote: body.into(),
+            ..Reply::default()
+        };
+
+        let Meaning::Failed(failure) = reply.meaning(Request::List, "") else {
+            panic!("a 500 is a failure");
+        };
+
+        assert_eq!(failure.class, Class::ServerError);
+        assert!(failure.message.contains("/data/<id>/response.json"));
     }
 
     type Cause = Box<dyn Error + Send + Sync>;

@@ -1,15 +1,16 @@
-//! Does a sidecar see what its broker writes? It does if both have one and the same response.
+//! Does a sidecar see what its broker writes? It does if both have one and the same response, and
+//! Pinot has listed none that is newer than all of the sidecar's.
 //!
-//! The check costs Pinot at most a few single files, whatever the size of its store.
+//! The check costs Pinot a few single files. Only a small store is listed for it.
 
 use std::{collections::HashMap, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, Request, collect::vet, stores::PinotList};
+use super::{Context, Request, Source, collect::vet, stores::PinotList};
 use crate::{
-    pinot::{BrokerApi, Entry, Failure, Sink},
+    pinot::{BrokerApi, Class, Entry, Failure, Sink},
     protocol::{Overview, Query},
     retention::{Listing, SidecarTrouble},
 };
@@ -22,6 +23,11 @@ const MAX_ENTRIES: usize = 4096;
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// A response that was submitted this long before a list was whole when that began.
 const LONGEST_WRITE_MS: i64 = 60_000;
+/// A store that has shown no write for this long is compared with Pinot's list, about as often.
+const QUIET: Duration = Duration::from_secs(25);
+/// Pinot lists this many responses in a tenth of a second.
+const SMALL_STORE: u64 = 1000;
+const COMPARISON_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Check {
@@ -58,6 +64,8 @@ struct Sample {
     overview: Overview,
     /// The newest first.
     entries: Vec<Entry>,
+    /// When the last of all its responses was submitted.
+    newest_ms: Option<i64>,
 }
 
 impl Sink for Sample {
@@ -67,6 +75,8 @@ impl Sink for Sample {
     }
 
     fn entry(&mut self, entry: Entry) {
+        let last_ms = entry.batch.map(|batch| batch.last_submitted_ms);
+        self.newest_ms = self.newest_ms.max(last_ms.or(entry.submitted_ms));
         if self.entries.len() < MAX_ENTRIES {
             self.entries.push(Entry {
                 tables: None,
@@ -110,40 +120,58 @@ async fn sample(
     Ok(sample)
 }
 
-async fn pinot_has(api: &dyn BrokerApi, entry: &Entry) -> Result<bool, SidecarTrouble> {
+async fn pinot_has(api: &dyn BrokerApi, entry: &Entry) -> Result<bool, Failure> {
     let Some((id, submitted_ms)) = entry.id.as_ref().zip(entry.submitted_ms) else {
         return Ok(false);
     };
-    let has = api.has(id, submitted_ms).await;
-    has.map_err(|failure| SidecarTrouble::Unconfirmed(failure.message))
+    api.has(id, submitted_ms).await
+}
+
+fn unconfirmed(failure: Failure) -> SidecarTrouble {
+    SidecarTrouble::Unconfirmed(failure.message)
 }
 
 pub(super) async fn check(
-    api: &dyn BrokerApi,
+    source: &Source,
     context: Context<'_>,
     request: &Request<'_>,
 ) -> Result<Check, SidecarTrouble> {
-    let broker = &request.broker.name;
-    let last_list = context.stores.last_pinot_list(broker, request.started);
+    let (api, broker) = (&*source.api, &request.broker.name);
     let shown = sample(api, context, broker).await?;
+    list_if_quiet(source, context, request, &shown).await;
+    let last_list = context.stores.last_pinot_list(broker, request.started);
+    if let Some(witness) = last_list.as_ref().and_then(|list| list.newest.as_ref()) {
+        check_witness(api, context, broker, &shown, witness).await?;
+    }
     if shown.entries.is_empty() {
-        return check_empty(api, context, broker, shown, last_list).await;
+        return Ok(Check::Empty(shown.overview));
     }
 
     // Clients delete the newest responses and expiry takes the oldest, so one 404 proves nothing.
     let count = shown.entries.len();
     let mut asked = vec![0, count / 2, count - 1];
     asked.dedup();
+    let mut undecided = None;
     for &index in &asked {
-        if pinot_has(api, &shown.entries[index]).await? {
-            return Ok(match knows_owners(context, request, &shown, last_list) {
-                true => Check::Agreed,
-                false => Check::OwnerUnknown,
-            });
+        match pinot_has(api, &shown.entries[index]).await {
+            Ok(true) if knows_owners(context, request, &shown, last_list.as_ref()) => {
+                return Ok(Check::Agreed);
+            }
+            Ok(true) => return Ok(Check::OwnerUnknown),
+            Ok(false) => {}
+            // One damaged response says nothing of the others.
+            Err(failure) if failure.class == Class::Unknown => undecided = Some(failure),
+            Err(failure) => return Err(unconfirmed(failure)),
         }
+    }
+    if let Some(failure) = undecided {
+        return Err(unconfirmed(failure));
     }
     sleep(CATCH_UP).await;
     let again = sample(api, context, broker).await?;
+    if again.entries.is_empty() {
+        return Ok(Check::Empty(again.overview));
+    }
     let is_still_shown = |&index: &usize| {
         again
             .entries
@@ -156,24 +184,55 @@ pub(super) async fn check(
     })
 }
 
-/// An empty sidecar is wrong if it stays empty while Pinot goes on having a response.
-async fn check_empty(
+/// A sidecar that watches a former copy of the store agrees with Pinot on every response it has.
+/// Only a list can tell that from a broker that writes nothing.
+async fn list_if_quiet(
+    source: &Source,
+    context: Context<'_>,
+    request: &Request<'_>,
+    shown: &Sample,
+) {
+    let (stores, broker, began) = (context.stores, &request.broker.name, Instant::now());
+    let due = stores.with(broker, |known| {
+        Some(*known.next_comparison.get_or_insert(began + QUIET))
+    });
+    let is_quiet =
+        |newest_ms: i64| shown.overview.now_ms.saturating_sub(newest_ms) > QUIET.as_millis() as i64;
+    if due.is_some_and(|due| began >= due)
+        && shown.overview.responses < SMALL_STORE
+        && shown.newest_ms.is_some_and(is_quiet)
+    {
+        let request = Request {
+            seen: &|_| false,
+            ..*request
+        };
+        // The list only adds a witness, so its failure says nothing against the sidecar.
+        let _ = timeout(COMPARISON_TIMEOUT, source.read_pinot(context, &request)).await;
+        let next = began + QUIET.max(200 * began.elapsed());
+        stores.with(broker, |known| known.next_comparison = Some(next));
+    }
+}
+
+/// A sidecar is wrong if it goes on showing nothing as new as a response that Pinot goes on having.
+async fn check_witness(
     api: &dyn BrokerApi,
     context: Context<'_>,
     broker: &str,
-    shown: Sample,
-    last_list: Option<PinotList>,
-) -> Result<Check, SidecarTrouble> {
-    if let Some(witness) = last_list.and_then(|list| list.newest)
-        && pinot_has(api, &witness).await?
-    {
+    shown: &Sample,
+    witness: &Entry,
+) -> Result<(), SidecarTrouble> {
+    let lacks_it = |it: &Sample| it.newest_ms < witness.submitted_ms && !it.overview.truncated;
+    let is_stored = async || match pinot_has(api, witness).await {
+        Err(failure) if failure.class == Class::Unknown => Ok(false),
+        answer => answer.map_err(unconfirmed),
+    };
+    if lacks_it(shown) && is_stored().await? {
         sleep(CATCH_UP).await;
-        let is_still_empty = sample(api, context, broker).await?.overview.responses == 0;
-        if is_still_empty && pinot_has(api, &witness).await? {
+        if lacks_it(&sample(api, context, broker).await?) && is_stored().await? {
             return Err(SidecarTrouble::Mismatch);
         }
     }
-    Ok(Check::Empty(shown.overview))
+    Ok(())
 }
 
 /// Whether the broker's own responses can be told from others', or it is known to have none.
@@ -181,12 +240,12 @@ fn knows_owners(
     context: Context<'_>,
     request: &Request<'_>,
     shown: &Sample,
-    last_list: Option<PinotList>,
+    last_list: Option<&PinotList>,
 ) -> bool {
     if context.settings.shared_store || request.broker.owns_volume {
         return true;
     }
-    let own_id = last_list.as_ref().and_then(|list| list.broker);
+    let own_id = last_list.and_then(|list| list.broker);
     let mut oldest_of_strangers = HashMap::new();
     for entry in &shown.entries {
         match request.writer_of(entry, own_id) {

@@ -1,6 +1,6 @@
 //! Turns the entries of one list into a [`Listing`], deciding for each whose it is.
 
-use std::time::Duration;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
@@ -17,6 +17,8 @@ use crate::{
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// Time for a delete that was answered to show on the disk.
 const DELETE_LAG: Duration = Duration::from_secs(1);
+/// Twice as many as a sidecar watches at one time.
+const MAX_READS: usize = 2048;
 
 /// Refuses a sidecar's answer that is too old.
 pub(super) fn vet(overview: &Overview) -> Result<(), Failure> {
@@ -36,6 +38,9 @@ pub(super) struct Collector<'a> {
     own_ms: i64,
     /// The broker's id, if one of Pinot's lists has shown it.
     own_id: Option<BrokerId>,
+    /// The reads that the broker's last listing had, and those that this one has.
+    reads_before: Arc<HashMap<u64, i64>>,
+    reads: HashMap<u64, i64>,
     listing: Listing,
     origin: Origin,
     /// The entry of Pinot's list that was submitted last.
@@ -62,6 +67,8 @@ impl<'a> Collector<'a> {
             own_id: last_list
                 .and_then(|it| it.broker)
                 .filter(|_| !context.settings.shared_store),
+            reads_before: (context.stores).with(&request.broker.name, |known| known.reads.clone()),
+            reads: HashMap::new(),
             listing: empty_listing(context, own_ms, clock_ahead_ms),
             origin: Origin {
                 clock_ahead_ms,
@@ -79,6 +86,10 @@ impl<'a> Collector<'a> {
     /// The listing, with the first three rules applied.
     pub fn complete(mut self) -> Listing {
         self.origin.took = self.took();
+        let (stores, name) = (self.context.stores, &self.request.broker.name);
+        if self.origin.overview.is_none_or(|it| it.unreadable == 0) {
+            stores.with(name, |known| known.reads = self.reads.into());
+        }
         self.listing.complete(self.origin);
         self.listing
     }
@@ -103,6 +114,16 @@ impl<'a> Collector<'a> {
             None if broker.confirmed => Some(Owner::Departed),
             _ => None,
         }
+    }
+
+    /// Pinot's list has no reads, and a sidecar that has just started has missed the earlier ones.
+    fn recall_read(&mut self, entry: &mut Entry) {
+        let may_be_read = entry.read_ms.is_some() || !self.reads_before.is_empty();
+        let key = (may_be_read && entry.batch.is_none()).then(|| entry.key());
+        let Some(key) = key.flatten() else { return };
+        entry.read_ms = entry.read_ms.max(self.reads_before.get(&key).copied());
+        let read_ms = entry.read_ms.filter(|_| self.reads.len() < MAX_READS);
+        self.reads.extend(read_ms.map(|read_ms| (key, read_ms)));
     }
 
     /// Whether a sidecar shows this response only because it is a moment behind a delete.
@@ -141,7 +162,8 @@ impl Sink for Collector<'_> {
         Ok(())
     }
 
-    fn entry(&mut self, entry: Entry) {
+    fn entry(&mut self, mut entry: Entry) {
+        self.recall_read(&mut entry);
         let is_sidecars = self.origin.overview.is_some();
         let is_just_deleted = is_sidecars && self.is_behind(&entry);
         let stuck =

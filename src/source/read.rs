@@ -102,7 +102,7 @@ impl Source {
     }
 
     pub async fn check_sidecar(&self, context: Context<'_>, request: &Request<'_>) -> Check {
-        check(&*self.api, context, request)
+        check(self, context, request)
             .await
             .unwrap_or_else(Check::Failed)
     }

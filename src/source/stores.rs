@@ -1,6 +1,6 @@
 //! What the leader knows of one policy's brokers, from one run or look to the next.
 //!
-//! It has totals only. No response is ever deleted on the strength of an earlier listing.
+//! No response is ever selected on the strength of an earlier listing.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -77,6 +77,10 @@ pub(super) struct Known {
     /// How long Pinot last took to answer for its list.
     pub list_time: Option<Duration>,
     pub pinot_list: Option<PinotList>,
+    /// When its quiet sidecar may next be compared with Pinot's list.
+    pub next_comparison: Option<Instant>,
+    /// When its responses were last read, by their keys. This outlasts a restart of the sidecar.
+    pub reads: Arc<HashMap<u64, i64>>,
 }
 
 /// A broker's last complete listing.
@@ -206,6 +210,13 @@ impl Stores {
 
     pub fn failed(&self, name: &str) {
         self.with(name, |known| known.failing = true);
+    }
+
+    /// Other brokers' listings now have its responses, which must not count twice for their tables.
+    pub fn covered(&self, name: &str) {
+        self.with(name, |known| {
+            (known.last_listing.iter_mut()).for_each(|last| last.summary.tables = Arc::default());
+        });
     }
 
     pub fn removed(&self, name: &str, usage: Usage) {

@@ -36,6 +36,25 @@ async fn a_broker_whose_list_fails_is_swept_through_its_sidecar() {
 }
 
 #[tokio::test]
+async fn one_response_that_pinot_cannot_read_does_not_discredit_the_sidecar() {
+    let broker = Broker::holding(0, 5);
+    let newest = broker
+        .add(1, Response::live().age(Duration::ZERO))
+        .remove(0);
+    let _sidecar = Sidecar::beside(&broker).await;
+    let path = format!("/responseStore/{newest}").leak();
+    broker.fail(
+        On::Path(path),
+        Fault::status(500, "unexpected end of input"),
+    );
+
+    let swept = through_sidecar([&broker], json!({})).run().await;
+
+    swept.succeeded().has("/listed", 6);
+    assert_eq!(broker.lists().len(), 0);
+}
+
+#[tokio::test]
 async fn a_sidecar_that_cannot_be_used_leaves_the_work_to_pinots_list_and_the_cause_is_named() {
     let broker = Broker::start();
     let sidecar = Sidecar::beside(&broker).await;
@@ -189,7 +208,7 @@ async fn inspect_shows_what_only_the_sidecar_knows() {
 
 #[tokio::test]
 async fn it_takes_up_a_new_token_refuses_all_without_one_and_ends_on_sigterm() {
-    let broker = Broker::holding(1, 0);
+    let broker = Broker::holding(0, 1);
     let sidecar = Sidecar::beside(&broker).await;
     let is_used = async |token| {
         let swept = through_sidecar([&broker], json!({}))

@@ -167,6 +167,19 @@ mod evidence {
     }
 
     #[test]
+    fn a_sidecar_on_a_former_copy_of_the_store_is_a_mismatch_for_good() {
+        let story = Story::lasting(150)
+            .with_sidecar()
+            .holding(Holding::of(0, "exports", 10, MI))
+            .written_by(Writer::steady(0, 2 * MI, 5..150));
+
+        let played = play(&story.with(0, Fault::SidecarOnACopy, ALWAYS));
+
+        assert!(played.peak() < 90, "{}", played.peak());
+        assert!((35..150).all(|second| played.reason_at(second) == "SidecarMismatch"));
+    }
+
+    #[test]
     fn a_sidecar_that_cannot_read_what_is_written_is_a_mismatch_that_names_the_permissions() {
         let played = play(
             &burst(30)
@@ -316,8 +329,15 @@ mod shared_stores {
             Fault::FailingDeletes,
         ] {
             let played = play(&shared().with(1, fault, 3..99));
-            assert!(played.peak() < 95, "{fault:?} {}", played.peak());
+            assert!(played.peak() < 88, "{fault:?} {}", played.peak());
             assert!(played.lost("orders") >= 10, "{fault:?}");
+            let reported = played.world.lock().reported.last_listings();
+            let tables = reported
+                .values()
+                .flatten()
+                .flat_map(|it| it.summary.tables.iter());
+            let in_tables: u128 = tables.map(|(_, usage)| usage.disk).sum();
+            assert!(in_tables < u128::from(88 * MI), "{fault:?}");
         }
     }
 
@@ -621,6 +641,23 @@ mod headroom {
         let played = play(&story.written_by(Writer::steady(0, 2 * MI, 0..40)));
 
         assert!(played.lost("exports") > 400 && played.peak() < 95);
+        assert!(played.world.lock().deleted.iter().all(|it| it.id != 1));
+    }
+
+    #[test]
+    fn a_cursor_that_was_being_paged_is_still_spared_when_the_sidecar_has_just_died() {
+        let paged = Holding {
+            is_paged: true,
+            ..Holding::of(0, "exports", 1, 4 * MI)
+        };
+        let story = Story::lasting(40).with_sidecar().holding(paged);
+        let story = story
+            .holding(Holding::of(0, "exports", 15, 4 * MI))
+            .written_by(Writer::steady(0, 4 * MI, 10..40));
+
+        let played = play(&story.with(0, Fault::SidecarDead, 11..99));
+
+        assert!(played.lost("exports") > 15);
         assert!(played.world.lock().deleted.iter().all(|it| it.id != 1));
     }
 }

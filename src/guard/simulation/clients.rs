@@ -33,6 +33,7 @@ pub fn fill(world: &mut World) -> Vec<(usize, u64)> {
                 submitted_ms,
                 expires_ms: submitted_ms + 1000 * holding.lifetime_seconds,
                 read_ms: None,
+                told_read_ms: None,
                 disk: holding.disk,
             };
             world.disk(broker).hold(id, file);
@@ -99,6 +100,7 @@ async fn write_one(world: &Mutex<World>, writer: &Writer, disk: u64) {
         submitted_ms,
         expires_ms: submitted_ms + 1000 * writer.lifetime_seconds,
         read_ms: None,
+        told_read_ms: None,
         disk,
     });
     let steps = if writer.writing_ms == 0 { 1 } else { STEPS };

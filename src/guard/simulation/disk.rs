@@ -14,6 +14,8 @@ pub struct File {
     pub submitted_ms: i64,
     pub expires_ms: i64,
     pub read_ms: Option<i64>,
+    /// The last read that its owner's sidecar has told the operator of.
+    pub told_read_ms: Option<i64>,
     pub disk: u64,
 }
 

@@ -198,6 +198,14 @@ impl Client {
         });
     }
 
+    fn note_told(&self, id: u64, read_ms: Option<i64>) {
+        let mut world = self.world.lock();
+        let file = world.disk(self.broker).responses.get_mut(&id);
+        if let Some(file) = file.filter(|file| file.owner == self.broker) {
+            file.told_read_ms = read_ms;
+        }
+    }
+
     async fn build_list(self) -> Result<Vec<Entry>, Failure> {
         let (began, removals) = {
             let mut world = self.world.lock();
@@ -267,11 +275,18 @@ impl Client {
                 submitted_ms: EPOCH_MS / 2,
                 expires_ms: EPOCH_MS / 2 + 1,
                 read_ms: None,
+                told_read_ms: None,
                 disk: 12 << 10,
             };
             former.hold((self.broker as u64) << 32 | (id + 1), file);
         }
-        let disk = match elsewhere.is_some() || is_unreadable {
+        let is_on_a_copy = world.has(self.broker, Fault::SidecarOnACopy);
+        if is_on_a_copy {
+            let all = world.disk(self.broker).responses.iter();
+            all.filter(|(_, file)| file.submitted_ms < EPOCH_MS)
+                .for_each(|(&id, file)| former.hold(id, file.clone()));
+        }
+        let disk = match elsewhere.is_some() || is_unreadable || is_on_a_copy {
             true => &former,
             false => &*world.disk(self.broker),
         };
@@ -494,6 +509,9 @@ impl BrokerApi for Client {
                     batch,
                     writer,
                 } = item;
+                if query.limit.is_none_or(|limit| limit >= 1024) && batch.is_none() {
+                    self.note_told(id.parse().unwrap(), read_ms);
+                }
                 let writer = Writer::clone(&writer);
                 sink.entry(
                     Item {

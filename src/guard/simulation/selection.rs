@@ -131,10 +131,11 @@ fn take(
         .iter()
         .filter(|(id, file)| !is_left_out(**id, file))
     {
-        let read_ms_ago = file
-            .read_ms
-            .filter(|_| snapshot.is_sidecars)
-            .map(|at| now_ms - at);
+        let read_ms = match snapshot.is_sidecars {
+            true => file.read_ms,
+            false => file.told_read_ms,
+        };
+        let read_ms_ago = read_ms.map(|at| now_ms - at);
         let age_ms = now_ms - file.submitted_ms;
         if now_ms >= file.expires_ms && read_ms_ago.is_none_or(|ago| ago >= MIN_AGE_MS)
             || age_ms >= MAX_AGE_MS

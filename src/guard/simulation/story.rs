@@ -42,6 +42,8 @@ pub enum Fault {
     SidecarRefusesToken,
     /// The sidecar watches a directory that holds this many expired responses, and no others.
     SidecarElsewhere(u64),
+    /// The sidecar sees only the responses that were there when the story began.
+    SidecarOnACopy,
     /// The sidecar has no permission to read what is written from now on.
     SidecarUnreadable,
 }
