@@ -390,3 +390,34 @@ async fn a_mount_that_helm_3_has_put_in_the_place_of_setups_is_never_removed() {
         assert_eq!(ns.broker_template().await, before);
     }
 }
+
+#[tokio::test]
+async fn a_second_setup_does_not_restart_one_broker_while_another_is_down() {
+    let ns = brokers(json!({})).await;
+    set_up(&ns, "").await;
+    ns.patch(
+        STATEFUL_SET,
+        "pinot-broker",
+        json!({"spec": {"replicas": 2}}),
+    )
+    .await;
+    let report = async |updated: u32| {
+        let status = json!({"observedGeneration": 3, "replicas": 2, "readyReplicas": 1, "updatedReplicas": updated});
+        ns.patch(
+            STATEFUL_SET,
+            "pinot-broker/status",
+            json!({"status": status}),
+        )
+        .await;
+    };
+
+    report(2).await;
+    let error = ns.setup("--size=3Gi --yes").await.failed();
+    assert!(error.contains("could take down the rest"), "{error}");
+    let plan = ns.setup("--undo --dry-run").await.succeeded();
+    assert!(plan.contains("Only 1 of the 2 brokers are ready"), "{plan}");
+
+    // Its rollout has stopped at the first pod, which another change may mend.
+    report(1).await;
+    ns.setup("--size=3Gi --dry-run").await.succeeded();
+}

@@ -105,6 +105,10 @@ pub fn restart_warning(workload: &Workload) -> String {
         (Strategy::AllAtOnce, count) => format!(
             "All {count} brokers will restart at once, and queries will fail until they are back. {LOSS}"
         ),
+        (Strategy::Rolling, count) if workload.could_lose_another() => format!(
+            "Only {} of the {count} brokers are ready, and those may restart first, so that queries fail. {LOSS}",
+            workload.rollout.ready
+        ),
         (Strategy::Rolling, count) => format!("The {count} brokers will restart in turn. {LOSS}"),
     }
 }

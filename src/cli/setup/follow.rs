@@ -1,6 +1,6 @@
 //! Follows a rollout to its end, and then the policy until it guards the new pods.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
@@ -36,7 +36,7 @@ impl Follower<'_> {
     pub async fn rollout(&self, applied: &Workload, old: &[Pod]) -> anyhow::Result<()> {
         let target = &applied.target;
         let mut deadline = Instant::now() + self.timeout;
-        let mut most_updated = 0;
+        let (mut most_updated, mut deleted) = (0, HashSet::new());
         loop {
             let (workload, pods) = match self.read(applied).await {
                 Err(error) if is_transient(&error) && Instant::now() < deadline => {
@@ -52,7 +52,12 @@ impl Follower<'_> {
             if workload.is_rolled_out() {
                 return Ok(());
             }
-            for pod in pods.iter().filter(|pod| blocks_rollout(&workload, pod)) {
+            let is_overdue = Instant::now() + self.timeout / 2 >= deadline;
+            let stuck = pods
+                .iter()
+                .filter(|pod| blocks_rollout(&workload, pod, is_overdue));
+            // The controller may make it again from the old template, so each is deleted only once.
+            for pod in Vec::from_iter(stuck.filter(|pod| deleted.insert(pod.name_any()))) {
                 self.namespace.delete(pod).await?;
                 let name = pod.name_any();
                 self.spinner
@@ -157,8 +162,9 @@ fn waited_for(pods: &[Pod]) -> impl Iterator<Item = &Pod> {
 }
 
 /// A StatefulSet waits for a pod that is not ready, even one of a template that it no longer has.
-/// Only such a pod is deleted, and only if it has a sidecar that may be what holds it back.
-fn blocks_rollout(workload: &Workload, pod: &Pod) -> bool {
+/// Only such a pod is deleted, and only if it has a sidecar that may be what holds it back. One
+/// that shows no trouble may only be starting, and is left until it is overdue.
+fn blocks_rollout(workload: &Workload, pod: &Pod, is_overdue: bool) -> bool {
     let Some(latest) = &workload.rollout.revision else {
         return false;
     };
@@ -166,7 +172,9 @@ fn blocks_rollout(workload: &Workload, pod: &Pod) -> bool {
     let is_its_own = (pod.owner_references().iter())
         .any(|owner| Some(&owner.uid) == workload.metadata.uid.as_ref());
     let has_sidecar = pod.spec.as_ref().and_then(pod::sidecar).is_some();
-    let is_stuck = !readiness::is_ready(pod) && pod.metadata.deletion_timestamp.is_none();
+    let is_stuck = !readiness::is_ready(pod)
+        && pod.metadata.deletion_timestamp.is_none()
+        && (is_overdue || readiness::trouble(pod).is_some());
     workload.is_observed() && is_its_own && is_outdated && has_sidecar && is_stuck
 }
 
@@ -204,11 +212,14 @@ mod tests {
                 "ownerReferences": [{"apiVersion": "", "kind": "", "name": "", "uid": "set"}],
             },
             "spec": {"containers": [], "initContainers": [{"name": "response-store"}]},
-            "status": {"conditions": [{"type": "Ready", "status": "False"}]},
+            "status": {"conditions": [
+                {"type": "Ready", "status": "False"},
+                {"type": "PodScheduled", "status": "False", "message": "no volume"},
+            ]},
         });
         change(&mut pod);
         let workload = Workload::parse(Kind::StatefulSet, from_value(set).unwrap()).unwrap();
-        blocks_rollout(&workload, &from_value(pod).unwrap())
+        blocks_rollout(&workload, &from_value(pod).unwrap(), false)
     }
 
     #[test]
@@ -217,6 +228,7 @@ mod tests {
         assert!(!blocks(1, |_| {}), "the revision may not be the latest");
         for (field, value) in [
             ("/status/conditions/0/status", "True"),
+            ("/status/conditions/1/status", "True"),
             ("/metadata/labels/controller-revision-hash", "new"),
             ("/metadata/ownerReferences/0/uid", "another"),
             ("/spec/initContainers/0/name", "keystore"),

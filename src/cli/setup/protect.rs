@@ -160,7 +160,8 @@ async fn workload_change<'a>(
     pod::ensure_others_mounts_stay(present, &future)?;
     // A later run may be the very thing that mends a rollout.
     ensure!(
-        present.is_rolled_out() || pod::own_sidecar(present).is_some(),
+        present.is_rolled_out()
+            || pod::own_sidecar(present).is_some() && !present.could_lose_another(),
         "{target} has {} of {} brokers ready and {} up to date, and a restart now could take down the rest: run setup when all are",
         present.rollout.ready,
         present.replicas,

@@ -23,7 +23,7 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
         Some(name) => namespace.get(name).await?,
         None => None,
     };
-    let secret = secret.filter(|secret| !Owned::of(&secret.metadata).is_nothing());
+    let mut secret = secret.filter(|secret| !Owned::of(&secret.metadata).is_nothing());
 
     let mut proposal = Proposal {
         changes: removal.lines(live),
@@ -57,8 +57,13 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
     }
     for name in removal.sidecar_from.iter().map(|policy| policy.name_any()) {
         let bare = bare_policy(&namespace.name, &name);
-        namespace.apply_policy(&name, &bare, Write::Real).await?;
-        session.done(format!("Removed the sidecar from policy {name}"));
+        let policy = namespace.apply_policy(&name, &bare, Write::Real).await?;
+        if policy.spec.sidecar.is_some() {
+            secret = None;
+            session.done(format!("Left the sidecar in policy {name}, and its Secret, because somebody else sets it too"));
+        } else {
+            session.done(format!("Removed the sidecar from policy {name}"));
+        }
     }
     if let Some(secret) = secret {
         namespace.delete(&secret).await?;

@@ -190,6 +190,14 @@ impl Workload {
         self.is_observed() && counts == [self.replicas; 3]
     }
 
+    /// Whether a rollout could replace a ready broker while another is down. One that has stopped
+    /// at a broken pod goes on with that pod.
+    pub fn could_lose_another(&self) -> bool {
+        let Rollout { updated, ready, .. } = self.rollout;
+        let has_stopped_at_them = updated < self.replicas && self.replicas - ready <= updated;
+        0 < ready && ready < self.replicas && !has_stopped_at_them
+    }
+
     /// The object with no fields. Applying it removes all that was applied before.
     pub fn bare(&self) -> Value {
         json!({

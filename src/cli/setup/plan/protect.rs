@@ -220,7 +220,7 @@ fn notes(
         ));
     }
     if sidecar::operator(live).is_none() {
-        notes.push("No running operator was seen to watch this namespace. Without one, the policy never becomes Guarded.".into());
+        notes.push("With your rights, no running operator was seen to watch this namespace. If there is none, the policy never becomes Guarded.".into());
     }
     let mut owners = live.workload.metadata.owner_references.iter().flatten();
     if let Some(owner) = owners.find(|owner| owner.controller == Some(true))

@@ -334,7 +334,7 @@ fn the_image_is_that_of_a_running_operator_which_watches_the_namespace() {
                 .plan("--image mine")
                 .notes
                 .concat()
-                .contains("No running operator")
+                .contains("no running operator")
         );
     }
 }
