@@ -53,6 +53,8 @@ pub struct Evidence {
     pub listed: Option<Range<Instant>>,
     /// Of the last listing that was judged.
     pub summary: Summary,
+    /// The last such one that was its sidecar's, unless it has restarted since.
+    pub sighted: Option<Summary>,
     /// Why the last try to list or reach it failed.
     pub error: Option<String>,
     /// When Pinot itself last answered.
@@ -115,6 +117,7 @@ impl BrokerGuard {
                 since: now,
                 listed: None,
                 summary: Summary::default(),
+                sighted: None,
                 error: None,
                 answered: None,
                 refused_login: None,
@@ -343,6 +346,7 @@ impl BrokerGuard {
     fn forget_process(&mut self, now: Instant, policy: &mut Policy) {
         self.abandon_listing(now, policy);
         self.pinot_times = Times::new(now);
+        self.evidence.sighted = None;
         if policy.settings.sidecar {
             self.evidence.via = Via::Undecided;
         }
@@ -396,6 +400,9 @@ impl BrokerGuard {
         };
         if self.uses_sidecar() != matches!(via, Via::Sidecar { .. }) {
             self.abandon_listing(now, policy);
+        }
+        if via == Via::Pinot(Some(Check::Failed(SidecarTrouble::Mismatch))) {
+            self.evidence.sighted = None;
         }
         self.evidence.via = via;
     }

@@ -89,7 +89,7 @@ impl Case<'_> {
     }
 
     pub fn listing_is_too_slow(&self) -> Option<String> {
-        let advice = match self.broker.uses_sidecar() {
+        let advice = match self.settings.sidecar {
             true => "check why it or its sidecar is slow to answer",
             false => "add the sidecar, which needs no list",
         };

@@ -16,7 +16,7 @@ use super::{
     surge::WriteLog,
 };
 use crate::{
-    retention::{Burst, Fullness, Recent, Shortage, Summary, Usage, reaction_time},
+    retention::{Burst, Fullness, Recent, Shortage, Summary, Unlisted, Usage, reaction_time},
     source::{Settings, join_shared, judge_store},
 };
 
@@ -126,6 +126,7 @@ impl History {
             .map(|(_, it)| it.held)
             .sum();
 
+        let unlisted = unlisted(look, brokers).unwrap_or_default();
         let mut listings = Vec::from_iter(look.listings.values_mut());
         if settings.shared_store {
             join_shared(&mut listings);
@@ -141,6 +142,7 @@ impl History {
             unseen,
             deleted: self.deleted_before.iter().map(|(_, disk)| disk).sum(),
             others: before.map_or(0, |it| it.others),
+            unlisted,
         };
         let was_behind = self.owed.values().any(|&responses| responses > 0);
         let elapsed = self.last.as_ref().map(|last| look.since - last.time.start);
@@ -218,6 +220,21 @@ impl History {
             false => measured.max(assumed),
         }
     }
+}
+
+/// A sidecar that stops answering does not make the disk any larger, or any emptier.
+fn unlisted(look: &Look, brokers: &Brokers) -> Option<Unlisted> {
+    if look
+        .listings
+        .values()
+        .any(|it| it.origin().overview.is_some())
+    {
+        return None;
+    }
+    look.listings.iter().find_map(|(name, listing)| {
+        let sighted = brokers.get(name)?.evidence.sighted.as_ref()?;
+        Some(sighted.unlisted(listing.broker_id()))
+    })
 }
 
 /// Whether a store that outgrows its deletes is worth telling of. Without a limit on their rate,

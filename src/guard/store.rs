@@ -337,6 +337,9 @@ impl StoreGuard {
                     summary.clone().into(),
                 ));
                 broker.held = summary.total() - summary.foreign_kept - summary.foreign_selected;
+                if summary.origin.overview.is_some() {
+                    broker.evidence.sighted = Some(summary.clone());
+                }
                 broker.evidence.summary = summary;
             }
         }

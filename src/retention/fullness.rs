@@ -64,6 +64,16 @@ pub struct Recent {
     pub deleted: u128,
     /// [`Fullness::others`] at the last look.
     pub others: u128,
+    pub unlisted: Unlisted,
+}
+
+/// What a sidecar last showed of a store and Pinot's list cannot, for as long as that stands in.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unlisted {
+    /// Other files, and responses that the broker wrote under a former id.
+    pub disk: u128,
+    pub capacity: Option<u128>,
+    pub crowding: Option<Crowding>,
 }
 
 /// What the listings of one store add up to.
@@ -179,12 +189,14 @@ impl Fullness {
     pub(super) fn new(totals: &Totals, limit: Limit, marks: Marks, recent: Recent) -> Option<Self> {
         let overview = totals.overview;
         let writing = u128::from(overview.writing_bytes);
-        let strays = u128::from(overview.other_bytes) + recent.unseen.disk;
+        let strays = u128::from(overview.other_bytes) + recent.unseen.disk + recent.unlisted.disk;
         let size = totals.all.disk + strays + writing;
-        let mut capacity = u128::from(limit.capacity?);
+        let mut capacity =
+            u128::from(limit.capacity?).min(recent.unlisted.capacity.unwrap_or(u128::MAX));
         let mut this = Self {
             writing,
             surge: recent.surge,
+            crowding: recent.unlisted.crowding,
             ..Self::default()
         };
         if let Some(disk) = overview.file_system.filter(|disk| disk.size_bytes > 0) {

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::TableName,
     pinot::{Entry, ResponseId},
+    protocol::BrokerId,
 };
 
 const MAX_TABLES: usize = 100;
@@ -129,6 +130,11 @@ impl Listing {
     /// When a client last fetched a page of it, if a sidecar saw that.
     pub fn read_ms(&self, response: &Response) -> Option<i64> {
         self.extras.read_ms(response)
+    }
+
+    /// Whose they are, by the word of the first entry of Pinot's list.
+    pub fn broker_id(&self) -> Option<BrokerId> {
+        self.summary.broker
     }
 
     pub(super) fn is_being_read(&self, response: &Response) -> bool {

@@ -23,7 +23,8 @@ pub use details::Details;
 pub use evicted::{Evicted, EvictedByTable};
 pub use eviction::{Burst, evict, free_to, pick_substitute};
 pub use fullness::{
-    Crowding, Fullness, Limit, Recent, Shortage, Volume, capacity_for, headroom_for, round_up,
+    Crowding, Fullness, Limit, Recent, Shortage, Unlisted, Volume, capacity_for, headroom_for,
+    round_up,
 };
 pub use listing::{Listing, Owner, Selection};
 pub use memory::{Memory, MemoryPermit};

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Fullness, Usage, Verdict, response::storable};
+use super::{Fullness, Unlisted, Usage, Verdict, response::storable};
 use crate::{
     api::TableName,
     pinot::Failure,
@@ -57,6 +57,8 @@ pub struct Origin {
     pub sidecar_trouble: Option<SidecarTrouble>,
     /// Whether Pinot listed responses that do not bear this broker's host.
     pub misnamed: bool,
+    /// From a sidecar, on a volume that belongs to the pod: the disk size under each `brokerId`.
+    pub by_broker_id: Vec<(Option<BrokerId>, u128)>,
 }
 
 /// Why a listing is Pinot's, though the policy has a sidecar.
@@ -129,6 +131,18 @@ impl Summary {
     pub fn unseen_reads(&self) -> Option<String> {
         let note = "has a sidecar that cannot see reads, so cursors that are being read are not spared: raise fs.inotify.max_user_instances and fs.inotify.max_user_watches on its node";
         self.origin.overview?.reads_unseen.then(|| note.into())
+    }
+
+    /// What this listing of a sidecar's has, and Pinot's list of the broker with this id lacks.
+    pub fn unlisted(&self, listed_id: Option<BrokerId>) -> Unlisted {
+        let by_id = self.origin.by_broker_id.iter();
+        let former = by_id.filter(|(id, _)| listed_id.is_some() && *id != listed_id);
+        let other_files = self.origin.overview.map_or(0, |seen| seen.other_bytes);
+        Unlisted {
+            disk: former.map(|(_, disk)| disk).sum::<u128>() + u128::from(other_files),
+            capacity: self.fullness.map(|it| it.disk.capacity),
+            crowding: self.fullness.and_then(|it| it.crowding),
+        }
     }
 
     /// The disk size of all that this listing shows, and on a shared store of all the others.

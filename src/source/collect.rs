@@ -19,6 +19,8 @@ const MAX_AGE: Duration = Duration::from_secs(5);
 const DELETE_LAG: Duration = Duration::from_secs(1);
 /// Twice as many as a sidecar watches at one time.
 const MAX_READS: usize = 2048;
+/// A broker that has had more ids than this has the sizes under the others left out.
+const MAX_BROKER_IDS: usize = 64;
 
 /// Refuses a sidecar's answer that is too old.
 pub(super) fn vet(overview: &Overview) -> Result<(), Failure> {
@@ -126,6 +128,18 @@ impl<'a> Collector<'a> {
         self.reads.extend(read_ms.map(|read_ms| (key, read_ms)));
     }
 
+    fn count_by_broker_id(&mut self, entry: &Entry) {
+        let sums = &mut self.origin.by_broker_id;
+        let (disk, has_room) = (
+            u128::from(entry.disk.unwrap_or(0)),
+            sums.len() < MAX_BROKER_IDS,
+        );
+        match sums.iter_mut().find(|(id, _)| *id == entry.broker) {
+            Some((_, sum)) => *sum += disk,
+            None => sums.extend(has_room.then_some((entry.broker, disk))),
+        }
+    }
+
     /// Whether a sidecar shows this response only because it is a moment behind a delete.
     fn is_behind(&self, entry: &Entry) -> bool {
         let key = entry.key().filter(|_| entry.batch.is_none());
@@ -173,6 +187,9 @@ impl Sink for Collector<'_> {
         }
         if let Some(owner) = self.owner(&entry) {
             self.listing.add(&entry, owner, stuck);
+        }
+        if is_sidecars && self.request.broker.owns_volume {
+            self.count_by_broker_id(&entry);
         }
         let is_newer = |newest: &Entry| entry.submitted_ms > newest.submitted_ms;
         if !is_sidecars && entry.id.is_some() && self.newest.as_ref().is_none_or(is_newer) {

@@ -187,3 +187,28 @@ async fn a_pod_that_is_stuck_in_init_behind_the_sidecar_is_named_with_or_without
         assert!(says_so(&condition(&policy, kind)["message"]), "{policy}");
     }
 }
+
+#[tokio::test]
+async fn what_only_the_sidecar_could_see_still_counts_when_it_has_gone() {
+    let ns = Namespace::new().await;
+    let former = Broker::start();
+    let broker = former.sharing_its_store();
+    former.add(50, export());
+    broker.add(1, export());
+    ns.brokers_at([broker.address()]).await;
+    let sidecar = Sidecar::beside(&broker).await;
+    guard(&ns, false).await;
+    ns.until_status("pinot", json!({"fullest": {"used": "51.0Mi"}}))
+        .await;
+
+    sidecar.process.kill();
+    let says_so =
+        |policy: &Value| text(&condition(policy, "Guarded")["message"]).contains("through Pinot");
+    ns.until_it(Kind::POLICY, "pinot", "the fallback", says_so)
+        .await;
+    broker.add(45, export());
+
+    // 50Mi cannot be deleted now, so the low mark is at 60 % of the other 50Mi.
+    until("the low mark", || broker.live() <= 30).await;
+    assert_eq!(former.live(), 50);
+}

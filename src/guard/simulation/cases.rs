@@ -409,6 +409,20 @@ mod deletes {
     }
 
     #[test]
+    fn a_disk_that_has_less_than_the_capacity_is_no_larger_when_the_sidecar_has_died() {
+        let mut story = Story::lasting(60).with_sidecar();
+        story.file_system = Some(FileSystem {
+            size_bytes: 70 * MI,
+            ..FileSystem::default()
+        });
+        let story = story.written_by(Writer::steady(0, 2 * MI, 0..60));
+
+        let played = play(&story.with(0, Fault::SidecarDead, 10..99));
+
+        assert!(played.peak() < 70, "{}", played.peak());
+    }
+
+    #[test]
     fn deletes_that_outlast_their_timeout_and_work_are_counted_as_deleted() {
         let story = Story::lasting(100).holding(Holding::of(0, "exports", 28, 3 * MI));
 

@@ -70,7 +70,8 @@ pub fn check(world: &World, role: Role, broker: usize, id: u64) -> Result<(), St
 /// Where the marks stand is the guard's to say, as far as the writes and the faults call for it.
 fn check_marks(world: &World, store: usize, marks: Marks, is_due: bool) -> Result<(), String> {
     let (log, disk) = (&world.stores[store], &world.disks[store]);
-    let room = CAPACITY.saturating_sub(marks.pinned).max(CAPACITY / 10);
+    let capacity = CAPACITY.min(world.story.file_system.map_or(u64::MAX, |it| it.size_bytes));
+    let room = capacity.saturating_sub(marks.pinned).max(capacity / 10);
     let least_high = match headroom(world, greatest_surge(world)) {
         _ if world.story.fixed_marks || marks.high >= room * 8 / 10 => room * 8 / 10,
         needed => room.saturating_sub(needed).max(room / 2),
