@@ -161,6 +161,11 @@ impl BrokerGuard {
         self.times().usual().unwrap_or_default()
     }
 
+    /// Whether its listings are Pinot's, and are known to take as long as they have.
+    pub fn is_costly(&self) -> bool {
+        !self.uses_sidecar() && self.pinot_times.is_settled()
+    }
+
     /// From when it may be listed. `None` while it has to be checked, or is being listed.
     pub fn ready_at(&self) -> Option<Instant> {
         let is_free = self.listing.is_none() && self.evidence.via != Via::Undecided;

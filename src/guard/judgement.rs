@@ -117,6 +117,7 @@ impl History {
         let took = listed().map(|it| it.usual_time()).max().unwrap_or_default();
         let by_pinot = listed().filter(|it| !it.uses_sidecar());
         let list_time = by_pinot.map(|it| it.usual_time()).max();
+        let is_costly = listed().any(|it| it.is_costly());
         let reaction_time = reaction_time(list_time);
         let is_unseen =
             |name: &String| !look.listings.contains_key(name) && !look.covered.contains(name);
@@ -185,7 +186,7 @@ impl History {
             max_rate: policy.max_write_rate,
             has_sidecar: settings.sidecar,
             took,
-            is_costly: list_time.is_some(),
+            is_costly,
         };
         let is_losing = is_outgrown && fullness.is_some_and(|it| is_in_danger(&it, &settings));
         let streak = |holds: bool, so_far: fn(&Judgement) -> u32| match holds {

@@ -28,7 +28,7 @@ pub struct Pace {
     pub has_sidecar: bool,
     /// How long a listing takes.
     pub took: Duration,
-    /// Whether any of it is Pinot's list.
+    /// Whether any of it is Pinot's list, and that has been timed more than once.
     pub is_costly: bool,
 }
 

@@ -39,6 +39,11 @@ impl Times {
         self.last_two.into_iter().flatten().min()
     }
 
+    /// Whether [`usual`](Self::usual) rests on more than one listing, which may have met a pause.
+    pub fn is_settled(&self) -> bool {
+        self.last_two[1].is_some()
+    }
+
     /// How long the next listing may take.
     pub fn timeout(&self) -> Duration {
         match (self.suspected, self.last_two[0]) {

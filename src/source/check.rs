@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, Request, Source, collect::vet, stores::PinotList};
+use super::{Context, Request, Source, Stores, collect::vet, stores::PinotList};
 use crate::{
     pinot::{BrokerApi, Class, Entry, Failure, Sink},
     protocol::{Overview, Query},
@@ -208,9 +208,16 @@ async fn list_if_quiet(
         };
         // The list only adds a witness, so its failure says nothing against the sidecar.
         let _ = timeout(COMPARISON_TIMEOUT, source.read_pinot(context, &request)).await;
-        let next = began + QUIET.max(200 * began.elapsed());
-        stores.with(broker, |known| known.next_comparison = Some(next));
+        postpone_comparison(stores, broker, 200 * began.elapsed());
     }
+}
+
+/// Any list does so, since it shows as much as one that is asked for a comparison.
+pub(super) fn postpone_comparison(stores: &Stores, broker: &str, rest: Duration) {
+    let next = Some(Instant::now() + rest.max(QUIET));
+    stores.with(broker, |known| {
+        known.next_comparison = known.next_comparison.max(next)
+    });
 }
 
 /// A sidecar is wrong if it goes on showing nothing as new as a response that Pinot goes on having.

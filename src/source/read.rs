@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::{
     Check, Context, Request, Stores,
-    check::check,
+    check::{check, postpone_comparison},
     clock::Clock,
     collect::Collector,
     lock::{Key, PATIENCE, keys},
@@ -131,6 +131,7 @@ impl Source {
         request: &Request<'_>,
     ) -> Result<Listing, Failure> {
         let (stores, name) = (context.stores, &self.name);
+        postpone_comparison(stores, name, Duration::ZERO);
         let clock = self.clock(stores, request.started).await;
         let patience = stores.patience(name, context.settings.request_timeout);
         // A guard that has sidecars can do without this list, so its deletes hardly wait for it.

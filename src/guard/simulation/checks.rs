@@ -86,9 +86,9 @@ fn end_of(world: &World, spell: &Spell) -> Duration {
     let end = SECOND * spell.seconds.end as u32;
     let lists = world.brokers[spell.broker].lists.iter();
     let struck = lists.filter(|it| it.start < end && it.end.as_secs() >= spell.seconds.start);
-    // The guard's time for a list includes its questions for the broker's start time and uptime.
+    // The guard's time for a list includes its questions for the broker's start time and clock.
     let requests = if matches!(spell.fault, Fault::Slow(_)) {
-        3
+        8
     } else {
         1
     };

@@ -344,6 +344,13 @@ impl Client {
         let answer = match (arrived, lie) {
             (Err(failure), _) => Deletion::Failed(failure),
             _ if is_hung || world.has(self.broker, Fault::FailingDeletes) => {
+                // One that fails again after others have worked looks like a bad response.
+                let (log, file) = (
+                    &mut world.stores[store],
+                    world.disks[store].responses.get(&id),
+                );
+                let suspect = file.filter(|_| log.outlived.contains(&id));
+                log.unanswered.extend(suspect.map(|file| (id, file.disk)));
                 Deletion::Failed(Failure::new(Class::ServerError, "Read-only file system"))
             }
             (Ok(()), Some(lie)) => {
@@ -358,7 +365,9 @@ impl Client {
             }
             (Ok(()), None) => match world.disks[store].remove(id) {
                 Some(file) => {
-                    world.stores[store].failed.remove(&id);
+                    let log = &mut world.stores[store];
+                    log.failed.remove(&id);
+                    log.outlived.clone_from(&log.failed);
                     world
                         .wrongs
                         .extend(verdict.err().map(|why| format!("at {sent:?}, {why}")));

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     checks::{greatest_surge, headroom},
     disk::File,
-    story::{CAPACITY, MAX_AGE_MS},
+    story::{CAPACITY, Fault, MAX_AGE_MS},
     world::{Marks, Role, Snapshot, World},
 };
 use crate::retention::model::{self, MI, MIN_AGE_MS, Stored};
@@ -108,6 +108,17 @@ fn take_in_any_view(
         taken.extend(take(world, store, snapshot, marks, &|id, _| {
             unanswered.contains_key(&id)
         }));
+    }
+    // The operator forgets the reads of a broker that has left the policy.
+    if (world.story.spells.iter()).any(|it| it.fault == Fault::Absent) {
+        let mut responses = snapshot.responses.clone();
+        responses.values_mut().for_each(|it| it.told_read_ms = None);
+        let forgetful = Snapshot {
+            responses,
+            taken: Default::default(),
+            ..*snapshot
+        };
+        taken.extend(take(world, store, &forgetful, marks, &|_, _| false));
     }
     for hidden in (1..1 << world.story.brokers()).filter(|_| can_be_blind(world)) {
         taken.extend(take(world, store, snapshot, marks, &|_, file| {

@@ -87,6 +87,8 @@ pub struct StoreLog {
     pub last_overflow: Option<Duration>,
     /// The responses that a delete has not removed at once.
     pub failed: BTreeSet<u64>,
+    /// Those of them that were still there when another delete worked.
+    pub outlived: BTreeSet<u64>,
     /// Those of them whose delete hung, with their sizes.
     pub unanswered: BTreeMap<u64, u64>,
 }
