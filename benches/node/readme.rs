@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use testkit::cluster::{Kind, Output, Process, condition, repository, scratch, tool};
 use testkit::node::{Burst, KIB, MIB, Site};
+use tokio::time::timeout;
 
 use crate::report::Report;
 
@@ -74,7 +75,11 @@ async fn type_in(site: &Site, home: &Path, registry: &str, commands: &str) {
     );
     terminal.env("KUBECONFIG", site.kubeconfig());
     terminal.env("HOME", home).env("registry", registry);
-    print!("{}", Output::of(terminal).await.succeeded());
+    let Ok(output) = timeout(Duration::from_secs(120), Output::of(terminal)).await else {
+        let events = site.kubectl(&["get", "events", "--all-namespaces"]).await;
+        panic!("these commands hang:\n{commands}\n{events}");
+    };
+    print!("{}", output.succeeded());
 }
 
 async fn play_a_burst(report: &mut Report, site: &Site) {
