@@ -208,14 +208,21 @@ impl BrokerPod<'_> {
     }
 
     /// Runs one tiny query, and copies its files under so many other ids. Returns those, once the
-    /// pod's sidecar has caught up: copying is far faster than any client.
+    /// pod's sidecar has caught up: copying is far faster than any client. For that reason they are
+    /// dated five minutes ago, or else the guard would take them for one surge.
     pub async fn copies_of_a_cursor(&self, table: &str, count: u64) -> Vec<String> {
         let (original, store) = (
             self.cursor(table, 900).await.expect("a cursor"),
             self.root.join(&STORE[1..]),
         );
         let read = |name| fs::read_to_string(store.join(&original).join(name)).expect("its files");
-        let files = ["resultTable.json", "response.json"].map(|name| (name, read(name)));
+        let mut metadata: Value = serde_json::from_str(&read("response.json")).expect("JSON");
+        let submitted_ms = metadata["submissionTimeMs"].as_i64().expect("a time");
+        metadata["submissionTimeMs"] = (submitted_ms - 300_000).into();
+        let files = [
+            ("resultTable.json", read("resultTable.json")),
+            ("response.json", metadata.to_string()),
+        ];
         let ids = Vec::from_iter((1..=count).map(|id| id.to_string()));
         for id in &ids {
             fs::create_dir(store.join(id)).expect("a writable store");
