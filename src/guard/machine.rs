@@ -25,6 +25,10 @@ use crate::{
 const TICK: Duration = Duration::from_millis(500);
 /// After a look, the condition is brought up to date this soon.
 const PROMPT_TICK: Duration = Duration::from_millis(50);
+/// Between the first looks at stores that are found together. Hundreds of listings would otherwise
+/// be in memory at once, then and every minute after.
+const STAGGER: Duration = Duration::from_millis(5);
+const LONGEST_STAGGER: Duration = Duration::from_millis(2500);
 
 pub struct PolicyGuard {
     policy: Policy,
@@ -168,9 +172,14 @@ impl PolicyGuard {
         let mut before: BTreeMap<_, _> = stores
             .flat_map(|store| mem::take(&mut store.brokers))
             .collect();
+        let mut delay = Duration::ZERO;
         for broker in found {
             let store = self.stores.entry(self.key(&broker.name).into());
-            let store = store.or_insert_with(|| StoreGuard::new(now));
+            let store = store.or_insert_with(|| {
+                let first_look = now + delay;
+                delay = LONGEST_STAGGER.min(delay + STAGGER);
+                StoreGuard::new(first_look)
+            });
             let known = before
                 .remove(&broker.name)
                 .filter(|known| known.broker.endpoint == broker.endpoint);

@@ -51,14 +51,14 @@ pub struct StoreGuard {
 }
 
 impl StoreGuard {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(first_look: Instant) -> Self {
         Self {
             brokers: BTreeMap::new(),
             history: History::default(),
-            phase: Phase::Resting { until: now },
+            phase: Phase::Resting { until: first_look },
             deletes: Deletes::default(),
-            not_before: now,
-            next_substitute: now,
+            not_before: first_look,
+            next_substitute: first_look,
         }
     }
 
