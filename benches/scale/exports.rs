@@ -1,14 +1,15 @@
 //! Large exports on a real broker, under a guard that is told only its capacity.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch};
+use testkit::pinot::Response;
 use testkit::real::{Options, Pinot, RealBroker, Tuning};
 use tokio::time::{interval, sleep};
 
@@ -23,18 +24,27 @@ async fn guard(broker: &RealBroker, capacity: &str, has_sidecar: bool) -> (Names
     ns.brokers_at([broker.address()]).await;
     let operator = Installed::new(&ns).await;
     ns.sidecar_token().await;
-    let sidecar = has_sidecar.then(|| json!({"tokenSecret": "response-store-sidecar"}));
-    let spec = json!({"guard": {"capacity": capacity}, "sidecar": sidecar, "interval": "1h"});
+    let mut spec = json!({"guard": {"capacity": capacity}, "interval": "1h"});
+    if has_sidecar {
+        spec["sidecar"] = json!({"tokenSecret": "response-store-sidecar"});
+    }
     ns.policy("pinot", spec).await;
     ns.until_ready("pinot").await;
     ns.until_condition("pinot", "Guarded", "True").await;
     (ns, operator)
 }
 
-/// Pinot repeats a string at most 20,000,000 times, so the result has two columns.
+/// Pinot repeats a string at most 20,000,000 times, so a large result has several columns.
 async fn export(broker: &RealBroker, bytes: usize) -> Option<String> {
-    let column = |letter| format!("distinctcount(repeat('{letter}', {}))", bytes / 2);
-    let sql = format!("select {}, {} from exports", column('x'), column('y'));
+    let letters = &["v", "w", "x", "y", "z"][..bytes.div_ceil(19 * MIB)];
+    let column = |letter| {
+        format!(
+            "distinctcount(repeat('{letter}', {}))",
+            bytes / letters.len()
+        )
+    };
+    let columns = Vec::from_iter(letters.iter().map(column)).join(", ");
+    let sql = format!("select {columns} from exports");
     broker
         .try_cursor(&sql)
         .await
@@ -99,25 +109,68 @@ pub async fn four_at_once(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// `scripts/bench` gives this process a mount namespace of its own.
-fn mount_a_gibibyte(path: &Path) -> Result<()> {
-    ensure!(
-        std::env::var_os("BENCH_MAY_MOUNT").is_some(),
-        "run this through scripts/bench"
-    );
-    let mut mount = Command::new("mount");
-    mount
-        .args(["-t", "tmpfs", "-o", "size=1g", "store"])
-        .arg(path);
-    ensure!(mount.status()?.success(), "cannot mount a tmpfs");
+/// A tmpfs, until this is dropped. `scripts/bench` gives this process a mount namespace of its own.
+struct Volume(PathBuf);
+
+impl Volume {
+    fn of(size: &str) -> Result<Self> {
+        let may_mount = std::env::var_os("BENCH_MAY_MOUNT").is_some();
+        ensure!(may_mount, "run this through scripts/bench");
+        let (path, mut mount) = (scratch(), Command::new("mount"));
+        mount.args(["-t", "tmpfs", "-o", &format!("size={size}"), "store"]);
+        ensure!(mount.arg(&path).status()?.success(), "cannot mount a tmpfs");
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+/// Six exports of 90 MiB, each too large for what a store below its high mark has left of 400Mi.
+pub async fn into_too_little_room(report: &mut Report) -> Result<()> {
+    let volume = Volume::of("400m")?;
+    let options = Options::default().data_in(&volume.0);
+    let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
+    for has_sidecar in [true, false] {
+        broker.wipe();
+        let _sidecar = broker.sidecar().await;
+        let (ns, _operator) = guard(&broker, "400Mi", has_sidecar).await;
+        if !has_sidecar {
+            ensure!(
+                export(&broker, 90 * MIB).await.is_some(),
+                "the earlier export failed"
+            );
+            let has_surge = |policy: &Value| policy["status"]["surge"] != "0";
+            ns.until_it(Kind::POLICY, "pinot", "the surge", has_surge)
+                .await;
+            broker.wipe();
+        }
+        broker.add(31, Response::live().bytes(10 * MIB as u64 + 100_000));
+        let (mut ticks, mut failed) = (interval(3 * SECOND), 0);
+        ticks.tick().await;
+        for _ in 0..6 {
+            ticks.tick().await;
+            failed += u32::from(export(&broker, 90 * MIB).await.is_none());
+        }
+
+        let (how, allowed) = match has_sidecar {
+            true => ("with the sidecar, which sees the first fail", 1.0),
+            false => ("without it, after an earlier export", 0.0),
+        };
+        report.at_most(&format!("failures {how}"), failed.into(), "", allowed);
+        print_status(&ns).await;
+        ns.delete(Kind::POLICY, "pinot").await;
+    }
     Ok(())
 }
 
 /// Three clients export 1 to 35 MiB as fast as they can, beside five small cursors a second.
 pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
-    let volume = scratch();
-    mount_a_gibibyte(&volume)?;
-    let options = Options::default().data_in(&volume);
+    let volume = Volume::of("1g")?;
+    let options = Options::default().data_in(&volume.0);
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     let _sidecar = broker.sidecar().await;
     let (ns, _operator) = guard(&broker, "1Gi", true).await;
@@ -144,7 +197,7 @@ pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
         }
     };
     let used = || {
-        let disk = rustix::fs::statvfs(&volume).expect("a file system");
+        let disk = rustix::fs::statvfs(&volume.0).expect("a file system");
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
     };
     let all = async { drop(tokio::join!(join_all((0..3).map(exporting)), clicking)) };
@@ -165,12 +218,5 @@ pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
         0.0,
     );
     print_status(&ns).await;
-    ensure!(
-        Command::new("umount")
-            .arg("--lazy")
-            .arg(&volume)
-            .status()?
-            .success()
-    );
     Ok(())
 }

@@ -32,7 +32,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `exports`, `policies` and `runs`, in about an hour.
+    /// What to measure. Default: all but `exports`, `tight`, `policies` and `runs`, in about an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
@@ -49,6 +49,8 @@ enum Scenario {
     Surge,
     /// A real broker on a file system of 1Gi gets exports as fast as three clients can ask
     Exports,
+    /// A real broker gets exports that are too large for the room that its store has left
+    Tight,
     /// An idle guard on 500 simulated brokers
     Guards,
     /// 200 guarded simulated brokers, each with 3,000 responses on distinct tables
@@ -90,6 +92,7 @@ impl Scenario {
             Self::Guard => guarding::of_a_real_broker(report).await,
             Self::Surge => exports::four_at_once(report).await,
             Self::Exports => exports::on_a_gibibyte(report).await,
+            Self::Tight => exports::into_too_little_room(report).await,
             Self::Guards => guarding::of_500_brokers(report).await,
             Self::Tables => guarding::of_many_tables(report).await,
             Self::Sidecar => sidecar::beside_a_real_broker(report).await,
@@ -124,9 +127,15 @@ async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
     ensure!(chosen, "run this through scripts/bench");
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
-        // The first mounts a file system, and the others wait out thousands of scheduled runs.
+        // The first two mount a file system, and the others wait out thousands of scheduled runs.
         scenarios.retain(|scenario| {
-            ![Scenario::Exports, Scenario::Policies, Scenario::Runs].contains(scenario)
+            ![
+                Scenario::Exports,
+                Scenario::Tight,
+                Scenario::Policies,
+                Scenario::Runs,
+            ]
+            .contains(scenario)
         });
     }
     let mut report = Report::default();

@@ -11,6 +11,7 @@ mod clients;
 mod disk;
 mod network;
 mod play;
+mod routes;
 mod seeds;
 mod selection;
 mod story;
