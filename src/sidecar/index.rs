@@ -46,6 +46,8 @@ impl Record {
 pub struct Index {
     max_responses: usize,
     pub responses: BTreeMap<u64, Record>,
+    /// How often a response has been inserted or removed.
+    pub changes: u64,
     /// Each writer that is in use, and how many responses it has.
     writers: HashMap<u16, (Arc<Writer>, u32)>,
     numbers: HashMap<Arc<Writer>, u16>,
@@ -71,6 +73,7 @@ impl Index {
         Self {
             max_responses,
             responses: BTreeMap::new(),
+            changes: 0,
             writers: HashMap::new(),
             numbers: HashMap::new(),
             next_number: 0,
@@ -110,6 +113,7 @@ impl Index {
             is_found: true,
         };
         self.responses.insert(id, record);
+        self.changes += 1;
         self.read_ms.extend(read_ms.map(|read_ms| (id, read_ms)));
         true
     }
@@ -139,6 +143,7 @@ impl Index {
 
     pub fn remove(&mut self, id: u64) -> Option<Record> {
         let record = self.responses.remove(&id)?;
+        self.changes += 1;
         self.read_ms.remove(&id);
         let (writer, uses) = self.writers.get_mut(&record.writer)?;
         *uses -= 1;

@@ -8,6 +8,7 @@ mod credentials;
 mod disk;
 mod index;
 #[cfg(target_os = "linux")]
+mod last_samples;
 mod notifications;
 #[cfg(target_os = "linux")]
 mod others;

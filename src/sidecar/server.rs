@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{Credentials, index::Index, sample::sample, unsent::Unsent};
+use super::{Credentials, index::Index, last_samples::LastSamples, unsent::Unsent};
 use crate::{
     pinot::Stream,
     protocol::{CONTENT_TYPE, Item, Line, PATH, Query, Writer},
@@ -39,6 +39,7 @@ struct Server {
     index: Arc<Mutex<Index>>,
     credentials: Credentials,
     samples: Unsent,
+    last_samples: Mutex<LastSamples>,
 }
 
 pub async fn serve(listener: TcpListener, index: Arc<Mutex<Index>>, credentials: Credentials) -> ! {
@@ -46,6 +47,7 @@ pub async fn serve(listener: TcpListener, index: Arc<Mutex<Index>>, credentials:
         index,
         credentials,
         samples: Unsent::default(),
+        last_samples: Mutex::default(),
     });
     let (mut connections, mut last_problem) = (Vec::<AbortHandle>::new(), None);
     loop {
@@ -133,7 +135,9 @@ impl Server {
             None => Box::new(all_pages(self.index.clone())),
             Some(limit) => {
                 let place = self.samples.admit(hang_up.clone());
-                let mut items = sample(&index, limit.clamp(1, MAX_LIMIT)).into_iter();
+                let sample =
+                    (self.last_samples.lock()).get_or_make(&index, limit.clamp(1, MAX_LIMIT));
+                let mut items = (0..sample.len()).map(move |at| sample[at].clone());
                 Box::new(std::iter::from_fn(move || {
                     let _held = &place;
                     Some(items.by_ref().take(PAGE).collect()).filter(|page: &Page| !page.is_empty())
