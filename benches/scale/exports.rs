@@ -21,14 +21,15 @@ const MIB: usize = 1 << 20;
 
 async fn guard(broker: &RealBroker, capacity: &str, has_sidecar: bool) -> (Namespace, Installed) {
     let ns = namespace().await;
-    ns.brokers_at([broker.address()]).await;
     let operator = Installed::new(&ns).await;
     ns.sidecar_token().await;
-    let mut spec = json!({"guard": {"capacity": capacity}, "interval": "1h"});
+    // A pod with no volume would say that the store is on the node's disk, of which some stays free.
+    let brokers = json!({"urls": [format!("http://{}", broker.address())]});
+    let mut spec = json!({"brokers": brokers, "guard": {"capacity": capacity}, "interval": "1h"});
     if has_sidecar {
         spec["sidecar"] = json!({"tokenSecret": "response-store-sidecar"});
     }
-    ns.policy("pinot", spec).await;
+    ns.apply(Kind::POLICY, "pinot", json!({"spec": spec})).await;
     ns.until_ready("pinot").await;
     ns.until_condition("pinot", "Guarded", "True").await;
     (ns, operator)
