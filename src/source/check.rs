@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, Request, Source, Stores, collect::vet, stores::PinotList};
+use super::{Context, Request, Stores, collect::vet, stores::PinotList};
 use crate::{
     pinot::{BrokerApi, Class, Entry, Failure, Sink},
     protocol::{Overview, Query},
@@ -131,14 +131,16 @@ fn unconfirmed(failure: Failure) -> SidecarTrouble {
     SidecarTrouble::Unconfirmed(failure.message)
 }
 
+/// `listing` asks Pinot for its list, if it is awaited.
 pub(super) async fn check(
-    source: &Source,
+    api: &dyn BrokerApi,
     context: Context<'_>,
     request: &Request<'_>,
+    listing: impl Future,
 ) -> Result<Check, SidecarTrouble> {
-    let (api, broker) = (&*source.api, &request.broker.name);
+    let broker = &request.broker.name;
     let shown = sample(api, context, broker).await?;
-    list_if_quiet(source, context, request, &shown).await;
+    list_if_quiet(context.stores, broker, &shown, listing).await;
     let last_list = context.stores.last_pinot_list(broker, request.started);
     if let Some(witness) = last_list.as_ref().and_then(|list| list.newest.as_ref()) {
         check_witness(api, context, broker, &shown, witness).await?;
@@ -186,13 +188,8 @@ pub(super) async fn check(
 
 /// A sidecar that watches a former copy of the store agrees with Pinot on every response it has.
 /// Only a list can tell that from a broker that writes nothing.
-async fn list_if_quiet(
-    source: &Source,
-    context: Context<'_>,
-    request: &Request<'_>,
-    shown: &Sample,
-) {
-    let (stores, broker, began) = (context.stores, &request.broker.name, Instant::now());
+async fn list_if_quiet(stores: &Stores, broker: &str, shown: &Sample, listing: impl Future) {
+    let began = Instant::now();
     let due = stores.with(broker, |known| {
         Some(*known.next_comparison.get_or_insert(began + QUIET))
     });
@@ -202,12 +199,8 @@ async fn list_if_quiet(
         && shown.overview.responses < SMALL_STORE
         && shown.newest_ms.is_some_and(is_quiet)
     {
-        let request = Request {
-            seen: &|_| false,
-            ..*request
-        };
         // The list only adds a witness, so its failure says nothing against the sidecar.
-        let _ = timeout(COMPARISON_TIMEOUT, source.read_pinot(context, &request)).await;
+        let _ = timeout(COMPARISON_TIMEOUT, listing).await;
         postpone_comparison(stores, broker, 200 * began.elapsed());
     }
 }

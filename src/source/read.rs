@@ -102,7 +102,12 @@ impl Source {
     }
 
     pub async fn check_sidecar(&self, context: Context<'_>, request: &Request<'_>) -> Check {
-        check(self, context, request)
+        let unwatched = Request {
+            seen: &|_| false,
+            ..*request
+        };
+        let listing = self.read_pinot(context, &unwatched);
+        check(&*self.api, context, request, listing)
             .await
             .unwrap_or_else(Check::Failed)
     }
