@@ -28,7 +28,9 @@ pub enum Change {
     Entry(OsString),
     /// This name in the temporary directory has come or gone.
     Temporary(OsString),
-    Read(u64),
+    /// This response's result has been opened, or closed. Pinot does each once for a page.
+    Opened(u64),
+    Closed(u64),
     /// Some changes were not reported.
     Lost,
 }
@@ -148,7 +150,7 @@ impl Notifications {
         if !self.wants(rank) {
             return None;
         }
-        let mask = WatchMask::OPEN | WatchMask::DONT_FOLLOW;
+        let mask = WatchMask::OPEN | WatchMask::CLOSE_NOWRITE | WatchMask::DONT_FOLLOW;
         let mut watched = self.watch(path, mask);
         let mut displaced = None;
         self.refused_result = watched.clone().err().or(self.refused_result);
@@ -210,7 +212,10 @@ impl Notifications {
             return None;
         }
         if let Some(rank) = self.by_watch.get(&event.wd) {
-            return Some(Change::Read(rank.id));
+            return Some(match event.mask.contains(EventMask::OPEN) {
+                true => Change::Opened(rank.id),
+                false => Change::Closed(rank.id),
+            });
         }
         match Ok(Some(event.wd)) {
             watch if watch == self.data => event.name.map(Change::Entry),

@@ -121,7 +121,7 @@ impl Watcher {
     fn apply_changes(&mut self) -> bool {
         let changes = self.notifications.changes();
         for change in &changes {
-            self.has_changed |= !matches!(change, Change::Read(_));
+            self.has_changed |= !matches!(change, Change::Opened(_) | Change::Closed(_));
             match change {
                 Change::Entry(name) => self.examine(name, true),
                 Change::Temporary(name) => {
@@ -130,7 +130,8 @@ impl Watcher {
                         self.examine(id.to_string().as_ref(), true);
                     }
                 }
-                Change::Read(id) => self.note_read(*id),
+                Change::Opened(id) => self.note_read(*id),
+                Change::Closed(id) => self.writes.end_first_page(*id),
                 Change::Lost => self.scans.note_lost_changes(),
             }
         }
@@ -139,8 +140,7 @@ impl Watcher {
 
     fn note_read(&mut self, id: u64) {
         let mut index = self.index.lock();
-        // The query that wrote a response reads its first page.
-        if index.responses.contains_key(&id) && !self.writes.has_just_completed(id) {
+        if index.responses.contains_key(&id) && !self.writes.awaits_first_page(id) {
             index.read_ms.insert(id, Timestamp::now().as_millisecond());
         }
     }

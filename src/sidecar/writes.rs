@@ -20,7 +20,7 @@ use super::{
     others::ABANDONED_AFTER,
 };
 
-/// The query that wrote a response reads its first page within this time.
+/// The query that wrote a response begins to read its first page within this time.
 const FIRST_READ: Duration = Duration::from_millis(500);
 /// Far more than a broker writes at once, and far fewer than a process may have open.
 const MAX_HELD: usize = 256;
@@ -30,7 +30,13 @@ pub struct OpenWrites {
     grown_at: HashMap<u64, Instant>,
     /// Temporary files, by the id of their response. See [`Self::hold`].
     held: HashMap<u64, File>,
-    completed_at: HashMap<u64, Instant>,
+    completed: HashMap<u64, Completed>,
+}
+
+/// A write that became a response less than [`FIRST_READ`] ago.
+struct Completed {
+    at: Instant,
+    awaits_first_page: bool,
 }
 
 fn now_ms() -> i64 {
@@ -43,7 +49,7 @@ impl OpenWrites {
             index,
             grown_at: HashMap::new(),
             held: HashMap::new(),
-            completed_at: HashMap::new(),
+            completed: HashMap::new(),
         }
     }
 
@@ -52,7 +58,20 @@ impl OpenWrites {
     }
 
     pub fn has_just_completed(&self, id: u64) -> bool {
-        self.completed_at.contains_key(&id)
+        self.completed.contains_key(&id)
+    }
+
+    /// Whether a read of this response would be the one that its own query makes.
+    pub fn awaits_first_page(&self, id: u64) -> bool {
+        (self.completed.get(&id)).is_some_and(|it| it.awaits_first_page)
+    }
+
+    /// A read has ended. The end of the first page is seen even if its beginning came before the
+    /// watch, as it mostly does.
+    pub fn end_first_page(&mut self, id: u64) {
+        if let Some(completed) = self.completed.get_mut(&id) {
+            completed.awaits_first_page = false;
+        }
     }
 
     /// A result has reached this size, as a temporary file or as its copy.
@@ -79,13 +98,17 @@ impl OpenWrites {
     }
 
     pub fn complete(&mut self, id: u64, stored: &Stored) {
-        self.completed_at.insert(id, Instant::now());
+        let completed = Completed {
+            at: Instant::now(),
+            awaits_first_page: true,
+        };
+        self.completed.insert(id, completed);
         self.end(id, Some(stored));
     }
 
     /// Ends the writes that have failed, or whose response was deleted before it could be read.
     pub fn expire(&mut self, now: Instant) {
-        self.completed_at.retain(|_, at| now - *at < FIRST_READ);
+        self.completed.retain(|_, it| now - it.at < FIRST_READ);
         let is_over = |_: &u64, at: &mut Instant| now - *at >= ABANDONED_AFTER;
         for (id, _) in Vec::from_iter(self.grown_at.extract_if(is_over)) {
             self.end(id, None);

@@ -3,9 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use testkit::cluster::{
-    ControlPlane, Kind, Namespace, RELEASE, assert_has, chart, eventually, scratch,
-};
+use testkit::cluster::{ControlPlane, Kind, Namespace, RELEASE, assert_has, chart, scratch};
 
 use crate::trust::{account, can};
 
@@ -108,17 +106,10 @@ async fn a_watched_namespace_that_is_lost_stops_no_other_and_is_taken_up_when_it
         .await;
     let leader = release.leader().await;
     let until_watched = async |watched: f64| {
-        eventually("the metric", || async {
-            let label = [("watched_namespace", lost.name())];
-            let value = leader
-                .metrics()
-                .await
-                .value("response_store_namespace_watched", &label);
-            (value == Some(watched))
-                .then_some(())
-                .ok_or(format!("{value:?}"))
-        })
-        .await
+        let label = [("watched_namespace", lost.name())];
+        leader
+            .until_metric("response_store_namespace_watched", &label, watched)
+            .await
     };
 
     // All that the operator sees of a deleted namespace is that its rights there have gone.

@@ -40,13 +40,21 @@ async fn paged_cursors_outlast_a_burst_and_an_abandoned_one_is_explained_after_t
     // They are older and larger than any other, so only being read can save them.
     let paged = broker.add(2, Response::live().bytes(30 << 20).tables(&["exports"]));
     watching.until_it_holds(|count| count == 3).await;
-    for offset in 0..5 {
+    let page = async |offset| {
         for id in &paged {
             assert_eq!(broker.page(id, offset).await.status, 200);
         }
+    };
+    // No query has fetched the first page of these copies, and that one does not count as a read.
+    page(0).await;
+    page(1).await;
+    let being_read = "response_store_broker_responses_being_read";
+    leader.until_metric(being_read, &[], 2.0).await;
+    for offset in 2..7 {
         for _ in 0..8 {
             broker.cursor(Some("exports"), 4 * MIB).await;
         }
+        page(offset).await;
     }
     let names_it = |run: &Value| run["status"]["deletions"].to_string().contains(&abandoned);
     let run = runs.first_that("its record", names_it).await.object;

@@ -205,6 +205,30 @@ fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
 }
 
 #[test]
+fn the_second_page_counts_as_a_read_however_soon_it_follows_the_first() {
+    for is_found_before_the_first_page in [true, false] {
+        let mut store = Store::new(1000);
+        store.known();
+        store.write(1, 1);
+        let found_at = Instant::now();
+        let is_read = |store: &mut Store| {
+            store.watcher.tick(found_at);
+            store.watcher.index.lock().read_ms.contains_key(&1)
+        };
+        if is_found_before_the_first_page {
+            assert!(!is_read(&mut store));
+        }
+        let first_page = fs::File::open(store.path("1/resultTable.json")).unwrap();
+        assert!(!is_read(&mut store));
+
+        drop(first_page);
+        fs::read(store.path("1/resultTable.json")).unwrap();
+
+        assert!(is_read(&mut store), "{is_found_before_the_first_page}");
+    }
+}
+
+#[test]
 fn past_its_limit_it_holds_what_fits_and_says_so_until_there_is_room() {
     let mut store = Store::new(2);
     [1, 2, 3].into_iter().for_each(|id| store.write(id, 1));

@@ -102,14 +102,20 @@ impl Replica {
         self.operator().metrics().await
     }
 
-    /// Waits until its metrics say that it leads, or that it does not.
-    pub async fn until_leading(&self, leading: bool) {
-        eventually(&format!("{} leading: {leading}", self.name()), || async {
-            let value = self.metrics().await.value("response_store_leader", &[]);
-            let wanted = value == Some(leading.into());
-            wanted.then_some(()).ok_or(format!("{value:?}"))
+    /// Waits until the series of this name that have these labels add up to `wanted`.
+    pub async fn until_metric(&self, name: &str, labels: &[(&str, &str)], wanted: f64) {
+        eventually(&format!("{name} of {}: {wanted}", self.name()), || async {
+            let value = self.metrics().await.value(name, labels);
+            let is_wanted = value == Some(wanted);
+            is_wanted.then_some(()).ok_or(format!("{value:?}"))
         })
         .await;
+    }
+
+    /// Waits until its metrics say that it leads, or that it does not.
+    pub async fn until_leading(&self, leading: bool) {
+        self.until_metric("response_store_leader", &[], leading.into())
+            .await;
     }
 
     /// Signals its process.
