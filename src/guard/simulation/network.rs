@@ -1,6 +1,7 @@
 //! The brokers and sidecars as the product reaches them, with no sockets.
-//!
-//! A broker works on a request in a task of its own, so giving up on one does not undo it.
+
+mod broker;
+mod sidecar;
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,20 +11,17 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    disk::{Disk, File},
     selection,
     story::{CAPACITY, Fault},
-    world::{Deleted, EPOCH_MS, Role, Snapshot, World},
+    world::{EPOCH_MS, Role, Snapshot, World},
 };
 use crate::{
     guard::Connect,
     pinot::{
-        BrokerApi, Class, Deletion, Endpoint, Entry, Failure, Fence, Network, Probe, ResponseId,
-        Sink,
+        BrokerApi, Class, Deletion, Endpoint, Failure, Fence, Network, Probe, ResponseId, Sink,
     },
-    protocol::{FileSystem, Item, Overview, Query, Writer},
+    protocol::Query,
     retention::Writes,
-    sidecar::sample,
     source::{Broker, Discover},
 };
 
@@ -31,7 +29,6 @@ const SECOND: Duration = Duration::from_secs(1);
 const STEP: Duration = Duration::from_millis(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const SIDECAR_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The world as one run, or the guard, reaches it with the token that it has read.
 #[derive(Clone)]
@@ -92,40 +89,6 @@ impl Client {
             .is_some_and(|before| before != restarts);
         connection.breaks += u64::from(is_broken);
         is_broken
-    }
-
-    /// Waits until the broker gets to a request, and for `work` more.
-    async fn arrive(&self, work: Duration) -> Result<(), Failure> {
-        let restarts = self.world.lock().brokers[self.broker].restarts;
-        let is_gone = || {
-            let world = self.world.lock();
-            world.is_down(self.broker) || world.brokers[self.broker].restarts != restarts
-        };
-        let delay = self.find(|fault| match fault {
-            Fault::Slow(ms) => Some(Duration::from_millis(ms)),
-            _ => None,
-        });
-        let mut left = work + delay.unwrap_or_default();
-        while !is_gone() && (!left.is_zero() || self.is_struck_by(Fault::Frozen)) {
-            let step = if left.is_zero() {
-                SECOND
-            } else {
-                left.min(SECOND)
-            };
-            sleep(step).await;
-            left = left.saturating_sub(step);
-        }
-        if is_gone() {
-            sleep(STEP / 3).await;
-            return Err(Failure::new(Class::Unreachable, "connection refused"));
-        }
-        match self.is_struck_by(Fault::RefusesLogin) || self.token != self.world.lock().token() {
-            true => Err(Failure::new(
-                Class::Unauthorized,
-                "it refused the credentials (401)",
-            )),
-            false => Ok(()),
-        }
     }
 
     /// A request that costs the broker nothing. `None` if it is not answered in time.
@@ -196,197 +159,6 @@ impl Client {
         } else {
             1
         });
-    }
-
-    fn note_told(&self, id: u64, read_ms: Option<i64>) {
-        let mut world = self.world.lock();
-        let file = world.disk(self.broker).responses.get_mut(&id);
-        if let Some(file) = file.filter(|file| file.owner == self.broker) {
-            file.told_read_ms = read_ms;
-        }
-    }
-
-    async fn build_list(self) -> Result<Vec<Entry>, Failure> {
-        let (began, removals) = {
-            let mut world = self.world.lock();
-            (world.time(), world.disk(self.broker).removals)
-        };
-        let work = self.find(|fault| match fault {
-            Fault::SlowList(seconds) | Fault::FailingList(seconds) => Some(SECOND * seconds as u32),
-            _ => None,
-        });
-        let is_failing = self
-            .find(|fault| matches!(fault, Fault::FailingList(_)).then_some(()))
-            .is_some();
-        let arrived = self.arrive(work.unwrap_or(4 * STEP)).await;
-        let world = &mut *self.world.lock();
-        let ended = world.time();
-        if self.role == Role::Guard {
-            world.brokers[self.broker].lists.push(began..ended);
-        }
-        arrived?;
-        if world.has(self.broker, Fault::OutOfHeap) {
-            return Err(Failure::new(Class::OutOfHeap, "Java heap space"));
-        }
-        let disk = world.disk(self.broker);
-        if is_failing {
-            return Err(Failure::new(Class::ServerError, "HTTP 500"));
-        } else if disk.removals > removals {
-            return Err(Failure::new(
-                Class::MissingFile(disk.removals),
-                "no such file",
-            ));
-        }
-        let own = disk
-            .responses
-            .iter()
-            .filter(|(_, file)| file.owner == self.broker);
-        let entry = |(id, file): (&u64, &File)| {
-            let stored = file.as_stored();
-            Entry {
-                id: ResponseId::parse(&id.to_string()),
-                submitted_ms: Some(stored.submitted_ms),
-                expires_ms: Some(stored.expires_ms),
-                bytes: Some(stored.bytes),
-                broker: stored.writer.broker,
-                broker_host: stored.writer.host,
-                tables: stored.writer.tables,
-                ..Entry::default()
-            }
-        };
-        Ok(own.map(entry).collect())
-    }
-
-    /// What the sidecar's real index and sampling make of the directory that it watches.
-    fn sample(&self, query: Query) -> (Overview, Vec<Item<Arc<Writer>>>) {
-        let elsewhere = self.find(|fault| match fault {
-            Fault::SidecarElsewhere(responses) => Some(responses),
-            _ => None,
-        });
-        let is_unreadable = self.is_struck_by(Fault::SidecarUnreadable);
-        let world = &mut *self.world.lock();
-        let (now_ms, file_system) = (world.now_ms(self.broker), world.story.file_system);
-        let since_ms = query.since_ms.filter(|_| !world.story.old_sidecars);
-        let mut former = Disk::new();
-        for id in 0..elsewhere.unwrap_or(0) {
-            let file = File {
-                owner: self.broker,
-                table: "former",
-                submitted_ms: EPOCH_MS / 2,
-                expires_ms: EPOCH_MS / 2 + 1,
-                read_ms: None,
-                told_read_ms: None,
-                disk: 12 << 10,
-            };
-            former.hold((self.broker as u64) << 32 | (id + 1), file);
-        }
-        let is_on_a_copy = world.has(self.broker, Fault::SidecarOnACopy);
-        if is_on_a_copy {
-            let all = world.disk(self.broker).responses.iter();
-            all.filter(|(_, file)| file.submitted_ms < EPOCH_MS)
-                .for_each(|(&id, file)| former.hold(id, file.clone()));
-        }
-        let disk = match elsewhere.is_some() || is_unreadable || is_on_a_copy {
-            true => &former,
-            false => &*world.disk(self.broker),
-        };
-        let overview = Overview {
-            age_ms: 0,
-            writing_bytes: disk.writing(),
-            unreadable: is_unreadable.into(),
-            file_system: file_system.map(|all| FileSystem {
-                free_bytes: all.size_bytes.saturating_sub(disk.size()),
-                free_inodes: all.inodes.saturating_sub(3 * disk.responses.len() as u64),
-                ..all
-            }),
-            ..disk.index.overview(now_ms, since_ms).unwrap()
-        };
-        // Naming fewer than was asked for lets stores of a few hundred responses have batches.
-        let limit = query
-            .limit
-            .map(|limit| if limit >= 1024 { limit - 960 } else { limit });
-        (overview, sample(&disk.index, limit.unwrap_or(usize::MAX)))
-    }
-
-    /// The broker's side of a delete.
-    async fn carry_out(self, id: u64, verdict: Result<(), String>) -> Deletion {
-        let sent = self.world.lock().time();
-        let work = self.find(|fault| match fault {
-            Fault::SlowDeletes(seconds) => Some(SECOND * seconds as u32),
-            Fault::HungDelete if id as u32 == 1 => Some(2 * REQUEST_TIMEOUT),
-            _ => None,
-        });
-        let is_hung = self.is_struck_by(Fault::HungDelete) && id as u32 == 1;
-        {
-            let world = &mut *self.world.lock();
-            let store = world.store_of(self.broker);
-            let is_slow = work.is_some() || world.has(self.broker, Fault::Frozen);
-            let size = world.disks[store].responses.get(&id).map(|it| it.disk);
-            world.stores[store].failed.insert(id);
-            world.stores[store]
-                .unanswered
-                .extend(size.filter(|_| is_slow).map(|size| (id, size)));
-        }
-        let arrived = self.arrive(work.unwrap_or(STEP)).await;
-        let lie = self.find(|fault| match fault {
-            Fault::Lies(200) => Some(Deletion::Deleted),
-            Fault::Lies(_) => Some(Deletion::Gone),
-            _ => None,
-        });
-        let world = &mut *self.world.lock();
-        let (store, time) = (world.store_of(self.broker), world.time());
-        let is_answered = time - sent < REQUEST_TIMEOUT;
-        if !is_answered || matches!(&arrived, Err(it) if it.class == Class::Unreachable) {
-            world.unanswered.push(self.role);
-        } else if lie.is_some() {
-            world.lies.insert((self.role, id), time);
-        }
-        let answer = match (arrived, lie) {
-            (Err(failure), _) => Deletion::Failed(failure),
-            _ if is_hung || world.has(self.broker, Fault::FailingDeletes) => {
-                // One that fails again after others have worked looks like a bad response.
-                let (log, file) = (
-                    &mut world.stores[store],
-                    world.disks[store].responses.get(&id),
-                );
-                let suspect = file.filter(|_| log.outlived.contains(&id));
-                log.unanswered.extend(suspect.map(|file| (id, file.disk)));
-                Deletion::Failed(Failure::new(Class::ServerError, "Read-only file system"))
-            }
-            (Ok(()), Some(lie)) => {
-                // Until a listing has shown the lie, it looks like a delete that works.
-                let log = &mut world.brokers[self.broker];
-                if self.role == Role::Guard
-                    && log.lie_shown.is_some_and(|shown| time < shown + 5 * SECOND)
-                {
-                    log.requests.push(time);
-                }
-                return lie;
-            }
-            (Ok(()), None) => match world.disks[store].remove(id) {
-                Some(file) => {
-                    let log = &mut world.stores[store];
-                    log.failed.remove(&id);
-                    log.outlived.clone_from(&log.failed);
-                    world
-                        .wrongs
-                        .extend(verdict.err().map(|why| format!("at {sent:?}, {why}")));
-                    world.deleted.push(Deleted {
-                        time,
-                        role: self.role,
-                        id,
-                        file,
-                        is_answered,
-                    });
-                    return Deletion::Deleted;
-                }
-                None => Deletion::Gone,
-            },
-        };
-        if self.role == Role::Guard {
-            world.brokers[self.broker].requests.push(time);
-        }
-        answer
     }
 }
 
@@ -477,68 +249,7 @@ impl BrokerApi for Client {
         query: Query,
         sink: &'a mut dyn Sink,
     ) -> BoxFuture<'a, Result<(), Failure>> {
-        async move {
-            sleep(STEP).await;
-            if self.is_struck_by(Fault::SidecarDead) || self.is_struck_by(Fault::Absent) {
-                return Err(Failure::new(Class::Unreachable, "connection refused"));
-            } else if self.is_struck_by(Fault::SidecarRefusesToken) {
-                return Err(Failure::new(
-                    Class::Unauthorized,
-                    "it refused the token (401)",
-                ));
-            } else if self.is_struck_by(Fault::SidecarFrozen) {
-                sleep(SIDECAR_TIMEOUT).await;
-                return Err(Failure::new(
-                    Class::TimedOut,
-                    "the request timed out after 2s",
-                ));
-            }
-            let (overview, items) = self.sample(query);
-            if query.limit >= Some(1024) {
-                self.note_shown(
-                    overview.now_ms,
-                    true,
-                    items.iter().any(|item| item.batch.is_some()),
-                );
-            }
-            let delay = self.find(|fault| match fault {
-                Fault::SidecarSlow(ms) => Some(Duration::from_millis(ms)),
-                _ => None,
-            });
-            sleep(delay.unwrap_or_default()).await;
-            sink.overview(overview)?;
-            for item in items {
-                let Item {
-                    id,
-                    submitted_ms,
-                    expires_ms,
-                    bytes,
-                    disk_bytes,
-                    read_ms,
-                    batch,
-                    writer,
-                } = item;
-                if query.limit.is_none_or(|limit| limit >= 1024) && batch.is_none() {
-                    self.note_told(id.parse().unwrap(), read_ms);
-                }
-                let writer = Writer::clone(&writer);
-                sink.entry(
-                    Item {
-                        id,
-                        submitted_ms,
-                        expires_ms,
-                        bytes,
-                        disk_bytes,
-                        read_ms,
-                        batch,
-                        writer,
-                    }
-                    .into(),
-                );
-            }
-            Ok(())
-        }
-        .boxed()
+        self.ask_sidecar(query, sink).boxed()
     }
 
     fn has<'a>(
