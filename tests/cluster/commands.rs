@@ -106,14 +106,7 @@ async fn free_names_the_rights_that_it_needs_and_records_who_asked() {
     };
     ns.kubectl(&["create", "role", "read", "--verb=get", "--resource=rsp"])
         .await;
-    ns.kubectl(&[
-        "create",
-        "rolebinding",
-        "read",
-        "--role=read",
-        "--user=on-call",
-    ])
-    .await;
+    ns.bind_role("read", "on-call").await;
     free()
         .await
         .exited(1)
@@ -121,14 +114,7 @@ async fn free_names_the_rights_that_it_needs_and_records_who_asked() {
 
     let role = fs::read_to_string(repository().join("examples/free-role.yaml")).unwrap();
     ns.kubectl_apply(&role).await.succeeded();
-    ns.kubectl(&[
-        "create",
-        "rolebinding",
-        "free",
-        "--role=response-store-free",
-        "--user=on-call",
-    ])
-    .await;
+    ns.bind_role("response-store-free", "on-call").await;
 
     free().await.exited(0);
     let annotations = &ns.list(Kind::RUN).await[0]["metadata"]["annotations"];

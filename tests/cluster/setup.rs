@@ -60,8 +60,7 @@ async fn set_up(ns: &Namespace, more_flags: &str) {
 
 /// Gives the user `sre` the Role of that name.
 async fn bind_sre(ns: &Namespace) {
-    ns.kubectl(&["create", "rolebinding", "sre", "--role=sre", "--user=sre"])
-        .await;
+    ns.bind_role("sre", "sre").await;
     until_sre_may_patch(ns, true).await;
 }
 
@@ -420,4 +419,46 @@ async fn a_second_setup_does_not_restart_one_broker_while_another_is_down() {
     // Its rollout has stopped at the first pod, which another change may mend.
     report(1).await;
     ns.setup("--size=3Gi --dry-run").await.succeeded();
+}
+
+#[tokio::test]
+async fn a_stuck_pod_that_comes_back_from_the_old_template_is_not_deleted_again() {
+    let ns = brokers(json!({})).await;
+    set_up(&ns, "").await;
+    let set = ns.get(STATEFUL_SET, "pinot-broker").await;
+    let stuck = async |name: &str| {
+        let mut pod = set["spec"]["template"].clone();
+        pod["metadata"]["ownerReferences"] = json!([
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "pinot-broker", "uid": set["metadata"]["uid"]},
+        ]);
+        ns.apply(Kind::POD, name, pod).await;
+        let waiting = json!({"type": "PodScheduled", "status": "False", "message": "no volume"});
+        let status = json!({"status": {"conditions": [waiting]}});
+        ns.patch(Kind::POD, &format!("{name}/status"), status).await;
+    };
+    stuck("pinot-broker-0").await;
+
+    let (output, left) = tokio::join!(ns.setup("--undo --yes"), async {
+        let changed = json!({"metadata": {"generation": 3}});
+        ns.until(STATEFUL_SET, "pinot-broker", changed).await;
+        let status = json!({"observedGeneration": 3, "readyReplicas": 0, "updateRevision": "new"});
+        let status = json!({"status": status});
+        ns.patch(STATEFUL_SET, "pinot-broker/status", status).await;
+        ns.until_count(Kind::POD, 0).await;
+        stuck("pinot-broker-0").await;
+        // Once this one has gone, `setup` has seen the other too.
+        stuck("pinot-broker-1").await;
+        let left = eventually("the second pod to go", || async {
+            let pods = ns.kubectl(&["get", "pods", "--output=name"]).await;
+            (!pods.contains("pinot-broker-1"))
+                .then(|| pods.clone())
+                .ok_or(pods)
+        })
+        .await;
+        report_ready(&ns).await;
+        left
+    });
+
+    output.succeeded();
+    assert_eq!(left.trim(), "pod/pinot-broker-0");
 }

@@ -114,14 +114,7 @@ async fn a_user_who_may_only_read_policies_and_runs_is_told_that_no_broker_was_a
         "--resource=rsp,rsrun",
     ])
     .await;
-    ns.kubectl(&[
-        "create",
-        "rolebinding",
-        "read",
-        "--role=read",
-        "--user=tenant",
-    ])
-    .await;
+    ns.bind_role("read", "tenant").await;
 
     let deleted = why(&ns, &old).args(["--as=tenant"]).run().await;
     let unknown = why(&ns, &stored).args(["--as=tenant"]).run().await;

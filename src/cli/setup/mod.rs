@@ -7,6 +7,7 @@ mod admission;
 mod dialogue;
 mod follow;
 mod live;
+mod made;
 mod namespace;
 mod owner;
 mod plan;

@@ -64,12 +64,7 @@ impl Namespace {
     pub async fn survey(&self, target: Option<&Target>) -> anyhow::Result<Live> {
         let mut neighbours = self.workloads().await?;
         let workload = workload::take(&mut neighbours, target, &self.name)?;
-        let policies = match call(self.api().list(&ListParams::default())).await {
-            Err(error) if error.is_not_found() => {
-                bail!("the operator is not installed in this cluster: install its chart first")
-            }
-            policies => policies.context("cannot list policies")?.items,
-        };
+        let policies = self.policies().await?;
         let version = call(self.client.apiserver_version()).await;
         Ok(Live {
             namespace: self.name.clone(),
@@ -82,6 +77,15 @@ impl Namespace {
             neighbours,
             policies,
         })
+    }
+
+    pub async fn policies(&self) -> anyhow::Result<Vec<ResponseStorePolicy>> {
+        match call(self.api().list(&ListParams::default())).await {
+            Err(error) if error.is_not_found() => {
+                bail!("the operator is not installed in this cluster: install its chart first")
+            }
+            policies => Ok(policies.context("cannot list policies")?.items),
+        }
     }
 
     async fn workloads(&self) -> anyhow::Result<Vec<Workload>> {

@@ -13,10 +13,10 @@ use super::{
     admission,
     dialogue::{Proposal, describe, restart_warning},
     follow::SETTLING,
-    live::Live,
+    made::Made,
     namespace::{Write, is_transient},
     owner::Owned,
-    plan::{Plan, bare_policy},
+    plan::Plan,
     pod, secret,
     session::Session,
     trial::Trial,
@@ -44,14 +44,6 @@ struct PolicyChange<'a> {
 struct WorkloadChange<'a> {
     fields: &'a Value,
     future: Workload,
-}
-
-/// What has been written so far, and must go again if the workload is refused.
-#[derive(Default)]
-struct Written {
-    secret: Option<Secret>,
-    new_policy: Option<ResponseStorePolicy>,
-    sidecar_in_policy: Option<String>,
 }
 
 pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
@@ -89,7 +81,9 @@ pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
         tried.map_err(|error| anyhow!("{error:#}\n{UNTOUCHED}"))?;
         session.done("A trial pod ran the sidecar with its volumes");
     }
-    ensure_unchanged(session).await?;
+    if changes.secret.is_some() || changes.policy.is_some() || changes.workload.is_some() {
+        ensure_unchanged(session).await?;
+    }
     let applied = commit(session, plan, &changes).await?;
 
     let followed = tokio::select! {
@@ -223,17 +217,18 @@ async fn try_out(
 /// The question and the trial can take minutes, and the plan rests on what was there before them.
 async fn ensure_unchanged(session: &Session) -> anyhow::Result<()> {
     let (before, target) = (&session.live, &session.live.workload.target);
-    let now = session.namespace.survey(Some(target)).await?;
-    let policies = |live: &Live| {
+    let workload = session.namespace.workload(target).await?;
+    let policies = session.namespace.policies().await?;
+    let specs = |policies: &[ResponseStorePolicy]| {
         json!(Vec::from_iter(
-            live.policies.iter().map(|it| (it.name_any(), &it.spec))
+            policies.iter().map(|it| (it.name_any(), &it.spec))
         ))
     };
-    let changed = if now.workload.pod != before.workload.pod {
+    let changed = if workload.pod != before.workload.pod {
         format!("{target} has changed")
-    } else if before.workload.is_rolled_out() && !now.workload.is_rolled_out() {
+    } else if before.workload.is_rolled_out() && !workload.is_rolled_out() {
         "a broker has stopped being ready".into()
-    } else if policies(&now) != policies(before) {
+    } else if specs(&policies) != specs(&before.policies) {
         "a policy in this namespace has changed".into()
     } else {
         return Ok(());
@@ -248,7 +243,7 @@ async fn commit(
     plan: &Plan,
     changes: &Changes<'_>,
 ) -> anyhow::Result<Option<Workload>> {
-    let mut written = Written::default();
+    let mut written = Made::default();
     let error = match write(session, plan, changes, &mut written).await {
         Ok(applied) => return Ok(applied),
         Err(error) => error,
@@ -259,7 +254,7 @@ async fn commit(
             "{error:#}\nThe change may have been made. To finish it: {command}\nTo take it back: {command} --undo"
         );
     }
-    match take_back(session, written).await {
+    match written.take_back(session).await {
         Ok(()) => bail!("{error:#}\n{UNTOUCHED}"),
         Err(left) => {
             bail!("{error:#}\nAlso, {left:#}\n{UNTOUCHED} To remove the rest: {command} --undo")
@@ -271,7 +266,7 @@ async fn write(
     session: &Session,
     plan: &Plan,
     changes: &Changes<'_>,
-    written: &mut Written,
+    written: &mut Made,
 ) -> anyhow::Result<Option<Workload>> {
     let namespace = &session.namespace;
     if let Some(secret) = &changes.secret {
@@ -286,9 +281,9 @@ async fn write(
             .apply_policy(name, change.fields, Write::Real)
             .await?;
         match change.before {
-            None => written.new_policy = Some(policy),
+            None => written.policies.push(policy),
             Some(before) if Owned::of(&before.metadata).is_nothing() => {
-                written.sidecar_in_policy = Some(name.clone());
+                written.sidecar_in.push(name.clone());
             }
             // An earlier setup has written to it, and the brokers rely on that.
             Some(_) => {}
@@ -304,24 +299,6 @@ async fn write(
         .await?;
     session.done(format!("Changed {target}"));
     Ok(Some(applied))
-}
-
-async fn take_back(session: &Session, written: Written) -> anyhow::Result<()> {
-    let namespace = &session.namespace;
-    if let Some(policy) = &written.new_policy {
-        namespace.delete(policy).await?;
-        session.done(format!("Deleted policy {} again", policy.name_any()));
-    }
-    if let Some(name) = &written.sidecar_in_policy {
-        let bare = bare_policy(&namespace.name, name);
-        namespace.apply_policy(name, &bare, Write::Real).await?;
-        session.done(format!("Removed the sidecar from policy {name} again"));
-    }
-    if let Some(secret) = &written.secret {
-        namespace.delete(secret).await?;
-        session.done(format!("Deleted Secret {} again", secret.name_any()));
-    }
-    Ok(())
 }
 
 async fn follow(session: &Session, plan: &Plan, applied: Option<&Workload>) -> anyhow::Result<()> {

@@ -6,9 +6,10 @@ use kube::ResourceExt;
 
 use super::{
     dialogue::{Proposal, restart_warning},
+    made::Made,
     namespace::Write,
     owner::Owned,
-    plan::{bare_policy, removal},
+    plan::removal,
     pod,
     session::Session,
 };
@@ -23,7 +24,7 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
         Some(name) => namespace.get(name).await?,
         None => None,
     };
-    let mut secret = secret.filter(|secret| !Owned::of(&secret.metadata).is_nothing());
+    let secret = secret.filter(|secret| !Owned::of(&secret.metadata).is_nothing());
 
     let mut proposal = Proposal {
         changes: removal.lines(live),
@@ -51,25 +52,16 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
     rolled_out.map_err(|error| anyhow!("{error:#}\nTo go on: {} --undo", session.command))?;
     session.done("Every broker is ready");
 
-    for policy in removal.policies {
-        namespace.delete(policy).await?;
-        session.done(format!("Deleted policy {}", policy.name_any()));
-    }
-    for name in removal.sidecar_from.iter().map(|policy| policy.name_any()) {
-        let bare = bare_policy(&namespace.name, &name);
-        let policy = namespace.apply_policy(&name, &bare, Write::Real).await?;
-        if policy.spec.sidecar.is_some() {
-            secret = None;
-            session.done(format!("Left the sidecar in policy {name}, and its Secret, because somebody else sets it too"));
-        } else {
-            session.done(format!("Removed the sidecar from policy {name}"));
-        }
-    }
-    if let Some(secret) = secret {
-        namespace.delete(&secret).await?;
-        session.done(format!("Deleted Secret {}", secret.name_any()));
-    }
-    Ok(())
+    let made = Made {
+        policies: removal.policies.into_iter().cloned().collect(),
+        sidecar_in: removal
+            .sidecar_from
+            .iter()
+            .map(|it| it.name_any())
+            .collect(),
+        secret,
+    };
+    Ok(made.take_back(session).await?)
 }
 
 /// A field stays for as long as any manager applies it.

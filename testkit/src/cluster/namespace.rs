@@ -92,6 +92,13 @@ impl Namespace {
         self.tool("kubectl", args).await.succeeded()
     }
 
+    /// Gives a user a Role of this namespace.
+    pub async fn bind_role(&self, role: &str, user: &str) {
+        let flags = [format!("--role={role}"), format!("--user={user}")];
+        self.kubectl(&["create", "rolebinding", role, &flags[0], &flags[1]])
+            .await;
+    }
+
     /// Runs `kubectl apply` on this YAML or JSON.
     pub async fn kubectl_apply(&self, manifest: &str) -> Output {
         let file = format!("--filename={}", Self::file(manifest));
