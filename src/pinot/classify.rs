@@ -201,19 +201,26 @@ impl From<ListError> for Failure {
     }
 }
 
-fn without_id(text: &str, id: &ResponseId) -> String {
-    let id = id.to_string();
-    text.replace(&format!("/{id}"), "/<id>")
-        .replace(&format!("for {id}"), "for <id>")
-}
-
-/// A list's error can have the path of any response, in which a directory is named by its id.
-fn without_ids(text: &str) -> String {
-    let mask = |part: &str| match part.trim_start_matches(|it: char| it.is_ascii_digit()) {
-        rest if rest.len() < part.len() && !rest.starts_with(['.', ':']) => format!("<id>{rest}"),
-        _ => part.into(),
+/// An error can have the path of any response, in which a directory is named by its id. `known` is
+/// the id that was asked for, which need not be a number.
+fn without_ids(text: &str, known: Option<&ResponseId>) -> String {
+    let mut text = text.to_owned();
+    if let Some(id) = known {
+        text = text.replace(&format!("/{id}"), "/<id>");
+        text = text.replace(&format!("for {id}"), "for <id>");
+    }
+    let mask = |part: &str| {
+        let rest = part.trim_start_matches(|it: char| it.is_ascii_digit());
+        let digits = part.len() - rest.len();
+        let is_address = digits <= 3 && rest.starts_with('.');
+        match digits == 0 || is_address {
+            true => part.to_owned(),
+            false => format!("<id>{rest}"),
+        }
     };
-    Vec::from_iter(text.split('/').map(mask)).join("/")
+    let mut parts = text.split('/');
+    let before_any_path = parts.next().map(str::to_owned);
+    Vec::from_iter(before_any_path.into_iter().chain(parts.map(mask))).join("/")
 }
 
 pub(super) fn refused_login(advice: &str) -> Failure {
@@ -229,8 +236,8 @@ impl Reply {
         let (code, mut said) = (self.status.as_u16(), self.said());
         // This may reach a status, and the id is enough to fetch a response that is still stored.
         match request {
-            Request::Delete(id) => said = without_id(&said, id),
-            Request::List => said = without_ids(&said),
+            Request::Delete(id) => said = without_ids(&said, Some(id)),
+            Request::List => said = without_ids(&said, None),
             Request::Brokers { .. } => {}
         }
         let fail = |class, message| {
@@ -365,6 +372,29 @@ mod tests {
         match reply.meaning(request, "") {
             Meaning::Failed(failure) => Err(failure.class),
             other => Ok(other),
+        }
+    }
+
+    #[test]
+    fn an_id_is_masked_wherever_a_path_ends_but_an_address_is_not() {
+        let known = ResponseId::parse("a-7");
+        for (said, masked) in [
+            ("502 Bad Gateway", "502 Bad Gateway"),
+            ("/data/1224773396000000004: busy", "/data/<id>: busy"),
+            (
+                "cannot open /data/1224773396000000004.",
+                "cannot open /data/<id>.",
+            ),
+            (
+                "no response for a-7 in /data/a-7",
+                "no response for <id> in /data/<id>",
+            ),
+            (
+                "http://10.0.0.1:8099 is down",
+                "http://10.0.0.1:8099 is down",
+            ),
+        ] {
+            assert_eq!(without_ids(said, known.as_ref()), masked);
         }
     }
 
