@@ -16,6 +16,9 @@ pub const PATH: [&str; 2] = ["v1", "responses"];
 pub const CONTENT_TYPE: &str = "application/x-ndjson";
 /// A sidecar's surge is the most that was written within this time.
 pub const SURGE_WINDOW: Duration = Duration::from_secs(1);
+/// A sidecar sees reads of this many responses, the largest. The limit on watches is for each user
+/// on the whole node, and can be as low as 8,192.
+pub const MAX_WATCHED_RESULTS: usize = 1024;
 
 /// What the operator asks for. The default is every response, one by one.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

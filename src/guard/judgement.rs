@@ -109,16 +109,8 @@ impl History {
         policy: &mut Policy,
     ) -> Judgement {
         let settings = policy.settings.clone();
-        let listed = || {
-            brokers
-                .values()
-                .filter(|it| look.listings.contains_key(&it.broker.name))
-        };
-        let took = listed().map(|it| it.usual_time()).max().unwrap_or_default();
-        let by_pinot = listed().filter(|it| !it.uses_sidecar());
-        let list_time = by_pinot.map(|it| it.usual_time()).max();
-        let is_costly = listed().any(|it| it.is_costly());
-        let reaction_time = reaction_time(list_time);
+        let times = ListTimes::of(look, brokers);
+        let reaction_time = times.reaction_time;
         let is_unseen =
             |name: &String| !look.listings.contains_key(name) && !look.covered.contains(name);
         let unseen = brokers
@@ -167,26 +159,19 @@ impl History {
             && fullness
                 .zip(before)
                 .is_some_and(|(it, before)| it.disk.used > before.disk.used);
-        self.concurrency = match settings.max_concurrency {
-            None if is_outgrown && self.has_deleted() => (2 * self.concurrency).min(MAX_IN_FLIGHT),
-            None if shortage.is_any() => self.concurrency.max(settings.concurrency()),
-            _ => settings.concurrency(),
-        };
+        self.concurrency = self.next_concurrency(is_outgrown, shortage, &settings);
         let size = fullness.map_or(0.0, |it| it.disk.used as f64);
-        let written = before.map_or(0.0, |it| {
-            size + self.deleted.disk as f64 - it.disk.used as f64
-        });
         let pace = Pace {
             size,
             low_mark: fullness.map_or(f64::INFINITY, |it| it.disk.low as f64),
             high_mark: fullness.map_or(0.0, |it| it.disk.high as f64),
             capacity: fullness.map_or(f64::INFINITY, |it| size + it.free() as f64),
-            rate_seen: written.max(0.0) / elapsed.unwrap_or_default().as_secs_f64().max(0.001),
+            rate_seen: self.write_rate(size, elapsed),
             surge_rate: recent.surge as f64 / reaction_time.as_secs_f64(),
             max_rate: policy.max_write_rate,
             has_sidecar: settings.sidecar,
-            took,
-            is_costly,
+            took: times.took,
+            is_costly: times.is_costly,
         };
         let is_losing = is_outgrown && fullness.is_some_and(|it| is_in_danger(&it, &settings));
         let streak = |holds: bool, so_far: fn(&Judgement) -> u32| match holds {
@@ -210,6 +195,27 @@ impl History {
         judgement
     }
 
+    /// It doubles while the store outgrows deletes that work, unless the policy has fixed it.
+    fn next_concurrency(
+        &self,
+        is_outgrown: bool,
+        shortage: Shortage,
+        settings: &Settings,
+    ) -> usize {
+        match settings.max_concurrency {
+            None if is_outgrown && self.has_deleted() => (2 * self.concurrency).min(MAX_IN_FLIGHT),
+            None if shortage.is_any() => self.concurrency.max(settings.concurrency()),
+            _ => settings.concurrency(),
+        }
+    }
+
+    /// Bytes a second since the last look, for a store that has this size now.
+    fn write_rate(&self, size: f64, elapsed: Option<Duration>) -> f64 {
+        let growth = |before: &Fullness| size + self.deleted.disk as f64 - before.disk.used as f64;
+        let written = self.fullness().map_or(0.0, growth).max(0.0);
+        written / elapsed.unwrap_or_default().as_secs_f64().max(0.001)
+    }
+
     /// Deletes a second. They show what the broker can manage only if it had more to do.
     fn delete_rate(&self, elapsed: Option<Duration>, was_behind: bool, settings: &Settings) -> u64 {
         let measured = elapsed.map_or(0, |it| {
@@ -219,6 +225,27 @@ impl History {
         match was_behind && measured > 0 {
             true => measured,
             false => measured.max(assumed),
+        }
+    }
+}
+
+/// How long the listings of a look usually take.
+struct ListTimes {
+    /// The slowest of them.
+    took: Duration,
+    reaction_time: Duration,
+    /// See [`Pace::is_costly`].
+    is_costly: bool,
+}
+
+impl ListTimes {
+    fn of(look: &Look, brokers: &Brokers) -> Self {
+        let listed = || look.listings.keys().filter_map(|name| brokers.get(name));
+        let by_pinot = listed().filter(|it| !it.uses_sidecar());
+        Self {
+            took: listed().map(|it| it.usual_time()).max().unwrap_or_default(),
+            reaction_time: reaction_time(by_pinot.map(|it| it.usual_time()).max()),
+            is_costly: listed().any(|it| it.is_costly()),
         }
     }
 }

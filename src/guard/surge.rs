@@ -7,14 +7,12 @@ use tokio::time::Instant;
 
 use crate::{
     protocol::SURGE_WINDOW,
-    retention::{Listing, Writes},
+    retention::{LONGEST_WRITE_MS, Listing, Writes},
 };
 
 const REMEMBERED: Duration = Duration::from_secs(3600);
 /// Peaks that are nearer in time than this are remembered as one.
 const STEP: Duration = Duration::from_secs(60);
-/// A response may become whole this long after it was submitted.
-const LONGEST_WRITE_MS: i64 = 60_000;
 /// The clock that a listing is judged by can be this far behind the one that dates responses.
 const CLOCK_SLACK_MS: i64 = 3000;
 

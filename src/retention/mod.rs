@@ -34,4 +34,4 @@ pub use response::{Response, Usage, Verdict, storable};
 pub use rules::Rules;
 pub use summary::{Origin, SidecarTrouble, Summary};
 pub use tables::{NO_TABLE, TableSet, TableSets};
-pub use writes::{Writes, reaction_time};
+pub use writes::{LONGEST_WRITE_MS, Writes, reaction_time};

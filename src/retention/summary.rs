@@ -77,8 +77,7 @@ pub enum SidecarTrouble {
 /// From a sidecar's failure to give a listing.
 impl From<Failure> for SidecarTrouble {
     fn from(failure: Failure) -> Self {
-        // It gives none at all if it may not read the store's own directory.
-        match failure.message.contains("Permission denied") {
+        match failure.message.contains(Self::DENIED) {
             true => Self::Unreadable,
             false => Self::Absent(failure.message),
         }
@@ -86,6 +85,9 @@ impl From<Failure> for SidecarTrouble {
 }
 
 impl SidecarTrouble {
+    /// The system's words, which a sidecar quotes if it may not read the store's own directory.
+    pub const DENIED: &str = "Permission denied";
+
     /// Whether the sidecar answers, and does not see what the broker writes.
     pub fn is_mismatch(&self) -> bool {
         matches!(self, Self::Mismatch | Self::Unreadable)

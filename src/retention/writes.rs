@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use crate::protocol::SURGE_WINDOW;
 
+/// A response may become whole this long after it was submitted.
+pub const LONGEST_WRITE_MS: i64 = 60_000;
 /// Writes that are nearer in time than this count as simultaneous.
 const SLOT_MS: i64 = 25;
 

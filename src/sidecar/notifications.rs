@@ -17,8 +17,8 @@ use rustix::{
 };
 use tracing::info;
 
-/// The limit on watches is for each user on the whole node, and can be as low as 8,192.
-pub const MAX_WATCHED_RESULTS: usize = 1024;
+use crate::protocol::MAX_WATCHED_RESULTS;
+
 /// The size of an event that has the longest name.
 const MAX_EVENT: usize = 16 + 256;
 

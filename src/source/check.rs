@@ -12,7 +12,7 @@ use super::{Context, Request, Stores, collect::vet, stores::PinotList};
 use crate::{
     pinot::{BrokerApi, Class, Entry, Failure, Sink},
     protocol::{Overview, Query},
-    retention::{Listing, SidecarTrouble},
+    retention::{LONGEST_WRITE_MS, Listing, SidecarTrouble},
 };
 
 /// The sidecar sums up the rest in batches, and each of those names one response too.
@@ -21,8 +21,6 @@ const LIMIT: usize = 16;
 const MAX_ENTRIES: usize = 4096;
 /// Time for a sidecar to notice a response that has only just come or gone.
 const CATCH_UP: Duration = Duration::from_secs(1);
-/// A response that was submitted this long before a list was whole when that began.
-const LONGEST_WRITE_MS: i64 = 60_000;
 /// A store that has shown no write for this long is compared with Pinot's list, about as often.
 const QUIET: Duration = Duration::from_secs(25);
 /// Pinot lists this many responses in a tenth of a second.
@@ -100,11 +98,7 @@ async fn sample(
         limit: Some(LIMIT),
         since_ms: None,
     };
-    let listed = api.list_sidecar(query, &mut sample).await;
-    listed?;
-    if sample.overview.unreadable > 0 {
-        return Err(SidecarTrouble::Unreadable);
-    }
+    api.list_sidecar(query, &mut sample).await?;
     let is_kept = |key| {
         context
             .stores

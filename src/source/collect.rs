@@ -9,21 +9,24 @@ use super::{Context, Request, clock::ahead_of};
 use crate::{
     api::ApiDuration,
     pinot::{Class, Entry, Failure, Sink},
-    protocol::{BrokerId, Overview},
-    retention::{Listing, Origin, Owner},
+    protocol::{BrokerId, MAX_WATCHED_RESULTS, Overview},
+    retention::{Listing, Origin, Owner, SidecarTrouble},
 };
 
 /// A sidecar that has not been up to date for this long is stuck, or cannot keep up.
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// Time for a delete that was answered to show on the disk.
 const DELETE_LAG: Duration = Duration::from_secs(1);
-/// Twice as many as a sidecar watches at one time.
-const MAX_READS: usize = 2048;
+/// A sidecar's own, and as many that it has forgotten.
+const MAX_READS: usize = 2 * MAX_WATCHED_RESULTS;
 /// A broker that has had more ids than this has the sizes under the others left out.
 const MAX_BROKER_IDS: usize = 64;
 
-/// Refuses a sidecar's answer that is too old.
+/// Refuses a sidecar's answer that is too old, or leaves out what it may not read.
 pub(super) fn vet(overview: &Overview) -> Result<(), Failure> {
+    if overview.unreadable > 0 {
+        return Err(Failure::new(Class::Fatal, SidecarTrouble::DENIED));
+    }
     let age = Duration::from_millis(overview.age_ms);
     if age > MAX_AGE {
         let age = ApiDuration(Duration::from_secs(age.as_secs()));
@@ -89,9 +92,7 @@ impl<'a> Collector<'a> {
     pub fn complete(mut self) -> Listing {
         self.origin.took = self.took();
         let (stores, name) = (self.context.stores, &self.request.broker.name);
-        if self.origin.overview.is_none_or(|it| it.unreadable == 0) {
-            stores.with(name, |known| known.reads = self.reads.into());
-        }
+        stores.with(name, |known| known.reads = self.reads.into());
         self.listing.complete(self.origin);
         self.listing
     }
@@ -119,10 +120,7 @@ impl<'a> Collector<'a> {
     }
 
     /// Pinot's list has no reads, and a sidecar that has just started has missed the earlier ones.
-    fn recall_read(&mut self, entry: &mut Entry) {
-        let may_be_read = entry.read_ms.is_some() || !self.reads_before.is_empty();
-        let key = (may_be_read && entry.batch.is_none()).then(|| entry.key());
-        let Some(key) = key.flatten() else { return };
+    fn recall_read(&mut self, key: u64, entry: &mut Entry) {
         entry.read_ms = entry.read_ms.max(self.reads_before.get(&key).copied());
         let read_ms = entry.read_ms.filter(|_| self.reads.len() < MAX_READS);
         self.reads.extend(read_ms.map(|read_ms| (key, read_ms)));
@@ -141,13 +139,11 @@ impl<'a> Collector<'a> {
     }
 
     /// Whether a sidecar shows this response only because it is a moment behind a delete.
-    fn is_behind(&self, entry: &Entry) -> bool {
-        let key = entry.key().filter(|_| entry.batch.is_none());
+    fn is_behind(&self, key: u64) -> bool {
         let Context {
             stores, settings, ..
         } = self.context;
-        let deleted_at =
-            key.and_then(|key| stores.deleted_at(&self.request.broker.name, key, settings));
+        let deleted_at = stores.deleted_at(&self.request.broker.name, key, settings);
         deleted_at.is_some() && deleted_at >= self.origin.current_at
     }
 }
@@ -177,9 +173,13 @@ impl Sink for Collector<'_> {
     }
 
     fn entry(&mut self, mut entry: Entry) {
-        self.recall_read(&mut entry);
         let is_sidecars = self.origin.overview.is_some();
-        let is_just_deleted = is_sidecars && self.is_behind(&entry);
+        let needs_key = entry.batch.is_none() && (is_sidecars || !self.reads_before.is_empty());
+        let key = needs_key.then(|| entry.key()).flatten();
+        if let Some(key) = key {
+            self.recall_read(key, &mut entry);
+        }
+        let is_just_deleted = is_sidecars && key.is_some_and(|key| self.is_behind(key));
         let stuck =
             (!is_just_deleted || self.request.sees_just_deleted) && (self.request.seen)(&entry);
         if is_just_deleted {

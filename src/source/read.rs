@@ -120,13 +120,8 @@ impl Source {
         query: Query,
     ) -> Result<Listing, SidecarTrouble> {
         let mut read = Collector::new(context, request, self.network.now_ms(), None);
-        let listed = within(context, self.api.list_sidecar(query, &mut read)).await;
-        listed?;
-        let listing = read.complete();
-        match listing.origin().overview.map_or(0, |it| it.unreadable) {
-            0 => Ok(listing),
-            _ => Err(SidecarTrouble::Unreadable),
-        }
+        within(context, self.api.list_sidecar(query, &mut read)).await?;
+        Ok(read.complete())
     }
 
     /// The same from Pinot's list.

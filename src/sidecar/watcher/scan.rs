@@ -9,11 +9,9 @@ use std::{
 };
 
 use super::Watcher;
-use crate::sidecar::{
-    disk::parse_id,
-    notifications::{MAX_WATCHED_RESULTS, Rank},
-    scans::Depth,
-    volume,
+use crate::{
+    protocol::MAX_WATCHED_RESULTS,
+    sidecar::{disk::parse_id, notifications::Rank, scans::Depth, volume},
 };
 
 impl Watcher {
