@@ -202,3 +202,14 @@ async fn a_broken_kubeconfig_is_not_quoted() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_peak_of_writes_that_have_just_begun_is_not_below_their_average() {
+    let broker = Broker::start();
+    broker.add(20, stored("exports", 1, 0));
+
+    let shown = inspect(&broker).args(["-o", "json"]).run().await;
+
+    let rate = |name: &str| shown.status["brokers"][0][name].as_u64().unwrap();
+    assert!(rate("peakWriteBytesPerSecond") >= rate("writeBytesPerSecond"));
+}

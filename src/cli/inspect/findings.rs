@@ -156,7 +156,9 @@ impl Findings {
         let is_listed_by_pinot = brokers.iter().any(|it| it.sidecar.is_none());
         let mut suggested_capacity_bytes = 0;
         for store in brokers.iter_mut().chain(&mut shared_store) {
-            store.peak_write_bytes_per_second = store.timeline.peak_rate();
+            // Writes that began a moment ago are faster than their ten seconds' average.
+            let peak_rate = store.timeline.peak_rate();
+            store.peak_write_bytes_per_second = peak_rate.max(store.write_bytes_per_second);
             store.keeps_seconds = (store.low_mark_bytes)
                 .and_then(|low| store.timeline.time_to_write(low))
                 .map(|keeps| keeps.min(store.lifetime_seconds));
