@@ -300,10 +300,10 @@ impl Driver<'_> {
                         machine,
                         pick: &pick,
                     };
-                    route
-                        .source
-                        .delete(context, &pick.response, &fence, true)
-                        .await
+                    let (source, response) = (&route.source, &pick.response);
+                    let deletion = source.delete(context, response, &fence, true).await;
+                    source.note_answer(context, response, &deletion);
+                    deletion
                 }
                 None => Deletion::Fenced,
             };

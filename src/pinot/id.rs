@@ -21,6 +21,9 @@ enum Repr {
 }
 
 impl ResponseId {
+    /// Pinot's own ids begin with a number below 2^31, followed by nine digits.
+    pub const UNUSED: Self = Self(Repr::Number(9_000_000_000_000_000_000));
+
     pub fn parse(text: &str) -> Option<Self> {
         let plain = text
             .bytes()

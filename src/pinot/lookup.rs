@@ -7,9 +7,6 @@ use super::{
     classify::{Reply, refused_login},
 };
 
-/// Pinot's own ids are numbers.
-const UNUSED_ID: &str = "none";
-
 #[derive(Debug)]
 pub enum Lookup {
     /// The entry is empty if the broker does not let this login see the response.
@@ -19,12 +16,12 @@ pub enum Lookup {
 
 impl BrokerClient {
     pub async fn look_up(&self, id: &ResponseId) -> Result<Lookup, Failure> {
-        let reply = self.metadata(&id.to_string()).await?;
+        let reply = self.metadata(id).await?;
         match reply.status.as_u16() {
             200 if reply.body.starts_with('{') => Ok(Lookup::Stored(entry(&reply.body).into())),
             // Pinot checks access to the tables only once it has found the response.
             // A gateway that refuses every id says nothing of this one.
-            403 if self.metadata(UNUSED_ID).await?.status == StatusCode::NOT_FOUND => {
+            403 if self.metadata(&ResponseId::UNUSED).await?.status == StatusCode::NOT_FOUND => {
                 Ok(Lookup::Stored(Box::default()))
             }
             404 if reply.body.contains(&format!(" {id} not found")) => Ok(Lookup::Absent),
@@ -36,8 +33,8 @@ impl BrokerClient {
         }
     }
 
-    async fn metadata(&self, id: &str) -> Result<Reply, Failure> {
-        match self.ask(&["responseStore", id]).await {
+    async fn metadata(&self, id: &ResponseId) -> Result<Reply, Failure> {
+        match self.ask(&["responseStore", &id.to_string()]).await {
             Ok(reply) => Ok(reply),
             Err(Probe::Unreachable(failure)) => Err(failure),
             Err(_) => Err(Failure::new(Class::TimedOut, "it does not answer")),

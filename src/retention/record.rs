@@ -35,6 +35,15 @@ struct Priority {
     bytes: u64,
 }
 
+impl Priority {
+    fn of(response: &Response, details: &Details, rules: &Rules) -> Self {
+        Self {
+            was_being_read: rules.is_being_read(read_ms(response, details), details.now_ms),
+            bytes: response.usage().disk_bytes(),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 struct Entry {
     id: ResponseId,
@@ -47,22 +56,20 @@ struct Entry {
 }
 
 impl Record {
+    /// Whether [`Self::add`] would name this response. If not, it will not later either.
+    pub fn would_name(&self, response: &Response, details: &Details, rules: &Rules) -> bool {
+        let outranks = |priority| self.entries.iter().any(|it| it.priority < priority);
+        rule_of(response, details).is_some()
+            && (self.entries.len() < MAX_RESPONSES
+                || outranks(Priority::of(response, details, rules)))
+    }
+
     /// Notes a response that is gone. It was deleted `after` the listing that `details` are of.
     pub fn add(&mut self, response: &Response, details: &Details, after: Duration, rules: &Rules) {
-        let since_read = details.since_read(response);
-        let read_ms = since_read.map(|since| details.now_ms - since.as_millis() as i64);
-        let was_read_recently = since_read.is_some_and(|since| since < RECENTLY_READ);
-        let rule = match response.verdict {
-            Verdict::Expired if was_read_recently => RuleName::Expired,
-            Verdict::TooOld => RuleName::TooOld,
-            Verdict::OverBudget => RuleName::OverBudget,
-            Verdict::Pressure => RuleName::Pressure,
-            _ => return,
+        let Some(rule) = rule_of(response, details) else {
+            return;
         };
-        let priority = Priority {
-            was_being_read: rules.is_being_read(read_ms, details.now_ms),
-            bytes: response.usage().disk_bytes(),
-        };
+        let priority = Priority::of(response, details, rules);
         self.forget(&response.id);
         if !self.make_room_for(priority) {
             return;
@@ -74,7 +81,7 @@ impl Record {
             tables: tables_of(response, details),
             submitted_ms: response.submitted_ms,
             deleted_ms: details.now_ms.saturating_add(after.as_millis() as i64),
-            read_ms,
+            read_ms: read_ms(response, details),
         };
         let place = self.entries.partition_point(|other| other.id < entry.id);
         self.entries.insert(place, entry);
@@ -112,6 +119,24 @@ impl Record {
         let responses = kept.map(|(broker, entry)| entry.status(broker)).collect();
         Some(Deletions { responses, omitted }).filter(|all| *all != Deletions::default())
     }
+}
+
+/// `None` for a response that nobody will miss.
+fn rule_of(response: &Response, details: &Details) -> Option<RuleName> {
+    let since_read = details.since_read(response);
+    let was_read_recently = since_read.is_some_and(|since| since < RECENTLY_READ);
+    match response.verdict {
+        Verdict::Expired if was_read_recently => Some(RuleName::Expired),
+        Verdict::TooOld => Some(RuleName::TooOld),
+        Verdict::OverBudget => Some(RuleName::OverBudget),
+        Verdict::Pressure => Some(RuleName::Pressure),
+        _ => None,
+    }
+}
+
+fn read_ms(response: &Response, details: &Details) -> Option<i64> {
+    let since_read = details.since_read(response)?;
+    Some(details.now_ms - since_read.as_millis() as i64)
 }
 
 fn tables_of(response: &Response, details: &Details) -> Vec<String> {

@@ -1,6 +1,9 @@
 //! Where one broker's listings come from, and where its deletes go.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
@@ -16,7 +19,7 @@ use super::{
 };
 use crate::{
     api::ApiDuration,
-    pinot::{BrokerApi, Class, Deletion, Endpoint, Failure, Fence, Network},
+    pinot::{BrokerApi, Class, Deletion, Endpoint, Failure, Fence, Network, ResponseId},
     protocol::Query,
     retention::{Details, Listing, Response, SidecarTrouble, Verdict},
 };
@@ -28,6 +31,8 @@ pub struct Source {
     pub endpoint: Endpoint,
     pub network: Arc<dyn Network>,
     pub api: Arc<dyn BrokerApi>,
+    /// A lookup would mend a broken connection of `api`, and so hide a restart from the deletes.
+    lookups: OnceLock<Arc<dyn BrokerApi>>,
     name: String,
     keys: Vec<Key>,
 }
@@ -44,6 +49,7 @@ impl Source {
             endpoint: endpoint.clone(),
             network: network.clone(),
             api: network.api(endpoint),
+            lookups: OnceLock::new(),
             name: name.into(),
             keys: keys(endpoint).into_iter().chain(shared).collect(),
         })
@@ -202,7 +208,8 @@ impl Source {
         clock
     }
 
-    /// `is_urgent` is for a guard, which waits less for a list that may have hung.
+    /// `is_urgent` is for a guard, which waits less for a list that may have hung. The caller passes
+    /// the answer to [`Self::note_answer`], unless it knows it to be untrue.
     pub async fn delete(
         &self,
         context: Context<'_>,
@@ -215,16 +222,29 @@ impl Source {
             return Deletion::Fenced;
         };
         let _permit = context.locks.delete(&self.keys, is_urgent).await;
-        let deletion = self.api.delete(&response.id, fence).await;
+        self.api.delete(&response.id, fence).await
+    }
+
+    /// Takes a response off its store's size, if the answer to its delete says that it is gone.
+    pub fn note_answer(&self, context: Context<'_>, response: &Response, deletion: &Deletion) {
+        let Context {
+            stores, settings, ..
+        } = context;
         if matches!(deletion, Deletion::Deleted | Deletion::Gone) {
-            context.stores.removed(&self.name, response.usage());
-            if context.settings.sidecar {
-                context
-                    .stores
-                    .note_deleted(&self.name, response.key(), context.settings);
+            stores.removed(&self.name, response.usage());
+            if settings.sidecar {
+                stores.note_deleted(&self.name, response.key(), settings);
             }
         }
-        deletion
+    }
+
+    /// False also if the broker cannot be asked, or a gateway gives the same answer for every id.
+    pub async fn is_known_to_have(&self, response: &Response) -> bool {
+        let api = self
+            .lookups
+            .get_or_init(|| self.network.api(&self.endpoint));
+        let has = async |id| api.has(id, response.submitted_ms).await.ok();
+        has(&response.id).await == Some(true) && has(&ResponseId::UNUSED).await == Some(false)
     }
 }
 

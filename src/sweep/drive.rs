@@ -29,7 +29,7 @@ use super::{
     turns::{BrokerPermit, STALL},
 };
 use crate::{
-    pinot::{Entry, Fence, Probe},
+    pinot::{Deletion, Entry, Fence, Probe},
     source::{Broker, Request, Settings, Source, log_deletion},
 };
 
@@ -280,9 +280,23 @@ impl Driver {
 
     async fn delete(&self, sweep: &Sweep<'_>, source: Arc<Source>, attempt: Attempt) -> Event {
         let fence = DeleteFence(sweep.fence, self);
-        let deletion = (source.delete(sweep.context(), &attempt.response, &fence, false)).await;
+        let (context, response) = (sweep.context(), &attempt.response);
+        let deletion = source.delete(context, response, &fence, false).await;
         self.activity.fetch_add(1, Relaxed);
-        Event::Answered(attempt, deletion)
+        if !matches!(deletion, Deletion::Deleted) || !self.machine().would_name(response) {
+            source.note_answer(context, response, &deletion);
+            return Event::Answered(attempt, deletion);
+        }
+        let answered = Instant::now();
+        let is_stored = source.is_known_to_have(response).await;
+        if !is_stored {
+            source.note_answer(context, response, &deletion);
+        }
+        Event::LookedUp {
+            attempt,
+            answered,
+            is_stored,
+        }
     }
 
     fn log(&self, line: LogLine) {

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     pinot::{Class, Deletion, Entry, Failure, Probe},
-    retention::Selection,
+    retention::{Response, Selection},
     source::{Broker, Doubt, Freshness, Settings},
 };
 
@@ -35,6 +35,12 @@ pub enum Event {
     /// With when the broker was asked, and when it had answered.
     Listed(Result<Box<Selection>, Failure>, Range<Instant>),
     Answered(Attempt, Deletion),
+    /// Pinot said then that it had deleted the response. It has since been asked whether it has it.
+    LookedUp {
+        attempt: Attempt,
+        answered: Instant,
+        is_stored: bool,
+    },
     ConnectionLost,
     /// It has answered neither for its start time nor, so far, for its list.
     Silent,
@@ -145,6 +151,11 @@ impl BrokerSweep {
         self.listing.is_none() && self.freshness.allows_deletes(now)
     }
 
+    /// Whether the run's record would give away this response's id, once it counts as deleted.
+    pub fn would_name(&self, response: &Response) -> bool {
+        self.stats.would_name(response)
+    }
+
     /// Entries stream by, and are no events.
     pub fn note_listed(&mut self, entry: &Entry) {
         self.stats.note_listed(entry);
@@ -201,6 +212,15 @@ impl BrokerSweep {
                 }
             }
             Event::Answered(attempt, deletion) => self.on_answer(now, attempt, deletion),
+            // A lookup has its own connection, so it shows nothing of a restart since the answer.
+            Event::LookedUp {
+                attempt,
+                answered,
+                is_stored,
+            } => match is_stored {
+                true => self.on_still_stored(answered, attempt),
+                false => self.on_answer(answered, attempt, Deletion::Deleted),
+            },
             Event::ConnectionLost => self.freshness.doubt(Doubt::Grave),
             Event::Silent => {
                 self.trouble = Some(Failure::new(Class::Unreachable, "it does not answer"))

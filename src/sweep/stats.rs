@@ -46,7 +46,8 @@ pub struct SweepStats {
     pub retries: u64,
     /// Whether a list lost a race with a delete.
     pub raced: bool,
-    pub doubtful_reply: String,
+    /// What to say if a delete that is in doubt proves to have done nothing.
+    pub doubt: String,
     /// Why the first response that failed did.
     failed_delete: Option<String>,
     warnings: u64,
@@ -113,6 +114,10 @@ impl SweepStats {
         }
     }
 
+    pub fn would_name(&self, response: &Response) -> bool {
+        self.record.would_name(response, &self.details, &self.rules)
+    }
+
     pub fn record(&mut self, now: Instant, response: Response, fate: Fate) {
         self.ledger.record(&response, fate, None);
         if fate == Fate::Deleted {
@@ -165,8 +170,8 @@ impl SweepStats {
         (found.confirmed.drain(..)).for_each(|response| self.deleted(now, response));
         self.evicted.take_back(&found.undeleted);
         if found.returned(Fate::Doubted) > 0 {
-            let said = self.doubtful_reply.clone();
-            self.blame(|| format!("deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"));
+            let doubt = self.doubt.clone();
+            self.blame(|| doubt);
         }
         let (removed, skipped) = (self.ledger.fates().removed(), summary.of(Verdict::Skipped));
         self.at_listing = (removed, self.ledger.fates().total(Fate::Gone).responses);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, assert_has, operator_binary, short_lease, text};
 use testkit::pinot::{Fault, Login, On, Response};
+use testkit::sidecar::Sidecar;
 use testkit::sweep::Sweep;
 
 use crate::connection::secret;
@@ -196,4 +197,54 @@ async fn a_guard_runs_record_changes_seldom_names_nothing_stored_and_outlives_it
         .into_iter()
         .filter(|it| only_counts(&it.object));
     assert!(earlier.count() > 0, "each write of progress had a record");
+}
+
+#[tokio::test]
+async fn a_run_does_not_name_a_response_that_the_broker_reported_deleted_and_kept() {
+    for has_sidecar in [false, true] {
+        let ns = Namespace::new().await;
+        let broker = ns.broker(0, 0).await;
+        let ids = broker.add(3, export().age(Duration::from_secs(600)));
+        let lie = format!("Query Results for {} deleted.", ids[1]);
+        broker.fail(On::DeleteOf(ids[1].clone()), Fault::status(200, &lie));
+        let _sidecar = Sidecar::beside(&broker).await;
+        let mut spec = json!({"interval": "1d", "retention": {"maxAge": "5m"}});
+        if has_sidecar {
+            ns.sidecar_token().await;
+            spec["sidecar"] = json!({"tokenSecret": "response-store-sidecar"});
+        }
+        ns.operator(&[]);
+
+        ns.policy("pinot", spec).await;
+
+        let (_, message) = ns.until_failing("pinot").await;
+        let run = json!({"status": ns.last_run("pinot").await});
+        assert!(
+            message.contains("reported deleted are still there"),
+            "{message}"
+        );
+        assert_has(&run, json!({"status": {"deleted": 2, "failed": 1}}));
+        assert_eq!(recorded(&run), [&ids[0], &ids[2]]);
+        assert!(!run.to_string().contains(&ids[1]));
+    }
+}
+
+#[tokio::test]
+async fn a_gateway_that_refuses_every_lookup_costs_a_run_neither_its_record_nor_another_list() {
+    let ns = Namespace::new().await;
+    let broker = ns.broker(0, 0).await;
+    let ids = broker.add(3, export().age(Duration::from_secs(600)));
+    broker.fail(On::Response, Fault::status(403, ""));
+    ns.operator(&[]);
+
+    ns.policy(
+        "pinot",
+        json!({"interval": "1d", "retention": {"maxAge": "5m"}}),
+    )
+    .await;
+
+    ns.until_ready("pinot").await;
+    let run = json!({"status": ns.last_run("pinot").await});
+    assert_eq!(recorded(&run), ids);
+    assert_eq!(broker.lists().len(), 1);
 }

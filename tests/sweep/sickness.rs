@@ -85,6 +85,30 @@ async fn a_restart_behind_a_proxy_is_told_by_the_start_time() {
 }
 
 #[tokio::test]
+async fn a_restart_is_noticed_also_while_a_deleted_response_is_looked_up() {
+    for is_behind_a_proxy in [false, true] {
+        let broker = Broker::start();
+        broker.set_version(Version::V1_4);
+        broker.add(5, Response::live().age(Duration::from_secs(600)));
+        broker.fail_times(1, On::Response, Fault::Hang);
+
+        // The broker is back before the rate limit lets the next delete go.
+        let limits = json!({"concurrency": 1, "deletesPerSecond": 1});
+        let spec = json!({"retention": {"maxAge": "5m"}, "limits": limits});
+        let sweeping = sweep_of([&broker], spec).start();
+        broker.until_asked(1, On::Response).await;
+        broker.wipe();
+        let young = broker.add(5, Response::live().age(Duration::ZERO));
+        if !is_behind_a_proxy {
+            broker.restart();
+        }
+
+        sweeping.finish().await.succeeded();
+        assert_eq!(broker.ids(), young, "behind a proxy: {is_behind_a_proxy}");
+    }
+}
+
+#[tokio::test]
 async fn a_list_that_keeps_losing_races_names_the_race_and_the_field_for_a_shared_directory() {
     let broker = Broker::holding(1, 0);
     for id in 0..50 {

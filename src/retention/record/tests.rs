@@ -42,13 +42,11 @@ fn record(all: impl IntoIterator<Item = Deleted>) -> Record {
         min_age: MINUTE,
         ..Rules::default()
     };
-    for deleted in all {
-        record.add(
-            &deleted.response,
-            &deleted.details,
-            Duration::from_secs(2),
-            &rules,
-        );
+    for Deleted { response, details } in all {
+        let would_name = record.would_name(&response, &details, &rules);
+        record.add(&response, &details, Duration::from_secs(2), &rules);
+        let is_named = record.entries.iter().any(|it| it.id == response.id);
+        assert_eq!(would_name, is_named, "{}", response.id);
     }
     record
 }

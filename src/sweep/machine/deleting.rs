@@ -60,7 +60,9 @@ impl BrokerSweep {
             Deletion::Deleted => Fate::Deleted,
             Deletion::Gone => Fate::Gone,
             Deletion::Doubtful(said) => {
-                self.stats.doubtful_reply = said;
+                self.stats.doubt = format!(
+                    "deletes got {said}, which is not Pinot's answer, and did nothing: is a proxy in the way?"
+                );
                 Fate::Doubted
             }
             Deletion::Failed(failure) => return self.on_failed_delete(now, attempt, failure),
@@ -74,6 +76,17 @@ impl BrokerSweep {
                 return self.on_unreachable(failure);
             }
         };
+        self.on_success(now, attempt, fate);
+    }
+
+    /// A listing has the last word, as it has on any other delete that is in doubt.
+    pub(super) fn on_still_stored(&mut self, answered: Instant, attempt: Attempt) {
+        self.in_flight -= 1;
+        self.stats.doubt = "responses that it reported deleted are still there: check its storage, and any proxy that caches".into();
+        self.on_success(answered, attempt, Fate::Doubted);
+    }
+
+    fn on_success(&mut self, now: Instant, attempt: Attempt, fate: Fate) {
         self.freshness.hear(now);
         self.queue.succeeded();
         if fate != Fate::Doubted {
