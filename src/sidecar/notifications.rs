@@ -102,7 +102,8 @@ impl Notifications {
     /// Returns `None` if nothing is at the path.
     fn watch(&self, path: &Path, mask: WatchMask) -> Result<Option<WatchDescriptor>, Refusal> {
         let inotify = self.inotify.as_ref().ok_or(Refusal::NoInstance)?;
-        match (self.kernel.watch)(inotify, path, mask) {
+        // Without MASK_ADD, the kernel loses events while it replaces the mask of a watch that exists.
+        match (self.kernel.watch)(inotify, path, mask | WatchMask::MASK_ADD) {
             Ok(watch) => Ok(Some(watch)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(match Errno::from_io_error(&error) {

@@ -100,3 +100,19 @@ fn while_the_kernel_refuses_it_says_that_reads_are_unseen_and_it_tries_again() {
         assert!(store.watcher.index.lock().read_ms.contains_key(&1));
     }
 }
+
+#[test]
+fn a_directory_is_watched_again_without_the_moment_in_which_events_would_be_lost() {
+    let mut store = Store::new(1000);
+    store.watcher.notifications.kernel = Kernel {
+        watch: |inotify, path, mask| {
+            assert!(mask.contains(inotify::WatchMask::MASK_ADD));
+            (Kernel::REAL.watch)(inotify, path, mask)
+        },
+        ..Kernel::REAL
+    };
+
+    store.write(1, 1);
+
+    assert_eq!(store.known(), [(1, 1)].into());
+}
