@@ -27,6 +27,8 @@ pub const ATTEMPTS: u32 = 3;
 const JUST_BEFORE: Duration = Duration::from_secs(10);
 /// After this long, its failures are forgotten and it is tried anew.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// Clients delete responses too, so a few that have gone do not show that the broker's deletes work.
+const GONE_FOR_EACH_LEFT: u32 = 3;
 
 /// What was said of a delete that may have worked.
 #[derive(Debug, Clone)]
@@ -136,19 +138,22 @@ impl Record {
         }
     }
 
+    /// `sender` is given if the fault may be the broker's.
     fn fail(
         &mut self,
         now: Instant,
         attempt: Option<Attempt>,
         failure: Failure,
-        sender: &mut Sender,
+        sender: Option<&mut Sender>,
         policy: &mut Policy,
     ) {
         let is_news = self.strikes(now).is_none();
         let freed_nothing = matches!(self.status, Status::Claimed { .. });
         // A refused login says nothing of the response.
         let count = u32::from(failure.class != Class::Unauthorized);
-        if !self.strike(now, count, attempt) {
+        if !self.strike(now, count, attempt)
+            && let Some(sender) = sender
+        {
             sender.failed(now, failure.clone(), freed_nothing);
         }
         if let Some(run) = &mut policy.run {
@@ -213,7 +218,7 @@ impl Deletes {
         let is_unanswered = failure.class == Class::TimedOut || failure.class.is_unreachable();
         record.is_in_doubt |= attempt.is_some() && is_unanswered;
         record.count(Some(pick), Fate::Failed, policy);
-        record.fail(now, attempt, failure, sender, policy);
+        record.fail(now, attempt, failure, Some(sender), policy);
     }
 
     /// A delete that hangs is as bad as one that has failed every attempt, but it is not over yet.
@@ -255,6 +260,20 @@ impl Deletes {
             .collect()
     }
 
+    /// Whether a listing bears out nearly all that the broker has claimed. One response that stays,
+    /// or that a sidecar still shows, must not slow down the deletes of all.
+    fn most_have_gone(&self, sight: &Sight<'_>) -> bool {
+        let (mut gone, mut stayed) = (0, 0);
+        for (&key, record) in self.0.iter().filter(|(key, it)| sight.covers(**key, it)) {
+            if let Status::Claimed { answered, .. } = record.status {
+                let is_there = sight.still_there.contains(&key);
+                gone += u32::from(!is_there);
+                stayed += u32::from(is_there && Some(answered) < sight.current_at);
+            }
+        }
+        gone > GONE_FOR_EACH_LEFT * stayed
+    }
+
     /// Holds what was said of one broker's deletes against its latest listing.
     pub fn settle(
         &mut self,
@@ -263,11 +282,9 @@ impl Deletes {
         sender: &mut Sender,
         policy: &mut Policy,
     ) {
+        let most_have_gone = self.most_have_gone(sight);
         self.0.retain(|&key, record| {
-            let is_watched =
-                *record.pick.broker == *sight.broker && sight.watched.contains_key(&key);
-            if !is_watched || sender.has(key) || record.pick.response.foreign && !sight.shows_others
-            {
+            if !sight.covers(key, record) || sender.has(key) {
                 return true;
             }
             let is_there = sight.still_there.contains(&key);
@@ -277,7 +294,8 @@ impl Deletes {
                     let attempt = Some(*attempt);
                     let failure = Failure::new(Class::Unknown, contradiction(claim));
                     record.count(None, Fate::Failed, policy);
-                    record.fail(now, attempt, failure, sender, policy);
+                    let blamed = Some(&mut *sender).filter(|_| !most_have_gone);
+                    record.fail(now, attempt, failure, blamed, policy);
                     true
                 }
                 Status::Claimed {
@@ -330,6 +348,14 @@ pub struct Sight<'a> {
     pub current_at: Option<Instant>,
     /// Whether it is a sidecar's, which shows other brokers' responses too.
     pub shows_others: bool,
+}
+
+impl Sight<'_> {
+    /// Whether it would show this response, if that were still stored.
+    fn covers(&self, key: u64, record: &Record) -> bool {
+        let is_watched = *record.pick.broker == *self.broker && self.watched.contains_key(&key);
+        is_watched && (self.shows_others || !record.pick.response.foreign)
+    }
 }
 
 fn contradiction(claim: &Claim) -> String {

@@ -173,7 +173,8 @@ impl History {
             took: times.took,
             is_costly: times.is_costly,
         };
-        let is_losing = is_outgrown && fullness.is_some_and(|it| is_in_danger(&it, &settings));
+        let is_losing =
+            is_outgrown && before.is_some_and(|it| is_in_danger(&it, self.deleted.disk, &settings));
         let streak = |holds: bool, so_far: fn(&Judgement) -> u32| match holds {
             true => self.last.as_ref().map_or(0, so_far).saturating_add(1),
             false => 0,
@@ -265,9 +266,40 @@ fn unlisted(look: &Look, brokers: &Brokers) -> Option<Unlisted> {
     })
 }
 
-/// Whether a store that outgrows its deletes is worth telling of. Without a limit on their rate,
-/// the guard still has half of the headroom in which to speed up.
-fn is_in_danger(fullness: &Fullness, settings: &Settings) -> bool {
+/// Whether a store that outgrows its deletes is worth telling of, given how full it was at the last
+/// look and what has been deleted since.
+///
+/// Without a limit on their rate, the guard has half of the headroom in which to speed up. It then
+/// holds the store at the halfway point with large responses, so each look finds it a little above.
+fn is_in_danger(before: &Fullness, deleted: u128, settings: &Settings) -> bool {
     let is_limited = settings.deletes_per_second.is_some();
-    fullness.disk.used >= fullness.disk.halfway() || is_limited && fullness.shortage().is_any()
+    let left = (before.disk.used - before.writing).saturating_sub(deleted);
+    left > before.disk.halfway() || is_limited && before.shortage().is_any()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_is_in_danger_if_its_deletes_did_not_bring_it_back_to_the_halfway_point() {
+        for (used, deleted, deletes_per_second, expected) in [
+            (85, 1, None, false),
+            (85, 1, Some(2), true),
+            (93, 3, None, false),
+            (93, 2, None, true),
+        ] {
+            let mut before = Fullness::default();
+            (before.disk.high, before.disk.capacity) = (80, 100);
+            before.disk.used = used;
+            let settings = Settings {
+                deletes_per_second,
+                ..Settings::default()
+            };
+
+            let found = is_in_danger(&before, deleted, &settings);
+
+            assert_eq!(found, expected, "{used} less {deleted}");
+        }
+    }
 }

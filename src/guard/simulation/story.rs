@@ -33,6 +33,8 @@ pub enum Fault {
     SlowDeletes(u64),
     /// Deletes are answered with this status, and the files stay.
     Lies(u16),
+    /// The same with 200, but only for the broker's first response.
+    LiesAboutOne,
     /// The delete of the broker's first response never ends.
     HungDelete,
     SidecarDead,

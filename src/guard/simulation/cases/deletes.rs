@@ -139,3 +139,15 @@ fn a_store_reaches_the_low_mark_wherever_a_look_falls_among_its_deletes() {
         assert_eq!(play(&story).lost("exports"), 35, "{rate}");
     }
 }
+
+#[test]
+fn one_response_that_stays_among_many_that_went_is_not_blamed_on_its_broker() {
+    let mut story = Story::lasting(20).with_sidecar();
+    // The store is still above its high mark when a look can tell.
+    story.deletes_per_second = Some(5);
+    let story = story.holding(Holding::of(0, "exports", 60, 3 * MI / 2));
+
+    let played = play(&story.with(0, Fault::LiesAboutOne, 0..1));
+
+    assert!(played.was_always_guarded(), "{:?}", played.conditions);
+}

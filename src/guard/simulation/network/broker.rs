@@ -124,6 +124,7 @@ impl Client {
         let arrived = self.arrive(work.unwrap_or(STEP)).await;
         let lie = self.find(|fault| match fault {
             Fault::Lies(200) => Some(Deletion::Deleted),
+            Fault::LiesAboutOne if id as u32 == 1 => Some(Deletion::Deleted),
             Fault::Lies(_) => Some(Deletion::Gone),
             _ => None,
         });
