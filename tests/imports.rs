@@ -128,3 +128,16 @@ fn no_file_imports_itself_by_way_of_others() {
     }
     assert_eq!(Vec::from_iter(graph.keys().map(|it| it.join("/"))), [""; 0]);
 }
+
+#[test]
+fn the_rules_need_neither_the_network_nor_a_runtime() {
+    let sources = Sources::read();
+    let of_rules = |module: &&Module| module.first().is_some_and(|it| it == "retention");
+    let modules = sources.0.keys().filter(of_rules);
+    let imports = BTreeSet::from_iter(modules.flat_map(|module| sources.imports(module)));
+
+    let is_ours = |path: &&Module| path[0] == "crate";
+    let ours = BTreeSet::from_iter(imports.iter().filter(is_ours).map(|path| &path[1]));
+    assert_eq!(Vec::from_iter(ours), ["api", "protocol"]);
+    assert!(imports.iter().all(|path| path[0] != "tokio"));
+}

@@ -18,6 +18,7 @@ mod run;
 mod run_status;
 mod sidecar;
 mod table;
+mod text;
 mod timing;
 mod values;
 
@@ -34,6 +35,7 @@ pub use run::*;
 pub use run_status::*;
 pub use sidecar::*;
 pub use table::*;
+pub use text::*;
 pub use timing::*;
 pub use values::*;
 

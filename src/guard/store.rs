@@ -232,7 +232,7 @@ impl StoreGuard {
             broker: &ticket.broker,
             watched: &watched,
             still_there: &still_there,
-            current_at: listing.origin().current_at,
+            current_at: listing.origin().current_at.map(Instant::from_std),
             shows_others: broker.uses_sidecar(),
         };
         self.deletes.settle(now, &sight, &mut broker.sender, policy);

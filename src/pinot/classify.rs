@@ -2,12 +2,17 @@
 //!
 //! The answer is what happens next. What is not recognised is a failure, never a success.
 
-use std::{error::Error, io, time::Duration};
+use std::{
+    error::Error,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io,
+    time::Duration,
+};
 
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{ResponseId, id::fingerprint, list::ListError, text::clean, tls_errors};
+use super::{ResponseId, clean, list::ListError, tls_errors};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
@@ -28,6 +33,8 @@ pub enum Class {
     /// An answer that is not understood. It fails the one response.
     Unknown,
     Unauthorized,
+    /// A sidecar says that it has no permission to read the store.
+    Unreadable,
     /// Trying again cannot help.
     Fatal,
 }
@@ -108,6 +115,10 @@ const MISSING: [&str; 5] = [
     "/response.",
 ];
 const OUT_OF_HEAP: [&str; 3] = ["java heap space", "outofmemoryerror", "gc overhead limit"];
+
+fn fingerprint(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
+}
 
 fn class_by_wording(text: &str) -> Option<Class> {
     let text = text.to_lowercase();

@@ -7,58 +7,13 @@ use std::{borrow::Cow, mem};
 
 use serde::Deserialize;
 
-use super::ResponseId;
-use crate::protocol::{Batch, BrokerId};
+use super::{Entry, ResponseId};
+use crate::protocol::BrokerId;
 
 /// An entry is passed over as it comes, so this only ends one that never would.
 const MAX_ENTRY: usize = 64 << 20;
 /// A field that is longer is unreadable.
 const MAX_FIELD: usize = 64 << 10;
-
-/// What a broker says of one response. `None` is missing, unreadable or said twice.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
-    pub id: Option<ResponseId>,
-    pub submitted_ms: Option<i64>,
-    pub expires_ms: Option<i64>,
-    pub bytes: Option<u64>,
-    pub broker: Option<BrokerId>,
-    pub broker_host: Option<String>,
-    pub broker_port: Option<u16>,
-    /// Empty if the entry names none.
-    pub tables: Option<Vec<String>>,
-    /// What the response really takes on disk. Only a sidecar knows.
-    pub disk: Option<u64>,
-    /// When a client last fetched a page of it. Only a sidecar knows.
-    pub read_ms: Option<i64>,
-    /// Set if the entry stands for several responses, which a sidecar has summed up.
-    pub batch: Option<Batch>,
-}
-
-impl Default for Entry {
-    fn default() -> Self {
-        Self {
-            id: None,
-            submitted_ms: None,
-            expires_ms: None,
-            bytes: None,
-            broker: None,
-            broker_host: None,
-            broker_port: None,
-            tables: Some(Vec::new()),
-            disk: None,
-            read_ms: None,
-            batch: None,
-        }
-    }
-}
-
-impl Entry {
-    /// See [`ResponseId::key`].
-    pub fn key(&self) -> Option<u64> {
-        Some(self.id.as_ref()?.key(self.submitted_ms?))
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum ListError {

@@ -11,13 +11,11 @@ mod connection;
 mod controller;
 mod handshake;
 mod hosts;
-mod id;
 mod list;
 mod lookup;
 mod network;
 mod sidecar;
 mod sink;
-mod text;
 mod tls;
 mod tls_advice;
 mod tls_errors;
@@ -28,11 +26,14 @@ pub use broker::{BrokerClient, Deletion, Fence, Probe};
 pub use classify::{Class, Failure};
 pub use controller::{Controllers, Instance};
 pub use hosts::{AllowedHosts, HostPattern};
-pub use id::ResponseId;
-pub use list::{Entry, ListParser};
+pub use list::ListParser;
 pub use lookup::Lookup;
 pub use network::{BrokerApi, Http, Network};
 pub use sink::Sink;
-pub use text::clean;
 pub use tls::Tls;
 pub use tunnel::{Destination, Stream, Tunnel};
+
+pub use crate::{
+    api::clean,
+    retention::{Entry, ResponseId},
+};

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     api::SidecarSpec,
     protocol::{Batch, Item, Line, PATH, Query},
+    retention::SidecarTrouble,
 };
 
 /// A sidecar answers from memory. While one is waited for, Pinot's list could be read instead.
@@ -62,6 +63,7 @@ impl SidecarClient {
             };
             let class = match reply.status {
                 StatusCode::UNAUTHORIZED => Class::Unauthorized,
+                StatusCode::SERVICE_UNAVAILABLE if may_not_read(&reply.body) => Class::Unreadable,
                 _ => Class::Unknown,
             };
             return Err(Failure::new(class, message));
@@ -99,6 +101,22 @@ impl SidecarClient {
         let mut connection = Connection::open(&self.endpoint, &self.access).await?;
         let response = connection.send(Method::GET, &url, &self.access).await?;
         Ok((connection, response))
+    }
+}
+
+/// Whether this is a sidecar's own word that it may not read the store's directory. A proxy's 503
+/// can also say "Permission denied", of a connection.
+fn may_not_read(body: &str) -> bool {
+    body.starts_with("it cannot read ") && body.contains(": Permission denied")
+}
+
+/// From a sidecar's failure to give a listing.
+impl From<Failure> for SidecarTrouble {
+    fn from(failure: Failure) -> Self {
+        match failure.class {
+            Class::Unreadable => Self::Unreadable,
+            _ => Self::Absent(failure.message),
+        }
     }
 }
 
@@ -185,6 +203,8 @@ impl Reader {
 
 #[cfg(test)]
 mod tests {
+    use std::io;
+
     use fastrand::Rng;
     use futures::{FutureExt, future::BoxFuture};
 
@@ -219,6 +239,20 @@ mod tests {
         let (mut reader, mut entries) = (Reader::default(), Vec::new());
         (bytes.chunks(chunk)).try_for_each(|chunk| reader.feed(chunk, &mut entries))?;
         reader.finish().map(|()| entries)
+    }
+
+    #[test]
+    fn a_connection_that_is_denied_is_not_blamed_on_the_permissions_of_the_store() {
+        let denied = io::Error::from(rustix::io::Errno::ACCESS);
+        let trouble = SidecarTrouble::from(Failure::from_error(&denied));
+        assert_eq!(trouble, SidecarTrouble::Absent(denied.to_string()));
+
+        assert!(may_not_read(&format!(
+            "it cannot read /store/data: {denied}"
+        )));
+        assert!(!may_not_read(
+            "upstream connect error: delayed connect error: Permission denied"
+        ));
     }
 
     #[test]

@@ -2,8 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Response, TableSets};
-use crate::pinot::ResponseId;
+use super::{Response, ResponseId, TableSets};
 
 #[derive(Debug, Default)]
 pub struct Details {

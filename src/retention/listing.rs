@@ -9,14 +9,10 @@ use std::{
 };
 
 use super::{
-    Details, MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict, Writes,
-    response::disk_kib,
+    Details, Entry, MemoryPermit, Origin, Response, ResponseId, Rules, Summary, TableSets, Usage,
+    Verdict, Writes, response::disk_kib,
 };
-use crate::{
-    api::TableName,
-    pinot::{Entry, ResponseId},
-    protocol::BrokerId,
-};
+use crate::{api::TableName, protocol::BrokerId};
 
 const MAX_TABLES: usize = 100;
 

@@ -3,19 +3,23 @@
 //! Listings grow within a common pool. One that finds the pool empty waits until it can be the one
 //! large listing, which never waits, so listings cannot block each other for good.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use futures::lock::{Mutex, OwnedMutexGuard};
 
 const POOL: usize = 1_000_000;
 const LARGE_LISTING: usize = 2_000_000;
 /// What any listing may hold without asking, and the step in which it grows.
 const BLOCK: usize = 4096;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Memory {
-    pool: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    /// How much of the pool is taken.
+    taken: Arc<AtomicUsize>,
+    large: Arc<Mutex<()>>,
 }
 
 /// The right to hold some responses.
@@ -23,17 +27,8 @@ pub struct Memory {
 pub struct MemoryPermit {
     memory: Option<Memory>,
     floor: usize,
-    pooled: Option<OwnedSemaphorePermit>,
-    large: Option<OwnedSemaphorePermit>,
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        Self {
-            pool: Semaphore::new(POOL).into(),
-            large: Semaphore::new(1).into(),
-        }
-    }
+    pooled: usize,
+    large: Option<OwnedMutexGuard<()>>,
 }
 
 impl Memory {
@@ -41,7 +36,8 @@ impl Memory {
         MemoryPermit {
             memory: Some(self.clone()),
             floor: BLOCK,
-            ..MemoryPermit::default()
+            pooled: 0,
+            large: None,
         }
     }
 }
@@ -49,52 +45,54 @@ impl Memory {
 impl MemoryPermit {
     #[cfg(test)]
     pub fn fixed(floor: usize) -> Self {
-        Self {
-            floor,
-            ..Self::default()
-        }
+        let mut permit = Self::default();
+        permit.floor = floor;
+        permit
     }
 
     /// How many responses may be held.
     pub fn limit(&self) -> usize {
-        let pooled = self
-            .pooled
-            .as_ref()
-            .map_or(0, |pooled| pooled.num_permits());
         match self.large {
             Some(_) => LARGE_LISTING,
-            None => self.floor + pooled,
+            None => self.floor + self.pooled,
         }
     }
 
     /// Makes room for the next part of a list, which has fewer entries than half a block.
     pub async fn grow_beyond(&mut self, held: usize) {
         let has_room = self.large.is_some() || held + BLOCK / 2 <= self.limit();
-        let Some(memory) = self.memory.as_ref().filter(|_| !has_room) else {
+        if has_room || self.set_pooled(self.pooled + BLOCK) {
             return;
-        };
-        let more = memory.pool.clone().try_acquire_many_owned(BLOCK as u32);
-        match (more, &mut self.pooled) {
-            (Ok(more), Some(pooled)) => pooled.merge(more),
-            (Ok(more), None) => self.pooled = Some(more),
-            (Err(_), _) => {
-                self.large = memory.large.clone().acquire_owned().await.ok();
-                self.pooled = None;
-            }
+        }
+        if let Some(memory) = &self.memory {
+            self.large = Some(memory.large.clone().lock_owned().await);
+            self.set_pooled(0);
         }
     }
 
     pub fn shrink_to(&mut self, held: usize) {
-        let needed = held.saturating_sub(self.floor);
-        match (&mut self.pooled, &self.memory) {
-            (Some(pooled), _) => drop(pooled.split(pooled.num_permits().saturating_sub(needed))),
-            (None, Some(memory)) => {
-                let pooled = memory.pool.clone().try_acquire_many_owned(needed as u32);
-                self.pooled = pooled.ok();
-                self.large.take_if(|_| self.pooled.is_some());
-            }
-            (None, None) => {}
+        if self.set_pooled(held.saturating_sub(self.floor)) {
+            self.large = None;
         }
+    }
+
+    /// Makes its part of the pool this large. Returns whether the pool has room for that.
+    fn set_pooled(&mut self, pooled: usize) -> bool {
+        let Some(memory) = &self.memory else {
+            return false;
+        };
+        let change = |taken| Some(taken - self.pooled + pooled).filter(|&taken| taken <= POOL);
+        let has_room = memory.taken.fetch_update(Relaxed, Relaxed, change).is_ok();
+        if has_room {
+            self.pooled = pooled;
+        }
+        has_room
+    }
+}
+
+impl Drop for MemoryPermit {
+    fn drop(&mut self) {
+        self.set_pooled(0);
     }
 }
 
@@ -122,5 +120,15 @@ mod tests {
 
         first.shrink_to(10);
         assert!(grows_to(&mut second, 1_500_000));
+    }
+
+    #[test]
+    fn a_permit_gives_back_what_it_took() {
+        let memory = Memory::default();
+        for _ in 0..3 {
+            let mut permit = memory.permit();
+            assert!(grows_to(&mut permit, POOL / 2));
+            assert!(permit.limit() < POOL);
+        }
     }
 }

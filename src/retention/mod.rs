@@ -4,9 +4,11 @@
 //! one store is, which may be several brokers' listings, and [`evict`] applies rule 4 to it.
 
 mod details;
+mod entry;
 mod evicted;
 mod eviction;
 mod fullness;
+mod id;
 mod listing;
 mod memory;
 #[cfg(test)]
@@ -20,12 +22,14 @@ mod tables;
 mod writes;
 
 pub use details::Details;
+pub use entry::Entry;
 pub use evicted::{Evicted, EvictedByTable};
 pub use eviction::{Burst, evict, free_to, pick_substitute};
 pub use fullness::{
     Crowding, Fullness, Limit, Recent, Shortage, Unlisted, Volume, capacity_for, headroom_for,
     round_up,
 };
+pub use id::ResponseId;
 pub use listing::{Listing, Owner, Selection};
 pub use memory::{Memory, MemoryPermit};
 pub use pressure::size_class;

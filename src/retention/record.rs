@@ -7,11 +7,8 @@ use std::{cmp::Reverse, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::{Details, Response, Rules, Verdict, tables::OTHER_TABLES};
-use crate::{
-    api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip, whole_second},
-    pinot::ResponseId,
-};
+use super::{Details, Response, ResponseId, Rules, Verdict, tables::OTHER_TABLES};
+use crate::api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip, whole_second};
 
 const MAX_RESPONSES: usize = 200;
 /// An expired response that was read this recently may still be missed.

@@ -6,11 +6,8 @@ use std::{
     time::Duration,
 };
 
-use super::TableSet;
-use crate::{
-    api::Amount,
-    pinot::{Entry, ResponseId},
-};
+use super::{Entry, ResponseId, TableSet};
+use crate::api::Amount;
 
 const BLOCK: u128 = 4 << 10;
 /// A response is a directory and two files.

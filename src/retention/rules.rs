@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Response, Usage, Verdict};
-use crate::{
-    api::{Marks, Retention, TableName},
-    pinot::Entry,
-};
+use super::{Entry, Response, Usage, Verdict};
+use crate::api::{Marks, Retention, TableName};
 
 const DEFAULT_MIN_AGE: Duration = Duration::from_secs(60);
 /// How long past its expiry a cursor is kept while it is being read. Pinot's hourly cleaner allows

@@ -1,13 +1,14 @@
 //! What a listing came to, once its responses have been let go.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
-
-use tokio::time::Instant;
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{Fullness, Unlisted, Usage, Verdict, response::storable};
 use crate::{
     api::TableName,
-    pinot::Failure,
     protocol::{BrokerId, Overview},
 };
 
@@ -74,20 +75,7 @@ pub enum SidecarTrouble {
     Unreadable,
 }
 
-/// From a sidecar's failure to give a listing.
-impl From<Failure> for SidecarTrouble {
-    fn from(failure: Failure) -> Self {
-        match failure.message.contains(Self::DENIED) {
-            true => Self::Unreadable,
-            false => Self::Absent(failure.message),
-        }
-    }
-}
-
 impl SidecarTrouble {
-    /// The system's words, which a sidecar quotes if it may not read the store's own directory.
-    pub const DENIED: &str = "Permission denied";
-
     /// Whether the sidecar answers, and does not see what the broker writes.
     pub fn is_mismatch(&self) -> bool {
         matches!(self, Self::Mismatch | Self::Unreadable)

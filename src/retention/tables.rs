@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use crate::{api::TableName, pinot::clean};
+use crate::api::{TableName, clean};
 
 /// Stands for the tables of a query on none.
 pub const NO_TABLE: &str = "(none)";

@@ -10,7 +10,7 @@ use crate::{
     api::ApiDuration,
     pinot::{Class, Entry, Failure, Sink},
     protocol::{BrokerId, MAX_WATCHED_RESULTS, Overview},
-    retention::{Listing, Origin, Owner, SidecarTrouble},
+    retention::{Listing, Origin, Owner},
 };
 
 /// A sidecar that has not been up to date for this long is stuck, or cannot keep up.
@@ -25,7 +25,8 @@ const MAX_BROKER_IDS: usize = 64;
 /// Refuses a sidecar's answer that is too old, or leaves out what it may not read.
 pub(super) fn vet(overview: &Overview) -> Result<(), Failure> {
     if overview.unreadable > 0 {
-        return Err(Failure::new(Class::Fatal, SidecarTrouble::DENIED));
+        let message = "it has no permission to read all of the store";
+        return Err(Failure::new(Class::Unreadable, message));
     }
     let age = Duration::from_millis(overview.age_ms);
     if age > MAX_AGE {
@@ -77,7 +78,7 @@ impl<'a> Collector<'a> {
             listing: empty_listing(context, own_ms, clock_ahead_ms),
             origin: Origin {
                 clock_ahead_ms,
-                current_at: Some(began),
+                current_at: Some(began.into()),
                 ..Origin::default()
             },
             newest: None,
@@ -144,7 +145,7 @@ impl<'a> Collector<'a> {
             stores, settings, ..
         } = self.context;
         let deleted_at = stores.deleted_at(&self.request.broker.name, key, settings);
-        deleted_at.is_some() && deleted_at >= self.origin.current_at
+        deleted_at.is_some() && deleted_at.map(Instant::into_std) >= self.origin.current_at
     }
 }
 
@@ -165,7 +166,7 @@ impl Sink for Collector<'_> {
         self.listing = empty_listing(self.context, self.own_ms, clock_ahead_ms);
         self.origin = Origin {
             clock_ahead_ms,
-            current_at: self.began.checked_sub(behind),
+            current_at: self.began.into_std().checked_sub(behind),
             overview: Some(overview),
             ..Origin::default()
         };

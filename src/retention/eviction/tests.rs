@@ -2,10 +2,9 @@
 
 use super::*;
 use crate::{
-    pinot::Entry,
     protocol::{FileSystem, Overview},
     retention::{
-        Crowding, Origin, Rules, Volume,
+        Crowding, Entry, Origin, Rules, Volume,
         model::{KI, MI, Stored},
         pressure::tests::{OLD, YOUNG, entry, listing, rules, select_among, store},
     },

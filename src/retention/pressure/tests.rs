@@ -7,9 +7,9 @@ use fastrand::Rng;
 use super::*;
 use crate::{
     api::GuardSpec,
-    pinot::{Entry, ResponseId},
     retention::{
-        Burst, Limit, MemoryPermit, NO_TABLE, Origin, Owner, Recent, Rules, evict,
+        Burst, Entry, Limit, MemoryPermit, NO_TABLE, Origin, Owner, Recent, ResponseId, Rules,
+        evict,
         model::{KI, MI, Stored, choose, size},
     },
 };

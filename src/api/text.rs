@@ -1,6 +1,6 @@
 //! Makes text from outside fit for status, logs and a terminal.
 
-use crate::api::clip;
+use super::clip;
 
 const MAX_QUOTE: usize = 200;
 

@@ -61,10 +61,6 @@ impl fmt::Display for ResponseId {
     }
 }
 
-pub(super) fn fingerprint(text: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
