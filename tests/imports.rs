@@ -1,4 +1,4 @@
-//! The product's imports point one way: no file needs, however indirectly, one that needs it.
+//! Imports point one way: no file needs, however indirectly, one that needs it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,20 +7,23 @@ use std::{
 };
 
 type Module = Vec<String>;
+type Graph = BTreeMap<Module, BTreeSet<Module>>;
 
 /// Each module's source, without its unit tests.
 struct Sources(BTreeMap<Module, String>);
 
 impl Sources {
-    fn read() -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    fn read(folder: &str) -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
         let mut sources = BTreeMap::new();
         for file in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
             let path = file.path().strip_prefix(&root).unwrap().to_str().unwrap();
             let Some(path) = path.strip_suffix(".rs").filter(|it| !it.ends_with("tests")) else {
                 continue;
             };
-            let module = path.split('/').filter(|it| !["mod", "main"].contains(it));
+            let module = path
+                .split('/')
+                .filter(|it| !["mod", "main", "lib"].contains(it));
             let text = fs::read_to_string(file.path()).unwrap();
             let product = text.split("mod tests {").next().unwrap();
             sources.insert(module.map(Into::into).collect(), product.into());
@@ -28,15 +31,25 @@ impl Sources {
         Self(sources)
     }
 
+    /// The other modules that each module imports from.
+    fn graph(&self) -> Graph {
+        let needs = |module: &Module| -> BTreeSet<Module> {
+            let imports = self.imports(module);
+            let found = imports.iter().filter_map(|path| self.resolve(module, path));
+            found.filter(|it| it != module).collect()
+        };
+        Graph::from_iter(self.0.keys().map(|it| (it.clone(), needs(it))))
+    }
+
     /// The path of each item that a module imports.
     fn imports(&self, module: &Module) -> Vec<Module> {
         let code = self.0[module]
             .lines()
             .filter(|line| !line.trim().starts_with("//"));
-        let code = Vec::from_iter(code).join(" ");
+        let code = String::from_iter(code.flat_map(|line| [" ", line]));
         let trees = code
             .split(';')
-            .filter_map(|statement| Some(statement.rsplit_once("use ")?.1));
+            .filter_map(|statement| Some(statement.rsplit_once(" use ")?.1));
         trees.flat_map(paths).collect()
     }
 
@@ -103,30 +116,34 @@ fn paths(tree: &str) -> Vec<Module> {
     all
 }
 
-#[test]
-fn no_file_imports_itself_by_way_of_others() {
-    let sources = Sources::read();
-    let needs = |module: &Module| -> BTreeSet<Module> {
-        let imports = sources.imports(module);
-        let found = imports
-            .iter()
-            .filter_map(|path| sources.resolve(module, path));
-        found.filter(|it| it != module).collect()
-    };
-    let mut graph = BTreeMap::from_iter(sources.0.keys().map(|it| (it.clone(), needs(it))));
-    assert!(
-        graph[&["guard", "store"].map(String::from)[..]]
-            .contains(&["pinot", "classify"].map(String::from)[..])
-    );
+fn module(path: &str) -> Module {
+    path.split('/').map(Into::into).collect()
+}
 
-    // What needs nothing that is left, or is needed by nothing, is in no cycle.
+/// The modules that are on a circle of imports, or between two circles.
+fn in_circles(mut graph: Graph) -> Vec<String> {
+    // What needs nothing that is left, or is needed by nothing, is in no circle.
     while let Some(free) = graph.iter().find_map(|(module, needs)| {
         let is_needed = || graph.values().any(|needs| needs.contains(module));
         (!needs.iter().any(|it| graph.contains_key(it)) || !is_needed()).then(|| module.clone())
     }) {
         graph.remove(&free);
     }
-    assert_eq!(Vec::from_iter(graph.keys().map(|it| it.join("/"))), [""; 0]);
+    graph.keys().map(|it| it.join("/")).collect()
+}
+
+#[test]
+fn no_file_of_the_product_imports_itself_by_way_of_others() {
+    let graph = Sources::read("src").graph();
+    assert!(graph[&module("guard/store")].contains(&module("pinot/classify")));
+    assert_eq!(in_circles(graph), [""; 0]);
+}
+
+#[test]
+fn no_file_of_the_testkit_imports_itself_by_way_of_others() {
+    let graph = Sources::read("testkit/src").graph();
+    assert!(graph[&module("real/broker")].contains(&module("cluster/process")));
+    assert_eq!(in_circles(graph), [""; 0]);
 }
 
 #[test]

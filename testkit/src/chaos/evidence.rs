@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{CONCURRENCY, EXPORT, RENEW_DEADLINE, Report};
+use super::report::Report;
+use super::scene::{CONCURRENCY, EXPORT, RENEW_DEADLINE};
 use crate::cluster::{Change, is_final, text};
 use crate::pinot::{Outcome, Request};
 

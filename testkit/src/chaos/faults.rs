@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::POLICIES;
+use super::scene::POLICIES;
 use crate::cluster::{Journal, Kind, Link, Namespace, Release, Replica, Signal, text};
 use crate::pinot::{Broker, Response};
 

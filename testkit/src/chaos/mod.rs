@@ -4,9 +4,12 @@
 
 mod evidence;
 mod faults;
+mod report;
+mod scene;
 mod shared;
 
-use std::fmt;
+pub use report::Report;
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -17,67 +20,8 @@ use crate::cluster::{
 use crate::pinot::{Broker, Response, Version};
 use evidence::Evidence;
 use faults::Faults;
+use scene::{CAPACITY, CONCURRENCY, EXPORT, LIFETIME, POLICIES};
 use shared::SharedStore;
-
-/// Two policies on the same brokers, so that they also have to take turns. The first has a guard.
-const POLICIES: [&str; 2] = ["by-service", "by-pods"];
-/// That of [`short_lease`].
-const RENEW_DEADLINE: Duration = Duration::from_secs(4);
-/// The policies' `limits.concurrency`.
-const CONCURRENCY: usize = 4;
-/// How long a response that arrives during the faults stays live.
-const LIFETIME: Duration = Duration::from_secs(2);
-
-/// The guard's capacity, in MiB. Half of its low mark is more than the small responses ever take.
-const CAPACITY: u64 = 100;
-/// The size of each response of the one table that the guard may evict from.
-const EXPORT: u64 = 1 << 20;
-
-/// What happened, and which promises were broken.
-#[derive(Debug, Default)]
-pub struct Report {
-    /// Faults injected.
-    pub faults: usize,
-    /// Terms in which something was deleted.
-    pub terms: usize,
-    /// Runs that ended.
-    pub runs: usize,
-    /// Those of them that ended as `Interrupted`.
-    pub interrupted: usize,
-    /// Guard runs that were under way at the same time as a regular run of their policy.
-    pub guard_runs: usize,
-    /// Responses deleted.
-    pub deleted: usize,
-    /// Those of them that the guard's rule took.
-    pub evicted: usize,
-    /// Deletes that a pause caught between the leader's check and the wire, and that came late.
-    pub caught_by_a_pause: usize,
-    /// One line for each broken promise.
-    pub violations: Vec<String>,
-    /// All that the operators printed.
-    pub logs: String,
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{} faults, {} terms, {} runs ({} interrupted), {} responses deleted",
-            self.faults, self.terms, self.runs, self.interrupted, self.deleted
-        )?;
-        let (runs, evicted) = (self.guard_runs, self.evicted);
-        writeln!(
-            f,
-            "{runs} guard runs beside a regular one, {evicted} responses evicted"
-        )?;
-        let late = self.caught_by_a_pause;
-        writeln!(f, "{late} late deletes were on their way during a pause")?;
-        writeln!(f, "{} violations", self.violations.len())?;
-        self.violations
-            .iter()
-            .try_for_each(|violation| writeln!(f, "  {violation}"))
-    }
-}
 
 /// Injects faults for `duration` on a control plane of its own, printing each.
 ///

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{CAPACITY, EXPORT, LIFETIME};
+use super::scene::{CAPACITY, EXPORT, LIFETIME};
 use crate::cluster::{Namespace, until};
 use crate::pinot::{Broker, Response};
 use crate::sidecar::Sidecar;

@@ -1,28 +1,11 @@
 //! What operators have written, according to the API server's audit log.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Namespace;
+use super::namespace::Namespace;
 use super::pattern::text;
 use super::process::read_log;
 use super::wait::until;
-
-/// Records the writes of service accounts, which only operators use here.
-pub(super) fn policy() -> Value {
-    json!({
-        "apiVersion": "audit.k8s.io/v1",
-        "kind": "Policy",
-        "omitStages": ["RequestReceived"],
-        "rules": [
-            {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
-            {
-                "level": "Metadata",
-                "userGroups": ["system:serviceaccounts"],
-                "verbs": ["create", "update", "patch", "delete", "deletecollection"],
-            },
-        ],
-    })
-}
 
 /// One attempt of an operator to change an object.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,14 +7,16 @@ use std::process::Command;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use super::access::Access;
+use super::loopback::unused_ip;
 use super::pod_runner::PodRunner;
 use super::process::{Output, Process, read_log, scratch, tail};
 use super::programs::{repository, tool};
+use super::runtime::RUNTIME;
 use super::wait::eventually;
-use super::{RUNTIME, audit, unused_ip};
 
 const CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,deployment,replicaset,clusterrole-aggregation,resourcequota";
 /// What a real kubelet's pods need besides. A later flag overrides an earlier one, or adds to a list.
@@ -30,56 +32,6 @@ pub struct ControlPlane {
     controllers: Mutex<Option<Process>>,
     api_server: Mutex<Option<Process>>,
     _etcd: Process,
-}
-
-/// How to reach a control plane.
-#[derive(Clone)]
-pub(super) struct Access {
-    folder: PathBuf,
-    address: SocketAddrV4,
-    has_node: bool,
-    admin_token: String,
-}
-
-impl Access {
-    pub(super) fn address(&self) -> SocketAddr {
-        self.address.into()
-    }
-
-    pub(super) fn kubeconfig(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
-        let authority = self.folder.join("apiserver.crt");
-        let cluster =
-            json!({"server": format!("https://{server}"), "certificate-authority": authority});
-        let context = json!({"cluster": "local", "user": "local", "namespace": namespace});
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "local",
-            "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": "local", "user": {"token": token}}],
-            "contexts": [{"name": "local", "context": context}],
-        });
-        let path = scratch().join("kubeconfig");
-        fs::write(&path, config.to_string()).expect("a writable folder");
-        path
-    }
-
-    pub(super) fn admin_kubeconfig(&self, namespace: &str) -> PathBuf {
-        self.kubeconfig(self.address(), &self.admin_token, namespace)
-    }
-
-    /// Starts a server in the control plane's folder. No flag has a space in it.
-    fn serve(&self, program: &str, flags: &str) -> Process {
-        let mut command = Command::new(tool(program));
-        command.env_clear().current_dir(&self.folder);
-        // etcd 3.4 wants to be told that it may run on Arm.
-        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        Process::start(command.args(flags.split_whitespace()), &self.log(program))
-    }
-
-    fn log(&self, program: &str) -> PathBuf {
-        self.folder.join(format!("{program}.log"))
-    }
 }
 
 impl ControlPlane {
@@ -121,7 +73,7 @@ impl ControlPlane {
             ("accounts.key", key.serialize_pem()),
             ("accounts.pub", key.public_key_pem()),
             ("tokens.csv", admin),
-            ("audit.json", audit::policy().to_string()),
+            ("audit.json", audit_policy().to_string()),
         ] {
             fs::write(access.folder.join(name), content).expect("a writable folder");
         }
@@ -249,4 +201,21 @@ impl ControlPlane {
     pub(super) fn audit_log(&self) -> PathBuf {
         self.access.folder.join("audit.log")
     }
+}
+
+/// Records the writes of service accounts, which only operators use here.
+fn audit_policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
+            {
+                "level": "Metadata",
+                "userGroups": ["system:serviceaccounts"],
+                "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+            },
+        ],
+    })
 }

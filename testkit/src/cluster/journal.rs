@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-use super::RUNTIME;
 use super::api::{Api, Kind};
 use super::namespace::Namespace;
 use super::pattern::{has, text};
+use super::runtime::RUNTIME;
 use super::wait::eventually;
 
 /// One version of an object.

@@ -16,12 +16,14 @@
 //! # }
 //! ```
 
+mod access;
 mod api;
 mod audit;
 mod brokers;
 mod control_plane;
 mod gateway;
 mod journal;
+mod loopback;
 mod namespace;
 mod operator;
 mod pattern;
@@ -33,6 +35,7 @@ mod prometheus;
 mod proxy;
 mod release;
 mod replica;
+mod runtime;
 mod wait;
 
 pub use api::{Api, Kind};
@@ -40,6 +43,7 @@ pub use audit::Write;
 pub use control_plane::ControlPlane;
 pub use gateway::Gateway;
 pub use journal::{Change, Journal};
+pub(crate) use loopback::unused_ip;
 pub use namespace::Namespace;
 pub use operator::{Metrics, Operator};
 pub use pattern::{assert_has, has, text, time};
@@ -52,22 +56,3 @@ pub use proxy::{Link, Proxy};
 pub use release::{RELEASE, Release, long_lease, short_lease};
 pub use replica::Replica;
 pub use wait::{eventually, until};
-
-use std::net::Ipv4Addr;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering};
-
-use tokio::runtime::Runtime;
-
-/// Serves what outlives a test, since each test's own runtime ends with it.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
-
-/// An unused address in 127.128.0.0/10, so that every server can have its usual port.
-pub(crate) fn unused_ip() -> Ipv4Addr {
-    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..)));
-    let [_, b, c, d] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-    match d {
-        0 | 255 => unused_ip(),
-        _ => Ipv4Addr::new(127, 128 + b % 64, c, d),
-    }
-}

@@ -10,9 +10,9 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::loopback::unused_ip;
 use super::process::{Process, scratch};
 use super::programs::operator_binary;
-use super::unused_ip;
 use super::wait::eventually;
 
 /// A process of `response-store-operator run`. It is killed when dropped.

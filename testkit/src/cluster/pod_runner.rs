@@ -20,14 +20,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::access::Access;
 use super::api::{Api, Kind};
-use super::control_plane::Access;
+use super::loopback::unused_ip;
 use super::pattern::text;
 use super::process::Signal;
 use super::programs::operator_binary;
 use super::proxy::Proxy;
 use super::replica::Replica;
-use super::unused_ip;
 use super::wait::eventually;
 
 const TICK: Duration = Duration::from_millis(50);

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::loopback::unused_ip;
 use super::namespace::Namespace;
 use super::process::{Process, scratch};
 use super::programs::{chart, tool};
 use super::release::RELEASE;
-use super::unused_ip;
 use super::wait::eventually;
 
 /// A Prometheus with one target. It is killed when dropped.

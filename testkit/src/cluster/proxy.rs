@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::RUNTIME;
+use super::runtime::RUNTIME;
 
 /// The state of the network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,17 +5,24 @@ use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
-use super::load::{MIB, request};
 use super::network::NODE;
-use super::{Site, images, run};
+use super::programs::run;
+use super::{Site, images};
 use crate::cluster::{Kind, eventually, repository, text};
 use crate::http::Client;
 use crate::real::{Pinot, TABLES, Tuning, java};
 use crate::sidecar::Sidecar;
+
+/// A kibibyte.
+pub const KIB: u64 = 1024;
+/// A mebibyte.
+pub const MIB: u64 = 1024 * KIB;
 
 /// A broker's `ephemeral-storage` limit, in bytes.
 pub const LIMIT: u64 = 300 * MIB;
@@ -297,5 +304,19 @@ impl BrokerPod<'_> {
                 .ok_or(format!("{} bytes", self.disk_use()))
         };
         eventually("a broker's end", ended).await
+    }
+}
+
+/// The JSON of a 200, or else what went wrong: the broker may be evicted at any moment.
+async fn request(
+    broker: SocketAddr,
+    method: &str,
+    path: &str,
+    body: &str,
+) -> Result<Value, String> {
+    let mut client = Client::of(broker);
+    match timeout(Duration::from_secs(30), client.send(method, path, body)).await {
+        Ok(Ok(answer)) if answer.status == 200 => Ok(answer.json()),
+        failure => Err(format!("{failure:?}")),
     }
 }

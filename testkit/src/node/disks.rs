@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Site, run};
+use super::Site;
+use super::programs::run;
 
 impl Site {
     /// Makes a storage class that has the site's name, with so many empty volumes of so many MiB.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{packages, run, settings};
+use super::programs::{packages, run, settings};
 use crate::cluster::{operator_binary, repository, scratch};
 
 /// The tag of both.

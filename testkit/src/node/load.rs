@@ -1,38 +1,16 @@
 //! Bursts of cursor queries, and what the kubelet makes of them.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::BrokerPod;
-use crate::http::Client;
-
-/// A kibibyte.
-pub const KIB: u64 = 1024;
-/// A mebibyte.
-pub const MIB: u64 = 1024 * KIB;
+use super::broker::{BrokerPod, MIB};
 
 /// A kubelet measures a writable layer every 10 s and judges it every 10 s, then ends the pod.
 const VERDICT: Duration = Duration::from_secs(25);
 const CLIENTS: usize = 4;
-
-/// The JSON of a 200, or else what went wrong: the broker may be evicted at any moment.
-pub(super) async fn request(
-    broker: SocketAddr,
-    method: &str,
-    path: &str,
-    body: &str,
-) -> Result<Value, String> {
-    let mut client = Client::of(broker);
-    match timeout(Duration::from_secs(30), client.send(method, path, body)).await {
-        Ok(Ok(answer)) if answer.status == 200 => Ok(answer.json()),
-        failure => Err(format!("{failure:?}")),
-    }
-}
 
 /// Cursors of the table `exports`. A slow machine writes them all, but later.
 #[derive(Clone, Copy, Debug)]

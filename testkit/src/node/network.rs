@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{packaged, packages, run};
+use super::programs::{packaged, packages, run};
 use crate::cluster::{Namespace, Output, operator_binary};
 
 /// The node's address, and the pods' gateway.

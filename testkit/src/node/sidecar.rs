@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{BrokerPod, Site, images, settings};
+use super::programs::settings;
+use super::{BrokerPod, Site, images};
 use crate::cluster::Signal;
 
 /// Those values' `broker`, with the node's image.

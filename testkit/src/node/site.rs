@@ -8,7 +8,8 @@ use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Node, images, network};
+use super::daemons::Node;
+use super::{images, network};
 use crate::cluster::{Kind, Namespace, Proxy, RELEASE, Signal, chart, eventually, text, tool};
 use crate::pinot::Broker;
 

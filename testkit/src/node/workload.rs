@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Site, broker, images, settings};
+use super::programs::settings;
+use super::{Site, broker, images};
 use crate::cluster::{Kind, Namespace, Output, operator_binary};
 
 /// `StatefulSet`.

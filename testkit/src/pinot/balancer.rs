@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::future::BoxFuture;
 
 use super::broker::Broker;
-use super::endpoint::{Endpoint, Resources};
+use super::endpoint::Endpoint;
+use super::front::Resources;
 use super::log::{Outcome, Request};
 use super::reply::Reply;
 use super::routes::{PORT, Routes};

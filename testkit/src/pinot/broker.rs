@@ -10,7 +10,8 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::endpoint::{Endpoint, Resources};
+use super::endpoint::Endpoint;
+use super::front::Resources;
 use super::list::Version;
 use super::log::Outcome;
 use super::mirror::Mirror;

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::broker::Broker;
-use super::endpoint::{Endpoint, Resources};
+use super::endpoint::Endpoint;
+use super::front::Resources;
 use super::log::{Outcome, Request};
 use super::reply::{self, Reply};
 use super::server;

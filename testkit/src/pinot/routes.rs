@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::endpoint::Resources;
+use super::front::Resources;
 use super::gate::{Gate, Gauge};
 use super::list::{Template, Version};
 use super::log::{Outcome, Request};

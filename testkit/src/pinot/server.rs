@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::endpoint::Front;
+use super::front::Front;
 use super::quiet::WithoutAlerts;
 use super::reply;
 

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -33,8 +34,25 @@ impl Deref for RealBroker {
     }
 }
 
+impl Pinot {
+    /// A new broker with Pinot's defaults, and a directory of its own.
+    pub async fn broker(self: &Arc<Self>) -> RealBroker {
+        self.broker_with(Options::default()).await
+    }
+
+    /// So many of them.
+    pub async fn brokers(self: &Arc<Self>, count: usize) -> Vec<RealBroker> {
+        join_all((0..count).map(|_| self.broker())).await
+    }
+
+    /// A new broker that answers queries on the [`TABLES`].
+    pub async fn broker_with(self: &Arc<Self>, options: Options) -> RealBroker {
+        RealBroker::start(self.clone(), options).await
+    }
+}
+
 impl RealBroker {
-    pub(super) async fn start(cluster: Arc<Pinot>, options: Options) -> Self {
+    async fn start(cluster: Arc<Pinot>, options: Options) -> Self {
         let mut java = jvm::java(cluster.tuning);
         java.args(&options.heap).args(["Launcher", "broker"]);
         java.args(cluster.membership());

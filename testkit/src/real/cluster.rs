@@ -4,13 +4,10 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::broker::RealBroker;
 use super::jvm::{self, Tuning};
-use super::options::Options;
 use crate::cluster::{Process, scratch, unused_ip};
 use crate::http::Client;
 
@@ -75,21 +72,6 @@ impl Pinot {
             zookeeper,
             tables: OnceCell::new(),
         })
-    }
-
-    /// A new broker with Pinot's defaults, and a directory of its own.
-    pub async fn broker(self: &Arc<Self>) -> RealBroker {
-        self.broker_with(Options::default()).await
-    }
-
-    /// So many of them.
-    pub async fn brokers(self: &Arc<Self>, count: usize) -> Vec<RealBroker> {
-        join_all((0..count).map(|_| self.broker())).await
-    }
-
-    /// A new broker that answers queries on the [`TABLES`].
-    pub async fn broker_with(self: &Arc<Self>, options: Options) -> RealBroker {
-        RealBroker::start(self.clone(), options).await
     }
 
     /// Where its controller listens.

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::broker::RealBroker;
+use super::directory::Directory;
 use super::jvm::{self, Tuning};
 use crate::cluster::{Output, scratch};
 use crate::pinot::{Authority, Login};
@@ -46,7 +46,7 @@ impl Default for Options {
 
 impl Options {
     /// It keeps its responses in the same directory as `other`.
-    pub fn sharing_with(mut self, other: &RealBroker) -> Self {
+    pub fn sharing_with(mut self, other: &Directory) -> Self {
         self.data = other.path().into();
         self
     }
