@@ -64,6 +64,7 @@ impl Look {
         let query = Query {
             limit: Some(LIMIT + self.watched.len()),
             since_ms: self.writes_since_ms,
+            ..Query::default()
         };
         let order = ListOrder {
             broker: found,

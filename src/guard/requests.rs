@@ -99,7 +99,7 @@ pub async fn list(
         seen: &seen,
         sees_just_deleted: true,
     };
-    let listing = match order.query {
+    let listing = match order.query.clone() {
         Some(query) => source
             .read_sidecar(context, &request, query)
             .await

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    protocol::{Item, Overview, SURGE_WINDOW, Writer},
+    protocol::{Item, Overview, SURGE_WINDOW, Version, Writer},
     retention::Writes,
 };
 
@@ -35,6 +35,7 @@ pub struct Record {
     pub writer: u16,
     /// Whether the scan that is under way has found it.
     is_found: bool,
+    is_watched: bool,
 }
 
 impl Record {
@@ -46,15 +47,16 @@ impl Record {
 pub struct Index {
     max_responses: usize,
     pub responses: BTreeMap<u64, Record>,
-    /// How often a response has been inserted or removed.
+    /// Rises whenever anything that an [`Item`] says has changed.
     pub changes: u64,
+    unwatched: u64,
     /// Each writer that is in use, and how many responses it has.
     writers: HashMap<u16, (Arc<Writer>, u32)>,
     numbers: HashMap<Arc<Writer>, u16>,
     next_number: u16,
     writer_bytes: usize,
-    /// When each of the watched responses was last read, if it was.
-    pub read_ms: HashMap<u64, i64>,
+    /// When each of the paged responses was last read.
+    read_ms: HashMap<u64, i64>,
     /// The writes that have ended, whether they worked or not.
     written: Writes,
     /// The writes in progress, by id: when each was first seen, and the most that it has held.
@@ -74,6 +76,7 @@ impl Index {
             max_responses,
             responses: BTreeMap::new(),
             changes: 0,
+            unwatched: 0,
             writers: HashMap::new(),
             numbers: HashMap::new(),
             next_number: 0,
@@ -89,7 +92,7 @@ impl Index {
         self.responses.len() >= self.max_responses
     }
 
-    /// Returns whether there was room for it.
+    /// Returns whether there was room for it. It counts as watched until [`Self::set_watched`].
     pub fn insert(&mut self, id: u64, stored: Stored) -> bool {
         let is_same = |old: &Record| old.submitted_ms == stored.submitted_ms;
         let read_ms = self
@@ -111,6 +114,7 @@ impl Index {
             disk_kib: stored.disk.div_ceil(1024).clamp(1, u32::MAX.into()) as u32,
             writer,
             is_found: true,
+            is_watched: true,
         };
         self.responses.insert(id, record);
         self.changes += 1;
@@ -144,6 +148,7 @@ impl Index {
     pub fn remove(&mut self, id: u64) -> Option<Record> {
         let record = self.responses.remove(&id)?;
         self.changes += 1;
+        self.unwatched -= u64::from(!record.is_watched);
         self.read_ms.remove(&id);
         let (writer, uses) = self.writers.get_mut(&record.writer)?;
         *uses -= 1;
@@ -153,6 +158,29 @@ impl Index {
             self.writers.remove(&record.writer);
         }
         Some(record)
+    }
+
+    pub fn set_watched(&mut self, id: u64, is_watched: bool) {
+        if let Some(record) = self.responses.get_mut(&id)
+            && record.is_watched != is_watched
+        {
+            record.is_watched = is_watched;
+            self.unwatched = self.unwatched + u64::from(!is_watched) - u64::from(is_watched);
+            self.changes += 1;
+        }
+    }
+
+    /// A page of this response has been fetched, other than the query's own first one.
+    pub fn note_page(&mut self, id: u64, now_ms: i64) {
+        if self.responses.contains_key(&id) {
+            self.read_ms.insert(id, now_ms);
+            self.changes += 1;
+        }
+    }
+
+    /// When each of the paged responses was last read.
+    pub fn read_ms(&self) -> &HashMap<u64, i64> {
+        &self.read_ms
     }
 
     /// A response is being written, and has reached this size.
@@ -203,9 +231,11 @@ impl Index {
         let mut brokers = self.numbers.keys().map(|writer| writer.broker);
         let first = brokers.next();
         Ok(Overview {
+            version: Some(Version::own()),
             now_ms,
             age_ms: at.elapsed().as_millis() as u64,
             responses: self.responses.len() as u64,
+            unwatched: Some(self.unwatched),
             several_brokers: brokers.any(|broker| Some(broker) != first),
             surge_bytes: since_ms.map_or(0, |since_ms| self.surge(since_ms, now_ms)),
             ..overview
@@ -221,6 +251,7 @@ impl Index {
             bytes: record.bytes,
             disk_bytes: record.disk(),
             read_ms: self.read_ms.get(&id).copied(),
+            watched: Some(record.is_watched),
             batch: None,
             writer: writer.map(|(writer, _)| writer.clone()).unwrap_or_default(),
         }

@@ -1,7 +1,7 @@
 //! The last samples. Making one visits every response, which would be nearly all that an idle
 //! sidecar does.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{index::Index, sample::sample};
 use crate::protocol::{Item, Writer};
@@ -11,25 +11,29 @@ const KEPT: usize = 2;
 
 type Sample = Arc<[Item<Arc<Writer>>]>;
 
+/// The limit, and the ids that had to be named.
+type Asked = (usize, BTreeSet<u64>);
+
 #[derive(Default)]
 pub struct LastSamples {
-    /// The index's changes and reads when they were made.
-    made_from: (u64, HashMap<u64, i64>),
-    by_limit: Vec<(usize, Sample)>,
+    /// The index's changes when they were made.
+    changes: u64,
+    kept: Vec<(Asked, Sample)>,
 }
 
 impl LastSamples {
-    pub fn get_or_make(&mut self, index: &Index, limit: usize) -> Sample {
-        if self.made_from.0 != index.changes || self.made_from.1 != index.read_ms {
-            self.made_from = (index.changes, index.read_ms.clone());
-            self.by_limit.clear();
+    pub fn get_or_make(&mut self, index: &Index, limit: usize, ids: BTreeSet<u64>) -> Sample {
+        if self.changes != index.changes {
+            self.changes = index.changes;
+            self.kept.clear();
         }
-        if let Some((_, known)) = self.by_limit.iter().find(|(known, _)| *known == limit) {
+        let asked = (limit, ids);
+        if let Some((_, known)) = self.kept.iter().find(|(known, _)| *known == asked) {
             return known.clone();
         }
-        let made: Sample = sample(index, limit).into();
-        self.by_limit.truncate(KEPT - 1);
-        self.by_limit.insert(0, (limit, made.clone()));
+        let made: Sample = sample(index, limit, &asked.1).into();
+        self.kept.truncate(KEPT - 1);
+        self.kept.insert(0, (asked, made.clone()));
         made
     }
 }
@@ -40,7 +44,7 @@ mod tests {
     use crate::sidecar::index::Stored;
 
     #[test]
-    fn a_sample_serves_again_only_until_a_response_comes_goes_or_is_read() {
+    fn a_sample_serves_again_only_until_a_response_comes_goes_or_changes() {
         let stored = || Stored {
             submitted_ms: 1,
             expires_ms: 2,
@@ -49,18 +53,23 @@ mod tests {
             writer: Writer::default(),
         };
         let (mut index, mut last) = (Index::new(9), LastSamples::default());
-        let changes: [&dyn Fn(&mut Index); 3] = [
+        let changes: [&dyn Fn(&mut Index); 4] = [
             &|index| assert!(index.insert(1, stored())),
-            &|index| assert_eq!(index.read_ms.insert(1, 5), None),
+            &|index| index.note_page(1, 5),
+            &|index| index.set_watched(1, false),
             &|index| assert!(index.remove(1).is_some()),
         ];
         for change in changes {
             change(&mut index);
 
-            let made = last.get_or_make(&index, 9);
+            let made = last.get_or_make(&index, 9, [].into());
 
-            assert_eq!(*made, sample(&index, 9));
-            assert!(Arc::ptr_eq(&made, &last.get_or_make(&index, 9)));
+            assert_eq!(*made, sample(&index, 9, &[].into()));
+            assert!(Arc::ptr_eq(&made, &last.get_or_make(&index, 9, [].into())));
+            assert!(!Arc::ptr_eq(
+                &made,
+                &last.get_or_make(&index, 9, [1].into())
+            ));
         }
     }
 }

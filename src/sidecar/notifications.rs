@@ -146,6 +146,10 @@ impl Notifications {
         is_large_enough && !self.by_rank.contains_key(&rank)
     }
 
+    pub fn is_watched(&self, rank: Rank) -> bool {
+        self.by_rank.contains_key(&rank)
+    }
+
     /// Returns the response that is no longer watched, to make room.
     pub fn watch_result(&mut self, rank: Rank, path: &Path) -> Option<Rank> {
         if !self.wants(rank) {

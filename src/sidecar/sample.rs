@@ -1,9 +1,12 @@
 //! The answer to a guard's look: enough to apply rule 4 to the whole store, without all of it.
 //!
-//! Rule 4 takes the oldest responses of a group, which is one writer's responses in one size class.
-//! So each group's oldest are named, and the rest are summed up in batches.
+//! Rule 4 takes the least recently used responses of one side, paged or unpaged, of one writer's
+//! responses in one size class. So those of each side are named, and the rest are summed up in batches.
 
-use std::{collections::BinaryHeap, sync::Arc};
+use std::{
+    collections::{BTreeSet, BinaryHeap},
+    sync::Arc,
+};
 
 use super::index::{Index, Record};
 use crate::{
@@ -15,121 +18,188 @@ use crate::{
 const BATCHES: u64 = 256;
 const CLASSES: usize = 5;
 
+#[derive(Clone, Copy)]
+struct Response<'a> {
+    id: u64,
+    record: &'a Record,
+    read_ms: Option<i64>,
+    /// Whether it is named however recently it was used.
+    is_wanted: bool,
+}
+
+impl Response<'_> {
+    /// Its place in the order of last use.
+    fn rank(&self) -> (i64, u64) {
+        (self.read_ms.unwrap_or(self.record.submitted_ms), self.id)
+    }
+
+    /// A number that it shares with the other responses of its side.
+    fn side(&self) -> usize {
+        let class = size_class(self.record.disk().into());
+        (usize::from(self.record.writer) * CLASSES + class) * 2
+            + usize::from(self.read_ms.is_some())
+    }
+}
+
 #[derive(Default)]
-struct Group {
+struct Side {
     responses: u64,
     disk: u64,
-    /// How many to name, and how many to put in each batch.
-    quota: (usize, u64),
-    /// The times and ids of the oldest.
+    /// How many of the least recently used to name.
+    quota: usize,
+    batch_size: u64,
+    /// The ranks of the least recently used.
     oldest: BinaryHeap<(i64, u64)>,
     /// The latest expiry among them.
     expires_ms: i64,
     open: Option<(Item<Arc<Writer>>, Batch)>,
 }
 
-/// Every response is in exactly one of the items.
-pub fn sample(index: &Index, limit: usize) -> Vec<Item<Arc<Writer>>> {
-    let all = || index.responses.iter().map(|(&id, record)| (id, record));
+/// Every response is in exactly one of the items. Beside about `limit` of the least recently used,
+/// they name the responses with these `ids`, and the `limit` that were paged last: the operator
+/// remembers those reads, for the times when the sidecar is away.
+pub fn sample(index: &Index, limit: usize, ids: &BTreeSet<u64>) -> Vec<Item<Arc<Writer>>> {
     if index.responses.len() <= limit {
-        return all().map(|(id, record)| index.item(id, record)).collect();
+        let all = index.responses.iter();
+        return all.map(|(&id, record)| index.item(id, record)).collect();
     }
+    let order = Order::of(index, limit, ids);
     // A table is quicker than a hash map, and each response is visited three times.
-    let (mut places, mut groups) = (Vec::new(), Vec::<Group>::new());
-    let slot =
-        |record: &Record| usize::from(record.writer) * CLASSES + size_class(record.disk().into());
-    let mut disk = 0;
-    for (_, record) in all() {
-        if places.len() <= slot(record) {
-            places.resize(slot(record) + 1, u32::MAX);
+    let (mut places, mut sides) = (Vec::new(), Vec::<Side>::new());
+    for response in order.responses() {
+        if places.len() <= response.side() {
+            places.resize(response.side() + 1, u32::MAX);
         }
-        let place = &mut places[slot(record)];
+        let place = &mut places[response.side()];
         if *place == u32::MAX {
-            *place = groups.len() as u32;
-            groups.push(Group::default());
+            *place = sides.len() as u32;
+            sides.push(Side::default());
         }
-        let group = &mut groups[*place as usize];
-        (group.responses, group.disk) = (group.responses + 1, group.disk + record.disk());
-        disk += record.disk();
+        sides[*place as usize].responses += 1;
+        sides[*place as usize].disk += response.record.disk();
     }
-    for group in &mut groups {
-        let by_count = group.responses as f64 / index.responses.len() as f64;
-        let share = by_count.max(group.disk as f64 / disk as f64);
+    let place = |response: &Response| places[response.side()] as usize;
+
+    let disk: u64 = sides.iter().map(|side| side.disk).sum();
+    for side in &mut sides {
+        let by_count = side.responses as f64 / index.responses.len() as f64;
+        let share = by_count.max(side.disk as f64 / disk as f64);
         let batches = (BATCHES as f64 * share).ceil() as u64;
-        group.quota = (
-            (limit as f64 * share).ceil() as usize,
-            group.responses.div_ceil(batches),
-        );
+        side.quota = (limit as f64 * share).ceil() as usize;
+        side.batch_size = side.responses.div_ceil(batches);
+    }
+    for response in order.responses().filter(|response| !response.is_wanted) {
+        sides[place(&response)].keep_if_old(response.rank());
+    }
+    for side in &mut sides {
+        let named = side.oldest.iter().map(|(_, id)| &index.responses[id]);
+        side.expires_ms = named.map(|record| record.expires_ms).max().unwrap_or(0);
     }
 
-    // What has been read is younger than its date says, and is always named.
-    let mut read: Vec<_> = index.read_ms.keys().copied().collect();
-    read.sort_unstable();
-    for (id, record) in all() {
-        let (group, age) = (
-            &mut groups[places[slot(record)] as usize],
-            (record.submitted_ms, id),
-        );
-        let is_full = group.oldest.len() >= group.quota.0;
-        if (!is_full || group.oldest.peek() > Some(&age)) && read.binary_search(&id).is_err() {
-            group.oldest.push(age);
-            is_full.then(|| group.oldest.pop());
+    let mut items = Vec::new();
+    for response in order.responses() {
+        let side = &mut sides[place(&response)];
+        if response.is_wanted || side.oldest.peek() >= Some(&response.rank()) {
+            items.push(index.item(response.id, response.record));
+        } else if side.add_to_batch(index, response) >= side.batch_size {
+            items.extend(side.close_batch());
         }
     }
-    for group in &mut groups {
-        let named = group
-            .oldest
-            .iter()
-            .filter_map(|(_, id)| index.responses.get(id));
-        group.expires_ms = named.map(|record| record.expires_ms).max().unwrap_or(0);
-    }
-
-    let (mut items, mut read) = (Vec::new(), read.into_iter().peekable());
-    let close = |(item, batch): (Item<_>, Batch)| Item {
-        batch: Some(batch).filter(|batch| batch.responses > 1),
-        ..item
-    };
-    for (id, record) in all() {
-        let group = &mut groups[places[slot(record)] as usize];
-        if read.next_if_eq(&id).is_some() || group.oldest.peek() >= Some(&(record.submitted_ms, id))
-        {
-            items.push(index.item(id, record));
-            continue;
-        }
-        group.add(index, id, record);
-        items.extend(
-            group
-                .open
-                .take_if(|(_, batch)| batch.responses >= group.quota.1)
-                .map(close),
-        );
-    }
-    items.extend(groups.into_iter().filter_map(|group| group.open).map(close));
+    items.extend(sides.iter_mut().filter_map(Side::close_batch));
     items
 }
 
-impl Group {
-    fn add(&mut self, index: &Index, id: u64, record: &Record) {
+/// The responses in the order in which batches are cut: the unpaged by id, which rises with time,
+/// and then the paged by their last read.
+struct Order<'a> {
+    index: &'a Index,
+    ids: &'a BTreeSet<u64>,
+    paged_ids: Vec<u64>,
+    /// The last read and the id of each paged response.
+    paged: Vec<(i64, u64)>,
+    /// From this place in `paged` on, all are named.
+    paged_last: usize,
+}
+
+impl<'a> Order<'a> {
+    fn of(index: &'a Index, limit: usize, ids: &'a BTreeSet<u64>) -> Self {
+        let mut paged_ids = Vec::from_iter(index.read_ms().keys().copied());
+        paged_ids.sort_unstable();
+        let mut paged = Vec::from_iter(index.read_ms().iter().map(|(&id, &at)| (at, id)));
+        paged.sort_unstable();
+        Self {
+            index,
+            ids,
+            paged_ids,
+            paged_last: paged.len().saturating_sub(limit),
+            paged,
+        }
+    }
+
+    fn responses(&self) -> impl Iterator<Item = Response<'a>> {
+        let mut paged_ids = self.paged_ids.iter().peekable();
+        let all = self.index.responses.iter();
+        let unpaged = all.filter(move |(id, _)| paged_ids.next_if_eq(id).is_none());
+        let unpaged = unpaged.map(|(&id, record)| Response {
+            id,
+            record,
+            read_ms: None,
+            is_wanted: self.ids.contains(&id),
+        });
+        let paged = self.paged.iter().enumerate();
+        let paged = paged.map(|(place, &(read_ms, id))| Response {
+            id,
+            record: &self.index.responses[&id],
+            read_ms: Some(read_ms),
+            is_wanted: place >= self.paged_last || self.ids.contains(&id),
+        });
+        unpaged.chain(paged)
+    }
+}
+
+impl Side {
+    fn keep_if_old(&mut self, rank: (i64, u64)) {
+        if self.oldest.len() < self.quota {
+            self.oldest.push(rank);
+        } else if let Some(mut newest) = self.oldest.peek_mut().filter(|newest| **newest > rank) {
+            *newest = rank;
+        }
+    }
+
+    /// Returns how many responses the open batch has now.
+    fn add_to_batch(&mut self, index: &Index, response: Response) -> u64 {
+        let record = response.record;
         let Some((item, batch)) = &mut self.open else {
             let batch = Batch {
                 responses: 1,
                 last_submitted_ms: record.submitted_ms,
+                last_read_ms: response.read_ms,
             };
-            return self.open = Some((index.item(id, record), batch));
+            self.open = Some((index.item(response.id, record), batch));
+            return 1;
         };
         batch.responses += 1;
         batch.last_submitted_ms = batch.last_submitted_ms.max(record.submitted_ms);
+        batch.last_read_ms = batch.last_read_ms.max(response.read_ms);
         item.bytes = item.bytes.saturating_add(record.bytes);
         item.disk_bytes += record.disk();
+        item.watched = None;
         // A batch that counted as expired before the named responses did could never be reached.
         item.expires_ms = item.expires_ms.max(self.expires_ms);
+        batch.responses
+    }
+
+    fn close_batch(&mut self) -> Option<Item<Arc<Writer>>> {
+        let (item, batch) = self.open.take()?;
+        Some(Item {
+            batch: Some(batch).filter(|batch| batch.responses > 1),
+            ..item
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use fastrand::Rng;
 
     use super::*;
@@ -151,7 +221,8 @@ mod tests {
         }
     }
 
-    fn random_index(rng: &mut Rng) -> Index {
+    /// One response in `paged_one_in` is paged, at any time after all were written.
+    fn random_index(rng: &mut Rng, paged_one_in: u8) -> Index {
         let mut index = Index::new(usize::MAX);
         for id in 1..rng.u64(2..3000) {
             let disk = [12, 12, 12, 16, 100, 2000][rng.usize(..6)] << 10;
@@ -159,9 +230,9 @@ mod tests {
                 id,
                 stored(id as i64, disk, ["a", "a", "b", "c"][rng.usize(..4)]),
             );
-            index
-                .read_ms
-                .extend((rng.u8(..100) == 0).then_some((id, 5000)));
+            if rng.u8(..paged_one_in) == 0 {
+                index.note_page(id, rng.i64(3000..9000));
+            }
         }
         index
     }
@@ -173,7 +244,7 @@ mod tests {
             ..Rules::default()
         };
         let mut listing = Listing::new(rules.into(), 10_000, MemoryPermit::fixed(usize::MAX));
-        for item in sample(index, limit) {
+        for item in sample(index, limit, &[].into()) {
             let item: Item = serde_json::from_value(serde_json::json!(item)).unwrap();
             listing.add(&item.into(), Owner::Own, false);
         }
@@ -199,8 +270,8 @@ mod tests {
     #[test]
     fn a_sample_adds_up_to_the_store_and_is_small() {
         for seed in 0..100 {
-            let index = random_index(&mut Rng::with_seed(seed));
-            let items = sample(&index, 50);
+            let index = random_index(&mut Rng::with_seed(seed), 3);
+            let items = sample(&index, 50, &[].into());
 
             let responses = items
                 .iter()
@@ -216,17 +287,60 @@ mod tests {
                 disk,
                 "seed {seed}"
             );
-            assert!(
-                items.len() < 2 * (50 + 256) + 20 + index.read_ms.len(),
-                "seed {seed}"
-            );
+            assert!(items.len() < 2 * (50 + 256) + 40 + 50, "seed {seed}");
         }
+    }
+
+    fn named(items: &[Item<Arc<Writer>>]) -> BTreeSet<u64> {
+        let named = items.iter().filter(|item| item.batch.is_none());
+        named.map(|item| item.id.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_response_that_is_asked_for_is_named_if_it_is_stored_however_new_it_is() {
+        for seed in 0..100 {
+            let rng = &mut Rng::with_seed(seed);
+            let index = random_index(rng, 3);
+            let asked = BTreeSet::from_iter((0..200).map(|_| rng.u64(1..3000)));
+
+            let named = named(&sample(&index, 50, &asked));
+
+            for id in &asked {
+                let is_stored = index.responses.contains_key(id);
+                assert_eq!(named.contains(id), is_stored, "seed {seed}, id {id}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_two_sides_are_never_in_one_batch_and_the_least_recently_used_of_each_are_named() {
+        let mut index = Index::new(usize::MAX);
+        for id in 1..=4000 {
+            index.insert(id, stored(id as i64, 12 << 10, "a"));
+        }
+        // Every fourth is paged, and the later it was written, the earlier it was read.
+        for id in (4..=4000).step_by(4) {
+            index.note_page(id, 9000 - id as i64);
+        }
+
+        let items = sample(&index, 8, &[].into());
+
+        let oldest_unpaged = [1, 2, 3, 5, 6, 7];
+        let (read_first, read_last) = ([4000, 3996], [4, 8, 12, 16, 20, 24, 28, 32]);
+        let expected = [&oldest_unpaged[..], &read_first, &read_last].concat();
+        assert_eq!(named(&items), BTreeSet::from_iter(expected));
+        let paged = items.iter().filter(|item| item.read_ms.is_some());
+        let paged_disk: u64 = paged.clone().map(|item| item.disk_bytes).sum();
+        assert_eq!(paged_disk, 1000 * (12 << 10));
+        let first_batch = paged.clone().find(|item| item.batch.is_some()).unwrap();
+        let reads = (first_batch.read_ms, first_batch.batch.unwrap().last_read_ms);
+        assert_eq!(reads, (Some(5008), Some(5068)));
     }
 
     #[test]
     fn rule_4_on_a_sample_makes_progress_and_takes_almost_only_what_it_takes_of_the_whole() {
         for seed in 0..100 {
-            let index = random_index(&mut Rng::with_seed(seed));
+            let index = random_index(&mut Rng::with_seed(seed), 100);
             let capacity = index.responses.values().map(Record::disk).sum();
             let (whole, _) = evicted(&index, usize::MAX, capacity);
 

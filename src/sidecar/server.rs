@@ -1,6 +1,6 @@
 //! Answers the operator, from the index alone and in bounded memory.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, str::FromStr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -123,7 +123,7 @@ impl Server {
         if (request.method(), request.uri().path()) != (&Method::GET, &path) {
             return Err((StatusCode::NOT_FOUND, format!("try GET {path}")));
         }
-        let query = parse_query(request.uri().query().unwrap_or_default())
+        let query = Query::from_str(request.uri().query().unwrap_or_default())
             .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
 
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
@@ -135,8 +135,8 @@ impl Server {
             None => Box::new(all_pages(self.index.clone())),
             Some(limit) => {
                 let place = self.samples.admit(hang_up.clone());
-                let sample =
-                    (self.last_samples.lock()).get_or_make(&index, limit.clamp(1, MAX_LIMIT));
+                let limit = limit.clamp(1, MAX_LIMIT);
+                let sample = (self.last_samples.lock()).get_or_make(&index, limit, query.ids);
                 let mut items = (0..sample.len()).map(move |at| sample[at].clone());
                 Box::new(std::iter::from_fn(move || {
                     let _held = &place;
@@ -155,20 +155,6 @@ impl Server {
         let chunks = stream::iter([encode([Line::Overview(overview)])].into_iter().chain(rest));
         Ok(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync())
     }
-}
-
-/// Names that it does not know are ignored, since a newer operator may send them.
-fn parse_query(text: &str) -> Result<Query, String> {
-    let mut query = Query::default();
-    for (name, value) in url::form_urlencoded::parse(text.as_bytes()) {
-        let wrong = |_| format!("write {name} as a whole number");
-        match &*name {
-            "limit" => query.limit = Some(value.parse().map_err(wrong)?),
-            "since" => query.since_ms = Some(value.parse().map_err(wrong)?),
-            _ => {}
-        }
-    }
-    Ok(query)
 }
 
 /// The index is locked for one page at a time. What comes or goes meanwhile may or may not be sent.
@@ -194,21 +180,4 @@ fn encode(lines: impl IntoIterator<Item = Line<Arc<Writer>>>) -> Bytes {
         bytes.push(b'\n');
     }
     bytes.into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_query_may_have_a_limit_a_time_and_names_from_a_later_release() {
-        let expected = Query {
-            limit: Some(16),
-            since_ms: Some(1700),
-        };
-        assert_eq!(parse_query("limit=16&later=x&since=1700"), Ok(expected));
-        assert_eq!(parse_query(""), Ok(Query::default()));
-        let refusal = "write since as a whole number";
-        assert_eq!(parse_query("since=noon"), Err(refusal.into()));
-    }
 }

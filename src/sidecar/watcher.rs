@@ -140,8 +140,8 @@ impl Watcher {
 
     fn note_read(&mut self, id: u64) {
         let mut index = self.index.lock();
-        if index.responses.contains_key(&id) && !self.writes.awaits_first_page(id) {
-            index.read_ms.insert(id, Timestamp::now().as_millisecond());
+        if !self.writes.awaits_first_page(id) {
+            index.note_page(id, Timestamp::now().as_millisecond());
         }
     }
 
@@ -211,8 +211,10 @@ impl Watcher {
         if let Some(result) = response.result
             && let Some(displaced) = self.notifications.watch_result(rank, &result)
         {
-            self.index.lock().read_ms.remove(&displaced.id);
+            self.index.lock().set_watched(displaced.id, false);
         }
+        let is_watched = self.notifications.is_watched(rank);
+        self.index.lock().set_watched(id, is_watched);
     }
 
     fn overview(&self) -> Overview {

@@ -96,7 +96,7 @@ async fn sample(
     let mut sample = Sample::default();
     let query = Query {
         limit: Some(LIMIT),
-        since_ms: None,
+        ..Query::default()
     };
     api.list_sidecar(query, &mut sample).await?;
     let is_kept = |key| {

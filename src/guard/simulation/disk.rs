@@ -101,7 +101,7 @@ impl Disk {
             .filter(|it| now_ms > it.submitted_ms)
         {
             file.read_ms = Some(now_ms);
-            self.index.read_ms.insert(id, now_ms);
+            self.index.note_page(id, now_ms);
         }
     }
 

@@ -199,7 +199,7 @@ fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
 
     store.known();
     assert_eq!(
-        Vec::from_iter(store.watcher.index.lock().read_ms.keys()),
+        Vec::from_iter(store.watcher.index.lock().read_ms().keys()),
         [&2]
     );
 }
@@ -213,7 +213,7 @@ fn the_second_page_counts_as_a_read_however_soon_it_follows_the_first() {
         let found_at = Instant::now();
         let is_read = |store: &mut Store| {
             store.watcher.tick(found_at);
-            store.watcher.index.lock().read_ms.contains_key(&1)
+            store.watcher.index.lock().read_ms().contains_key(&1)
         };
         if is_found_before_the_first_page {
             assert!(!is_read(&mut store));

@@ -39,7 +39,7 @@ impl Client {
                 "the request timed out after 2s",
             ));
         }
-        let (overview, items) = self.sample(query);
+        let (overview, items) = self.sample(&query);
         if query.limit >= Some(1024) {
             self.note_shown(
                 overview.now_ms,
@@ -61,6 +61,7 @@ impl Client {
                 bytes,
                 disk_bytes,
                 read_ms,
+                watched,
                 batch,
                 writer,
             } = item;
@@ -76,6 +77,7 @@ impl Client {
                     bytes,
                     disk_bytes,
                     read_ms,
+                    watched,
                     batch,
                     writer,
                 }
@@ -86,7 +88,7 @@ impl Client {
     }
 
     /// What the sidecar's real index and sampling make of the directory that it watches.
-    fn sample(&self, query: Query) -> (Overview, Vec<Item<Arc<Writer>>>) {
+    fn sample(&self, query: &Query) -> (Overview, Vec<Item<Arc<Writer>>>) {
         let elsewhere = self.find(|fault| match fault {
             Fault::SidecarElsewhere(responses) => Some(responses),
             _ => None,
@@ -133,7 +135,10 @@ impl Client {
         let limit = query
             .limit
             .map(|limit| if limit >= 1024 { limit - 960 } else { limit });
-        (overview, sample(&disk.index, limit.unwrap_or(usize::MAX)))
+        (
+            overview,
+            sample(&disk.index, limit.unwrap_or(usize::MAX), &query.ids),
+        )
     }
 
     fn note_told(&self, id: u64, read_ms: Option<i64>) {

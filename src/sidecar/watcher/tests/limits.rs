@@ -97,7 +97,7 @@ fn while_the_kernel_refuses_it_says_that_reads_are_unseen_and_it_tries_again() {
         assert!(!store.overview().reads_unseen);
         fs::read(store.path("1/resultTable.json")).unwrap();
         store.tick();
-        assert!(store.watcher.index.lock().read_ms.contains_key(&1));
+        assert!(store.watcher.index.lock().read_ms().contains_key(&1));
     }
 }
 
