@@ -6,6 +6,8 @@ use std::{
     hash::{Hash, Hasher},
 };
 
+use super::printable;
+
 pub(super) const TABLE_TWICE: &str =
     "name each table once; _OFFLINE and _REALTIME are the same table";
 pub(super) const TABLE_NAME: &str = "write one table's name, with no spaces or wildcards";
@@ -90,7 +92,7 @@ impl<S: AsRef<str>> Hash for TableName<S> {
 
 impl<S: AsRef<str>> fmt::Display for TableName<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_str().fmt(f)
+        printable(self.as_str()).fmt(f)
     }
 }
 

@@ -262,3 +262,54 @@ async fn a_no_break_space_from_a_web_page_is_named_with_its_line() {
 
     swept.exited(2).says("line 7 has a no-break space");
 }
+
+/// Each place where a file has text of its own. `TEXT` stands for it.
+fn files_with_text() -> Vec<String> {
+    let additions = [
+        "? \"TEXT\"\n: 1",
+        "  ? \"TEXT\"\n  : 1",
+        "  retention:\n    ? \"TEXT\"\n    : 1",
+        "  retention: {maxAge: \"TEXT\"}",
+        "  retention: {tables: [{name: \"TEXT\", maxAge: 5m}]}",
+        "  guard: {capacity: 1Gi, tables: [{name: \"TEXT\", weight: 2}]}",
+        "  guard: {capacity: \"TEXT\"}",
+        "  dryRun: \"TEXT\"",
+        "  schedule: \"TEXT * * * *\"",
+        "  schedule: '@daily'\n  timeZone: \"TEXT\"",
+    ];
+    let sources = [
+        "pods: {selector: {matchLabels: {a: \"TEXT\"}}}",
+        "pods: {selector: {matchExpressions: [{key: a, operator: \"TEXT\"}]}}",
+        "service: {name: \"TEXT\"}",
+        "service: {name: a, scheme: \"TEXT\"}",
+    ];
+    let mut files = Vec::from(additions.map(|lines| format!("{POLICY}{lines}\n")));
+    files.extend(sources.map(|source| POLICY.replace("urls: [\"BROKER\"]", source)));
+    files.push(POLICY.replace("spec:", "  ? \"TEXT\"\n  : 1\nspec:"));
+    files.push(POLICY.replace("spec:", "  namespace: \"TEXT\"\nspec:"));
+    files
+}
+
+#[tokio::test]
+async fn a_files_text_is_shown_briefly_and_never_acts_on_the_terminal() {
+    let broker = Broker::holding(0, 1);
+    for text in [r"\e[2J\u009b\u202ex".to_owned(), "é ".repeat(50_000)] {
+        for file in files_with_text() {
+            let swept = sweep_file(&file.replace("TEXT", &text), &broker).await;
+
+            let shown = swept.to_string();
+            assert!(matches!(swept.code, Some(0 | 2)), "{file}{shown:.4096}");
+            assert!(shown.len() < 4096, "{file}gave {} bytes", shown.len());
+            let is_raw = shown.contains(['\u{1b}', '\u{9b}', '\u{202e}']);
+            assert!(!is_raw, "{file}{shown:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_error_about_odd_text_still_names_the_field_and_the_remedy() {
+    let long = format!("{POLICY}  retention: {{maxAge: {}}}\n", "k".repeat(9000));
+    assert_refused(&long, &["spec.retention.maxAge", "30s"]).await;
+    let forged = format!("{POLICY}  \"a\\nSucceeded\": 1\n");
+    assert_refused(&forged, &[r"unknown field `a\nSucceeded`"]).await;
+}

@@ -8,11 +8,13 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{
-    api::{Name, PolicySpec, ResponseStorePolicy},
+    api::{Name, PolicySpec, ResponseStorePolicy, printable},
     pinot::clean,
 };
 
 const MAX_SIZE: u64 = 1 << 20;
+/// The bytes kept at each end of a long error. Its start names the field, and its end says what to write.
+const ERROR_END: usize = 400;
 
 /// Strict at the top too: a `dryRun` that is not indented must not be ignored.
 #[derive(Deserialize)]
@@ -95,13 +97,24 @@ pub fn read(path: &Path, name: Option<&str>, namespace: Option<&str>) -> anyhow:
             None => error,
         })
     };
-    load().with_context(|| {
+    load().map_err(|error| abridged(&error)).with_context(|| {
         if stdin {
             "standard input".into()
         } else {
             path.display().to_string()
         }
     })
+}
+
+/// Any error may quote the file, whose keys and values can hold anything and have any length.
+fn abridged(error: &anyhow::Error) -> anyhow::Error {
+    let mut text = printable(&format!("{error:#}"));
+    if text.len() > 2 * ERROR_END {
+        let start = text.floor_char_boundary(ERROR_END);
+        let end = text.floor_char_boundary(text.len() - ERROR_END);
+        text.replace_range(start..end, "...");
+    }
+    anyhow!(text)
 }
 
 /// Text that is pasted from a web page has characters that look like a space, and are none to YAML.
