@@ -180,3 +180,34 @@ fn completions_know_the_flags_of_sweep() {
         );
     }
 }
+
+#[tokio::test]
+async fn free_to_refuses_a_dry_policy_unless_a_dry_run_is_asked_for() {
+    let broker = Broker::start();
+    broker.add(9, Response::live().bytes(10 << 20));
+    let free = || crate::sweep_of([&broker], json!({"dryRun": true})).args(["--free-to=60Mi"]);
+
+    free().run().await.exited(1).says("dryRun: true");
+    assert_eq!(broker.connections(), 0);
+
+    let rehearsed = free().args(["--dry-run"]).run().await;
+    rehearsed.succeeded().has("/wouldDelete", 4);
+    assert_eq!(broker.live(), 9);
+}
+
+#[tokio::test]
+async fn the_help_of_min_age_names_each_flag_that_takes_younger_responses() {
+    let help = bare_sweep().args(["--help"]).run().await.stdout;
+    let (_, help) = help.split_once("--min-age <DURATION>").unwrap();
+    let (help, _) = help.split_once("[default").unwrap();
+
+    for flag in ["--max-size", "--capacity", "--free-to"] {
+        let broker = Broker::start();
+        broker.add(9, Response::live().bytes(10 << 20));
+        let args = ["--broker", &broker.url(), "--min-age=1h", flag, "60Mi"];
+
+        bare_sweep().args(args).run().await;
+
+        assert_eq!(broker.live() < 9, help.contains(flag), "{flag}: {help}");
+    }
+}

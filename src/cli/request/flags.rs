@@ -44,7 +44,7 @@ pub struct Flags {
     /// Also delete the oldest until each broker has no more than this many
     #[arg(long, value_name = "COUNT", help_heading = RULES, value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) max_responses: Option<u64>,
-    /// Never delete an unexpired response younger than this [default: 1m]
+    /// Age limits and budgets spare responses younger than this; --capacity and --free-to can still take them [default: 1m]
     #[arg(long, value_name = "DURATION", help_heading = RULES)]
     pub(super) min_age: Option<ApiDuration>,
     /// Evict as a guard with this capacity does, such as 10Gi, or auto for each pod's own limit

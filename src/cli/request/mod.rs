@@ -81,6 +81,11 @@ impl Flags {
         dry_run: bool,
         mut environment: Environment,
     ) -> Result<Request, Error> {
+        if self.free_to.is_some() && policy.is_dry() && !dry_run {
+            return Err(Error::Failed(anyhow!(
+                "the policy has dryRun: true, so --free-to would delete nothing: pass --dry-run, or set dryRun: false in the file"
+            )));
+        }
         if self.capacity.is_some() {
             policy.guard.get_or_insert_default().capacity = self.capacity;
         }
