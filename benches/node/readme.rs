@@ -15,7 +15,7 @@ const STORE_MIB: u64 = 10 * 1024;
 
 /// `published` is the folder in which `scripts/try-release` keeps the registry.
 pub async fn follow(report: &mut Report, published: &Path, registry: &str) {
-    let _registry = serve(published).await;
+    let _registry = serve(published, registry).await;
     let site = Site::bare("pinot").await;
     // The trial pod takes one disk, and the broker another.
     tokio::join!(site.real_brokers(1), site.disks(2, STORE_MIB));
@@ -45,11 +45,17 @@ pub async fn follow(report: &mut Report, published: &Path, registry: &str) {
 }
 
 /// Serves the registry, and has every program of the node trust its certificate.
-async fn serve(published: &Path) -> Process {
+async fn serve(published: &Path, registry: &str) -> Process {
     assert!(
         std::env::var_os("CONTAINED").is_some(),
         "use scripts/try-release"
     );
+    // To a loopback address, containerd would speak plain HTTP. Its settings name this folder.
+    let host = registry.split('/').next().unwrap();
+    let settings = Path::new("/run/registries").join(host);
+    fs::create_dir_all(&settings).unwrap();
+    let server = format!("server = \"https://{host}\"\n[host.\"https://{host}\"]\n");
+    fs::write(settings.join("hosts.toml"), server).unwrap();
     let mut trust = Command::new("mount");
     trust.arg("--bind").arg(published.join("roots.pem"));
     trust.arg("/etc/ssl/certs/ca-certificates.crt");
