@@ -14,6 +14,8 @@ permissions:
 
 env:
   RUSTUP_TOOLCHAIN: "1.95"
+  # Its tag would stay in a public registry.
+  PUSH_TEST: "no"
   SOURCE_URL: ${{ github.server_url }}/${{ github.repository }}
 
 defaults:
@@ -27,7 +29,7 @@ jobs:
       version: ${{ steps.names.outputs.version }}
       registry: ${{ steps.names.outputs.registry }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - id: names
@@ -64,7 +66,7 @@ jobs:
       TAG_SUFFIX: -${{ matrix.arch }}
       PLUGIN_TARGET: ${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: sudo apt-get update && sudo apt-get install --yes musl-tools
@@ -74,7 +76,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
       - run: scripts/release "$REGISTRY" image
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: dist
@@ -90,12 +92,12 @@ jobs:
       REGISTRY: ${{ needs.names.outputs.registry }}
       PLUGIN_TARGET: ${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$PLUGIN_TARGET"
       - run: scripts/release "$REGISTRY" plugin
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: dist
@@ -113,10 +115,10 @@ jobs:
       IMAGE: ${{ needs.names.outputs.registry }}/response-store-operator
       GH_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
