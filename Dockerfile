@@ -8,12 +8,13 @@ WORKDIR /source
 COPY . .
 # Naming the target keeps crt-static away from procedural macros, which cannot be static.
 # The touch stops cargo from taking a cached build of newer sources for a build of these.
+# Each platform has its own part of the cache, because its build scripts run only there.
 RUN --mount=type=cache,target=/cache,sharing=locked \
     target="$(rustc --print host-tuple)" \
     && touch src/main.rs \
     && RUSTFLAGS="-C target-feature=+crt-static" \
-       cargo build --locked --release --target "$target" --target-dir /cache \
-    && cp "/cache/$target/release/response-store-operator" /
+       cargo build --locked --release --target "$target" --target-dir "/cache/$target" \
+    && cp "/cache/$target/$target/release/response-store-operator" /
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="response-store-operator" \
