@@ -1,8 +1,9 @@
 # Brings one broker down to 5Gi at once, from its largest tables, without touching the policy.
+# Use `kubectl create -f`, which gives each run a new name.
 apiVersion: responsestore.dev/v1alpha1
 kind: CleanupRun
 metadata:
-  name: pinot-broker-2-is-full
+  generateName: pinot-emergency-
 spec:
   policy: pinot
   brokers: [pinot-broker-2]

@@ -124,7 +124,7 @@ async fn create(
 
     let refused = |error: apiserver::Error| match error.code() {
         Some(403) if !error.is_over_quota() => anyhow!(
-            "cannot create a CleanupRun: {error}. You need get, create and delete on cleanupruns.responsestore.dev in this namespace: the runbook has a Role with just that"
+            "cannot create a CleanupRun: {error}. You need get, create and delete on cleanupruns.responsestore.dev in this namespace: the runbook has a Role that grants them"
         ),
         _ => anyhow!("cannot create a CleanupRun: {error}"),
     };

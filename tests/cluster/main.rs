@@ -17,6 +17,7 @@ mod leadership;
 mod monitoring;
 mod on_call;
 mod proxy;
+mod recipes;
 mod records;
 mod rendering;
 mod restores;

@@ -211,7 +211,9 @@ async fn every_example_is_taken() {
     assert!(!examples.is_empty());
     for path in examples {
         let text = fs::read_to_string(&path).unwrap();
-        let applied = ns.kubectl_apply(&text).await;
+        let file = format!("--filename={}", path.display());
+        let create = ["create", "--dry-run=server", &file];
+        let applied = ns.tool("kubectl", &create).await;
         assert!(
             applied.success && applied.stderr.is_empty(),
             "{path:?}: {}",

@@ -1,7 +1,7 @@
 //! `inspect` and `free`, from a machine that reaches the API server but no pod.
 
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, assert_has};
+use testkit::cluster::{Kind, assert_has, repository};
 use testkit::node::{BrokerPod, KIB, Laptop, MIB, Site};
 
 /// A broker under the policy `pinot`, with 10 small cursors of `clicks`, then 40 MiB of `exports`.
@@ -35,9 +35,18 @@ async fn inspect_reads_a_broker_that_the_laptop_cannot_reach() {
         "{direct:?}"
     );
 
-    let seen = laptop
-        .run(&["inspect", "pinot", "--capacity=40Mi", "-o", "json"])
-        .await;
+    let role = repository().join("examples/free-role.yaml");
+    site.kubectl(&["apply", "-f", role.to_str().unwrap()]).await;
+    site.bind_role("response-store-free", "on-call").await;
+
+    let inspect = [
+        "inspect",
+        "pinot",
+        "--capacity=40Mi",
+        "--as=on-call",
+        "-ojson",
+    ];
+    let seen = laptop.run(&inspect).await;
 
     let seen: Value = serde_json::from_str(&seen.succeeded()).unwrap();
     let clicks =
