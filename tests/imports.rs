@@ -148,7 +148,7 @@ fn no_file_of_the_testkit_imports_itself_by_way_of_others() {
 
 #[test]
 fn the_rules_need_neither_the_network_nor_a_runtime() {
-    let sources = Sources::read();
+    let sources = Sources::read("src");
     let of_rules = |module: &&Module| module.first().is_some_and(|it| it == "retention");
     let modules = sources.0.keys().filter(of_rules);
     let imports = BTreeSet::from_iter(modules.flat_map(|module| sources.imports(module)));
