@@ -12,6 +12,7 @@ mod pinot;
 mod protocol;
 mod retention;
 mod run;
+mod setup;
 mod sidecar;
 mod source;
 mod sweep;

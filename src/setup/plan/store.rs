@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use super::addition::{DATA_VOLUME, Store, quantity};
 use crate::{
     api::{Name, quantity_bytes},
-    cli::setup::{live::Live, pod, wishes::Wishes, workload::Workload},
+    setup::{live::Live, pod, wishes::Wishes, workload::Workload},
 };
 
 const DEFAULT_SIZE: u64 = 10 << 30;

@@ -10,13 +10,11 @@ use tokio::time::{Instant, sleep};
 use super::{
     namespace::{Namespace, is_transient},
     pod, trouble,
+    user::User,
     workload::{Strategy, Workload},
 };
+use crate::api::{ApiDuration, GUARDED, ResponseStorePolicy, Truth};
 use crate::discovery::readiness;
-use crate::{
-    api::{ApiDuration, GUARDED, ResponseStorePolicy, Truth},
-    cli::spinner::Spinner,
-};
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// The guard looks for new pods every five seconds, and may take four more to tell of a problem.
@@ -25,7 +23,7 @@ pub const SETTLING: Duration = Duration::from_secs(10);
 
 pub struct Follower<'a> {
     pub namespace: &'a Namespace,
-    pub spinner: &'a Spinner,
+    pub user: &'a dyn User,
     /// For each broker, and for the policy.
     pub timeout: Duration,
 }
@@ -60,8 +58,8 @@ impl Follower<'_> {
             for pod in Vec::from_iter(stuck.filter(|pod| deleted.insert(pod.name_any()))) {
                 self.namespace.delete(pod).await?;
                 let name = pod.name_any();
-                self.spinner
-                    .note(&format!("✓ Deleted pod {name}, which was stuck"));
+                self.user
+                    .done(&format!("Deleted pod {name}, which was stuck"));
             }
 
             let is_new = |pod: &&Pod| !old.iter().any(|old| old.uid() == pod.uid());
@@ -87,7 +85,7 @@ impl Follower<'_> {
                 );
             }
             let ready = workload.rollout.ready;
-            self.spinner.say(format!(
+            self.user.waiting(format!(
                 "{updated} of {replicas} brokers replaced, {ready} ready"
             ));
             sleep(PAUSE).await;
@@ -132,8 +130,8 @@ impl Follower<'_> {
                     if guarded_since.get_or_insert_with(Instant::now).elapsed() >= steady {
                         return Ok(Some(message));
                     }
-                    self.spinner
-                        .say("waiting for the guard to see every new broker".into());
+                    self.user
+                        .waiting("waiting for the guard to see every new broker".into());
                 }
                 Err(cause) if Instant::now() >= deadline => {
                     bail!(
@@ -143,8 +141,8 @@ impl Follower<'_> {
                 }
                 Err(cause) => {
                     guarded_since = None;
-                    self.spinner
-                        .say(format!("waiting for policy {name}: {cause}"));
+                    self.user
+                        .waiting(format!("waiting for policy {name}: {cause}"));
                 }
             }
             sleep(PAUSE).await;
@@ -197,7 +195,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use crate::cli::setup::workload::Kind;
+    use crate::setup::workload::Kind;
 
     fn blocks(observed: i64, change: impl Fn(&mut Value)) -> bool {
         let set = json!({

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{EnvVar, VolumeMount};
 use serde_json::{Value, json};
 
 use super::config::Directories;
-use crate::cli::setup::pod::SIDECAR;
+use crate::setup::pod::SIDECAR;
 
 pub const DATA_VOLUME: &str = "response-store-data";
 const TEMP_VOLUME: &str = "response-store-temp";

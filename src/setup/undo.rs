@@ -5,19 +5,13 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::{
-    dialogue::{Proposal, restart_warning},
-    made::Made,
-    namespace::Write,
-    owner::Owned,
-    plan::removal,
-    pod,
-    session::Session,
+    dialogue::restart_warning, made::Made, namespace::Write, owner::Owned, plan::removal, pod,
+    session::Session, user::Proposal,
 };
-use crate::cli::Error;
 
 /// The policy and the Secret go last, so that brokers are guarded for as long as they have the volume.
 /// Whatever ends it early, running it again does the rest.
-pub async fn undo(session: &Session) -> Result<(), Error> {
+pub async fn undo(session: &Session<'_>) -> anyhow::Result<()> {
     let (namespace, live) = (&session.namespace, &session.live);
     let removal = removal(live);
     let secret: Option<Secret> = match &removal.secret {
@@ -27,6 +21,7 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
     let secret = secret.filter(|secret| !Owned::of(&secret.metadata).is_nothing());
 
     let mut proposal = Proposal {
+        namespace: namespace.name.clone(),
         changes: removal.lines(live),
         notes: Vec::new(),
     };
@@ -36,7 +31,7 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
         ensure_removable(session).await?;
         proposal.notes.push(restart_warning(&live.workload));
     }
-    if !proposal.put(&namespace.name, session.consent)? || proposal.changes.is_empty() {
+    if !session.user.agrees_to(&proposal)? || proposal.changes.is_empty() {
         return Ok(());
     }
 
@@ -61,11 +56,11 @@ pub async fn undo(session: &Session) -> Result<(), Error> {
             .collect(),
         secret,
     };
-    Ok(made.take_back(session).await?)
+    made.take_back(session).await
 }
 
 /// A field stays for as long as any manager applies it.
-async fn ensure_removable(session: &Session) -> anyhow::Result<()> {
+async fn ensure_removable(session: &Session<'_>) -> anyhow::Result<()> {
     let present = &session.live.workload;
     let (target, bare) = (&present.target, present.bare());
     let future = session

@@ -1,10 +1,9 @@
 //! The live objects of the tests: Pinot's chart and a running operator, with verbs to vary them.
 
-use clap::Parser;
 use serde_json::{Value, from_value, json};
 
 use super::protect::{Plan, plan};
-use crate::cli::setup::{
+use crate::setup::{
     live::Live,
     wishes::Wishes,
     workload::{Kind, Workload},
@@ -24,12 +23,20 @@ pub struct Cluster {
     pub operator: Value,
 }
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    wishes: Wishes,
-    #[arg(long)]
-    undo: bool,
+/// Those that these flags stand for.
+pub fn wishes(flags: &str) -> Wishes {
+    let value = |flag| flags.split(' ').skip_while(|word| *word != flag).nth(1);
+    let name = |flag| value(flag).map(|name| name.parse().unwrap());
+    Wishes {
+        size: value("--size").map(|size| size.parse().unwrap()),
+        storage_class: name("--storage-class"),
+        empty_dir: flags.contains("--empty-dir"),
+        image: value("--image").map(Into::into),
+        data_dir: value("--data-dir").map(Into::into),
+        temp_dir: value("--temp-dir").map(Into::into),
+        credentials_secret: name("--credentials-secret"),
+        policy: name("--policy"),
+    }
 }
 
 /// Appends to a list, or starts one.
@@ -148,8 +155,7 @@ impl Cluster {
     }
 
     fn try_plan(&self, flags: &str) -> anyhow::Result<Plan> {
-        let flags = Flags::parse_from(["setup"].into_iter().chain(flags.split_whitespace()));
-        plan(&self.live(), &flags.wishes)
+        plan(&self.live(), &wishes(flags))
     }
 
     #[track_caller]

@@ -15,7 +15,7 @@ pub struct Made {
 }
 
 impl Made {
-    pub async fn take_back(mut self, session: &Session) -> anyhow::Result<()> {
+    pub async fn take_back(mut self, session: &Session<'_>) -> anyhow::Result<()> {
         let namespace = &session.namespace;
         for policy in &self.policies {
             namespace.delete(policy).await?;

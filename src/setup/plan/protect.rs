@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Name, SIDECAR_PORT, Scheme},
-    cli::setup::{live::Live, owner::Owned, pod, wishes::Wishes},
+    setup::{live::Live, owner::Owned, pod, wishes::Wishes},
 };
 
 /// Native sidecars came with this minor version of Kubernetes 1.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{Name, ResponseStorePolicy},
-    cli::setup::{live::Live, owner::Owned, pod},
+    setup::{live::Live, owner::Owned, pod},
 };
 
 #[derive(Debug)]

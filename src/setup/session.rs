@@ -2,30 +2,28 @@
 
 use std::time::Duration;
 
-use super::{dialogue::Consent, follow::Follower, live::Live, namespace::Namespace};
-use crate::cli::spinner::Spinner;
+use super::{follow::Follower, live::Live, namespace::Namespace, user::User};
 
-pub struct Session {
+pub struct Session<'a> {
     pub namespace: Namespace,
     pub live: Live,
-    pub consent: Consent,
+    pub user: &'a dyn User,
     pub timeout: Duration,
     /// The command that led to this workload, for the user to run again.
     pub command: String,
-    pub spinner: Spinner,
 }
 
-impl Session {
+impl Session<'_> {
     pub fn follower(&self) -> Follower<'_> {
         Follower {
             namespace: &self.namespace,
-            spinner: &self.spinner,
+            user: self.user,
             timeout: self.timeout,
         }
     }
 
     /// Tells the user of a step that has succeeded.
     pub fn done(&self, step: impl AsRef<str>) {
-        self.spinner.note(&format!("✓ {}", step.as_ref()));
+        self.user.done(step.as_ref());
     }
 }

@@ -16,13 +16,13 @@ use serde_json::{Value, from_value, json};
 use super::{addition::quantity, config::Config};
 use crate::{
     api::{Capacity, Name, ResponseStorePolicy},
-    cli::setup::{
+    kubeconfig::some_of,
+    setup::{
         live::Live,
         owner::Owned,
         wishes::{Wishes, directory},
         workload::Workload,
     },
-    kubeconfig::some_of,
 };
 
 /// The default of `guard.path`.

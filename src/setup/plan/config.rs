@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec};
 use kube::ResourceExt;
 
-use crate::cli::setup::{
+use crate::setup::{
     pod,
     wishes::{Wishes, directory},
 };

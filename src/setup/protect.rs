@@ -1,31 +1,29 @@
 //! Carries out a plan. All that can be checked is checked before the workload is touched.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     admission,
-    dialogue::{Proposal, describe, restart_warning},
+    dialogue::{describe, restart_warning},
     follow::SETTLING,
     made::Made,
     namespace::{Write, is_transient},
     owner::Owned,
-    plan::Plan,
+    plan::{Plan, plan},
     pod, secret,
     session::Session,
     trial::Trial,
+    user::Proposal,
+    wishes::Wishes,
     workload::Workload,
 };
-use crate::{
-    api::ResponseStorePolicy,
-    cli::{Error, termination},
-};
+use crate::api::ResponseStorePolicy;
 
 const UNTOUCHED: &str = "No broker was touched.";
 
@@ -46,7 +44,8 @@ struct WorkloadChange<'a> {
     future: Workload,
 }
 
-pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
+pub async fn protect(session: &Session<'_>, wishes: &Wishes) -> anyhow::Result<()> {
+    let plan = &plan(&session.live, wishes)?;
     let changes = Changes {
         secret: secret_change(session, plan).await?,
         policy: policy_change(session, plan).await?,
@@ -59,22 +58,12 @@ pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
         proposal.notes.extend(notes);
         proposal.notes.push(restart_warning(present));
     }
-    if !proposal.put(&session.namespace.name, session.consent)? {
+    if !session.user.agrees_to(&proposal)? {
         return Ok(());
     }
 
     // From here on neither Ctrl-C nor a closed terminal may leave a trial pod, or half of the change, behind.
-    let terminated = termination()?;
-    let mut hangup = signal(SignalKind::hangup()).context("cannot catch SIGHUP")?;
-    let mut interrupted = pin!(
-        async {
-            tokio::select! {
-                () = terminated => {}
-                _ = hangup.recv() => {}
-            }
-        }
-        .fuse()
-    );
+    let mut interrupted = session.user.interruption()?.fuse();
     if let Some(change) = &changes.workload {
         session.done("The API server would admit the brokers' new pods");
         let tried = try_out(session, &change.future, &mut interrupted).await;
@@ -91,12 +80,12 @@ pub async fn protect(session: &Session, plan: &Plan) -> Result<(), Error> {
         () = interrupted => Err(anyhow!("interrupted, but the change stays, and the rollout goes on")),
     };
     let command = &session.command;
-    Ok(followed.map_err(|error| {
+    followed.map_err(|error| {
         anyhow!("{error:#}\nTo go on waiting: {command}\nTo take the change back: {command} --undo")
-    })?)
+    })
 }
 
-async fn secret_change(session: &Session, plan: &Plan) -> anyhow::Result<Option<Secret>> {
+async fn secret_change(session: &Session<'_>, plan: &Plan) -> anyhow::Result<Option<Secret>> {
     let namespace = &session.namespace;
     if let Some(name) = &plan.credentials_secret {
         let login = namespace.get(name).await?.with_context(|| {
@@ -117,7 +106,7 @@ async fn secret_change(session: &Session, plan: &Plan) -> anyhow::Result<Option<
 }
 
 async fn policy_change<'a>(
-    session: &'a Session,
+    session: &'a Session<'_>,
     plan: &'a Plan,
 ) -> anyhow::Result<Option<PolicyChange<'a>>> {
     let (Some(fields), name) = (&plan.policy, &plan.policy_name) else {
@@ -137,7 +126,7 @@ async fn policy_change<'a>(
 }
 
 async fn workload_change<'a>(
-    session: &Session,
+    session: &Session<'_>,
     plan: &'a Plan,
 ) -> anyhow::Result<Option<WorkloadChange<'a>>> {
     let (Some(fields), present) = (&plan.workload, &session.live.workload) else {
@@ -164,7 +153,7 @@ async fn workload_change<'a>(
     Ok(Some(WorkloadChange { fields, future }))
 }
 
-fn propose(session: &Session, plan: &Plan, changes: &Changes) -> Proposal {
+fn propose(session: &Session<'_>, plan: &Plan, changes: &Changes) -> Proposal {
     let mut lines = Vec::new();
     if let Some(addition) = plan
         .addition
@@ -185,13 +174,14 @@ fn propose(session: &Session, plan: &Plan, changes: &Changes) -> Proposal {
         Some(_) => format!("Set these fields of policy {name}: {}", change.fields["spec"]),
     }));
     Proposal {
+        namespace: session.namespace.name.clone(),
         changes: lines,
         notes: plan.notes.clone(),
     }
 }
 
 async fn try_out(
-    session: &Session,
+    session: &Session<'_>,
     future: &Workload,
     mut interrupted: impl Future<Output = ()> + Unpin,
 ) -> anyhow::Result<()> {
@@ -200,12 +190,12 @@ async fn try_out(
         future,
         timeout: session.timeout,
     };
-    session.spinner.say("waiting for the trial pod".into());
+    session.user.waiting("waiting for the trial pod".into());
     let outcome = tokio::select! {
         outcome = trial.run() => outcome,
         () = &mut interrupted => Err(anyhow!("interrupted")),
     };
-    session.spinner.say("removing the trial pod".into());
+    session.user.waiting("removing the trial pod".into());
     match (outcome, trial.remove().await) {
         (Err(failure), Err(left)) => bail!("{failure:#}\nAlso, {left:#}"),
         (outcome, removed) => outcome.and(removed)?,
@@ -215,7 +205,7 @@ async fn try_out(
 }
 
 /// The question and the trial can take minutes, and the plan rests on what was there before them.
-async fn ensure_unchanged(session: &Session) -> anyhow::Result<()> {
+async fn ensure_unchanged(session: &Session<'_>) -> anyhow::Result<()> {
     let (before, target) = (&session.live, &session.live.workload.target);
     let workload = session.namespace.workload(target).await?;
     let policies = session.namespace.policies().await?;
@@ -239,7 +229,7 @@ async fn ensure_unchanged(session: &Session) -> anyhow::Result<()> {
 /// Writes the workload last, so that any refusal can still be taken back without a restart.
 /// Returns the workload if it was changed.
 async fn commit(
-    session: &Session,
+    session: &Session<'_>,
     plan: &Plan,
     changes: &Changes<'_>,
 ) -> anyhow::Result<Option<Workload>> {
@@ -263,7 +253,7 @@ async fn commit(
 }
 
 async fn write(
-    session: &Session,
+    session: &Session<'_>,
     plan: &Plan,
     changes: &Changes<'_>,
     written: &mut Made,
@@ -301,7 +291,11 @@ async fn write(
     Ok(Some(applied))
 }
 
-async fn follow(session: &Session, plan: &Plan, applied: Option<&Workload>) -> anyhow::Result<()> {
+async fn follow(
+    session: &Session<'_>,
+    plan: &Plan,
+    applied: Option<&Workload>,
+) -> anyhow::Result<()> {
     let (live, follower) = (&session.live, session.follower());
     match applied {
         Some(applied) => follower.rollout(applied, &live.pods).await?,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{addition::TOKEN_FILE, store::user_of};
 use crate::{
     api::{SIDECAR_PORT, Scheme},
-    cli::setup::{live::Live, pod, wishes::Wishes, workload::Workload},
+    setup::{live::Live, pod, wishes::Wishes, workload::Workload},
 };
 
 /// The one that the operator's chart may read by default.

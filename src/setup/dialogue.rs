@@ -1,63 +1,9 @@
-//! Shows the user a plan, and asks whether to carry it out.
-
-use std::io::{IsTerminal, stdin};
-
-use anyhow::anyhow;
+//! A plan's effects, in sentences.
 
 use super::{
     plan::{Addition, Store, quantity},
     workload::{Strategy, Workload},
 };
-use crate::cli::{Error, print};
-
-/// What is about to happen, in sentences.
-#[derive(Default)]
-pub struct Proposal {
-    pub changes: Vec<String>,
-    pub notes: Vec<String>,
-}
-
-/// How the user's answer is got.
-#[derive(Clone, Copy)]
-pub enum Consent {
-    Ask,
-    Given,
-    /// It is a dry run.
-    Withheld,
-}
-
-impl Proposal {
-    /// Shows it, and returns whether to go on. A user who declines gets an error.
-    pub fn put(&self, namespace: &str, consent: Consent) -> Result<bool, Error> {
-        let mut text = match self.changes.is_empty() {
-            true => format!("There is nothing to change in namespace {namespace}.\n"),
-            false => format!("The plan for namespace {namespace}:\n"),
-        };
-        text.extend(self.changes.iter().map(|line| format!("  - {line}\n")));
-        text.extend(self.notes.iter().map(|line| format!("{line}\n")));
-        print(text)?;
-        match consent {
-            Consent::Withheld => Ok(false),
-            Consent::Ask if !self.changes.is_empty() => ask().map(|()| true),
-            _ => Ok(true),
-        }
-    }
-}
-
-fn ask() -> Result<(), Error> {
-    if !stdin().is_terminal() {
-        return Err(Error::Usage(anyhow!(
-            "there is no terminal to ask on: pass --yes to carry out this plan"
-        )));
-    }
-    say!("Go on? [y/N]");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(anyhow!("you did not answer yes, so nothing was changed").into()),
-    }
-}
 
 /// What each pod of `workload` is going to have.
 pub fn describe(addition: &Addition, workload: &Workload) -> Vec<String> {
