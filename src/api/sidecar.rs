@@ -10,6 +10,9 @@ use super::{Name, Scheme};
 /// The port on which a sidecar listens unless it is told otherwise.
 pub const SIDECAR_PORT: u16 = 8199;
 
+/// The key in the token's Secret that holds the only certificate which sidecars may show.
+pub const SIDECAR_CERTIFICATE: &str = "sidecar.crt";
+
 /// Reads each broker's store through the sidecar in its pod, instead of through Pinot's list. Pinot's list is used while a sidecar does not answer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -19,7 +22,7 @@ pub struct SidecarSpec {
     /// The sidecar's port, on each broker's own host. Default: 8199.
     #[schemars(with = "Option<i32>", range(min = 1, max = 65535))]
     pub port: Option<NonZeroU16>,
-    /// Whether the sidecar speaks http or https. With https, the policy's tlsSecret and serverName apply. Default: the scheme of the brokers.
+    /// Whether the sidecar speaks http or https. With https, its certificate must be the `sidecar.crt` of tokenSecret, or if there is none, pass the policy's tlsSecret and serverName. Default: https if there is a `sidecar.crt`, or else the scheme of the brokers.
     pub scheme: Option<Scheme>,
 }
 

@@ -19,6 +19,7 @@ mod sink;
 mod tls;
 mod tls_advice;
 mod tls_errors;
+mod tls_pin;
 mod tunnel;
 
 pub use access::{Access, Authorization, Endpoint};

@@ -12,7 +12,7 @@ use super::{
     connection::{Connection, timed_out},
 };
 use crate::{
-    api::SidecarSpec,
+    api::{Scheme, SidecarSpec},
     protocol::{Batch, Item, Line, PATH, Query},
     retention::SidecarTrouble,
 };
@@ -33,8 +33,9 @@ impl SidecarClient {
     pub fn beside(broker: &Endpoint, spec: &SidecarSpec, access: Arc<Access>) -> Self {
         let mut endpoint = broker.clone();
         let url = &mut endpoint.url;
+        let scheme = (spec.scheme).or(access.tls.is_pinned().then_some(Scheme::Https));
         // Neither can fail on a URL that has a host and the scheme http or https.
-        let _ = spec.scheme.map(|scheme| url.set_scheme(scheme.as_str()));
+        let _ = scheme.map(|scheme| url.set_scheme(scheme.as_str()));
         let _ = url.set_port(Some(spec.port()));
         url.set_path("/");
         Self {

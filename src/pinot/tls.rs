@@ -9,6 +9,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 
+use super::tls_pin::Pin;
+
 /// Read once, and only if some https address has no CA of its own.
 static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -20,6 +22,7 @@ static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 #[derive(Clone, Default)]
 pub struct Tls {
     roots: Option<Arc<RootCertStore>>,
+    pinned: Option<CertificateDer<'static>>,
     pub(super) certificate: Option<Arc<CertifiedKey>>,
 }
 
@@ -66,11 +69,23 @@ impl Tls {
         Ok(tls)
     }
 
+    /// Trusts only the first certificate in `pem`. `None` if there is none.
+    pub fn pinned(pem: &[u8]) -> Option<Self> {
+        Some(Self {
+            pinned: Some(certificates(pem)?.swap_remove(0)),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pinned.is_some()
+    }
+
     /// The same trust, and no client certificate.
     pub(super) fn anonymous(&self) -> Self {
         Self {
-            roots: self.roots.clone(),
             certificate: None,
+            ..self.clone()
         }
     }
 
@@ -81,10 +96,23 @@ impl Tls {
     pub(super) fn trusting(
         &self,
     ) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let provider = rustls::crypto::ring::default_provider();
+        let algorithms = provider.signature_verification_algorithms;
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions")
-            .with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM.clone()))
+            .expect("ring supports the default versions");
+        match self.pinned.clone() {
+            Some(certificate) => {
+                let pin = Arc::new(Pin {
+                    certificate,
+                    algorithms,
+                });
+                builder.dangerous().with_custom_certificate_verifier(pin)
+            }
+            None => {
+                builder.with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM.clone()))
+            }
+        }
     }
 }
 

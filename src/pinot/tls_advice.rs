@@ -61,6 +61,7 @@ pub fn closed_on_plain_http(access: &Access) -> String {
 
 fn address(access: &Access) -> &'static str {
     match access.found_by {
+        _ if access.tls.is_pinned() => "spec.sidecar.scheme, and the sidecar's --tls-cert-file",
         Some(SourceKind::Service) => "the scheme and port of spec.brokers.service",
         Some(SourceKind::Pods) => "the scheme and port of spec.brokers.pods",
         Some(SourceKind::Controllers) => {

@@ -44,6 +44,9 @@ fn explain_certificate(flaw: &Cert) -> String {
         Cert::BadSignature => {
             "fails its signature check: ca.crt of tlsSecret (--ca-file) may hold another CA of the same name, or an RSA key has under 2048 bits"
         }
+        Cert::ApplicationVerificationFailure => {
+            "is not the sidecar.crt of spec.sidecar.tokenSecret: a changed Secret takes a minute or two to reach the pod"
+        }
         Cert::Expired | Cert::ExpiredContext { .. } => "has expired: renew it",
         Cert::NotValidYet | Cert::NotValidYetContext { .. } => "is not valid yet: check the clocks",
         Cert::NotValidForNameContext { presented, .. } if presented.is_empty() => {

@@ -52,10 +52,11 @@ pub fn http_clients<'a>(
         request_timeout: spec.settings.request_timeout,
     };
     let found_by = Some(source.kind());
+    let mut sidecar = access(credentials.sidecar, found_by);
+    sidecar.tls = credentials.sidecar_tls.unwrap_or(sidecar.tls);
     let network = Http {
         brokers: access(credentials.broker, found_by).into(),
-        sidecars: (spec.sidecar.clone())
-            .map(|it| (it, access(credentials.sidecar, found_by).into())),
+        sidecars: (spec.sidecar.clone()).map(|it| (it, sidecar.into())),
     };
     let discovery = Discovery {
         source,

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt};
 
 use super::Cause;
 use crate::{
-    api::{CREDENTIALS_LABEL, Connection, Name, Reason},
+    api::{CREDENTIALS_LABEL, Connection, Name, Reason, SIDECAR_CERTIFICATE},
     apiserver::call,
     pinot::{Authorization, Tls},
     sweep::RetryWindow,
@@ -18,6 +18,8 @@ pub struct Credentials {
     pub broker: Login,
     pub controller: Login,
     pub sidecar: Login,
+    /// In place of `tls`, if the sidecars' certificate is pinned.
+    pub sidecar_tls: Option<Tls>,
     pub tls: Tls,
     pub server_name: Option<String>,
 }
@@ -60,25 +62,32 @@ impl Secrets {
             }
             None => Tls::default(),
         };
+        let (sidecar, sidecar_tls) = self.sidecar_login(sidecar_token).await;
         Ok(Credentials {
             broker,
             controller,
-            sidecar: self.sidecar_login(sidecar_token).await,
+            sidecar,
+            sidecar_tls,
             tls,
             server_name: connection.server_name.as_ref().map(Name::to_string),
         })
     }
 
     /// Pinot's list serves without a sidecar, so a token that cannot be read fails nothing.
-    async fn sidecar_login(&self, name: Option<&Name>) -> Login {
+    async fn sidecar_login(&self, name: Option<&Name>) -> (Login, Option<Tls>) {
         let without = |advice| Login {
             authorization: None,
             advice,
         };
-        match name {
-            None => without("none was sent, so set spec.sidecar.tokenSecret".into()),
-            Some(_) => (self.login(name).await).unwrap_or_else(|cause| without(cause.message)),
-        }
+        let Some(name) = name else {
+            return (
+                without("none was sent, so set spec.sidecar.tokenSecret".into()),
+                None,
+            );
+        };
+        let read = self.read(name).await;
+        read.and_then(|data| Ok((login(name, &data)?, pinned(name, &data)?)))
+            .unwrap_or_else(|cause| (without(cause.message), None))
     }
 
     async fn login(&self, name: Option<&Name>) -> Result<Login, Cause> {
@@ -88,19 +97,7 @@ impl Secrets {
                 advice: "none were sent, so set spec.connection.credentialsSecret".into(),
             });
         };
-        let data = self.read(name).await?;
-        let text = |key| {
-            data.get(key)
-                .map(|value: &ByteString| str::from_utf8(&value.0))
-                .transpose()
-                .map_err(|_| unusable(name, format!("has a {key} that is not UTF-8 text")))
-        };
-        let login = Authorization::new(text("username")?, text("password")?, text("token")?)
-            .map_err(|problem| unusable(name, problem))?;
-        Ok(Login {
-            authorization: Some(login),
-            advice: format!("check Secret {name}"),
-        })
+        login(name, &self.read(name).await?)
     }
 
     async fn read(&self, name: &Name) -> Result<Data, Cause> {
@@ -145,6 +142,33 @@ impl Secrets {
         }
         Ok(secret.data.unwrap_or_default())
     }
+}
+
+fn login(name: &Name, data: &Data) -> Result<Login, Cause> {
+    let text = |key| {
+        data.get(key)
+            .map(|value: &ByteString| str::from_utf8(&value.0))
+            .transpose()
+            .map_err(|_| unusable(name, format!("has a {key} that is not UTF-8 text")))
+    };
+    let login = Authorization::new(text("username")?, text("password")?, text("token")?)
+        .map_err(|problem| unusable(name, problem))?;
+    Ok(Login {
+        authorization: Some(login),
+        advice: format!("check Secret {name}"),
+    })
+}
+
+fn pinned(name: &Name, data: &Data) -> Result<Option<Tls>, Cause> {
+    let not_pem = || {
+        unusable(
+            name,
+            format!("has a {SIDECAR_CERTIFICATE} that is not a PEM certificate"),
+        )
+    };
+    let pem = data.get(SIDECAR_CERTIFICATE);
+    pem.map(|pem| Tls::pinned(&pem.0).ok_or_else(not_pem))
+        .transpose()
 }
 
 fn tls(data: &Data) -> Result<Tls, String> {

@@ -1,11 +1,13 @@
 //! A guard that reads its stores through sidecars.
 
-use std::time::Duration;
+use std::{fs, process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, Namespace, condition, scratch, text, until};
-use testkit::pinot::{Broker, Fault, Login, On, Response};
-use testkit::sidecar::Sidecar;
+use testkit::cluster::{
+    Kind, Namespace, Output, condition, eventually, operator_binary, scratch, text, until,
+};
+use testkit::pinot::{Authority, Broker, Fault, Login, On, Response};
+use testkit::sidecar::{Sidecar, TOKEN};
 
 const MI: u64 = 1 << 20;
 
@@ -211,4 +213,46 @@ async fn what_only_the_sidecar_could_see_still_counts_when_it_has_gone() {
     // 50Mi cannot be deleted now, so the low mark is at 60 % of the other 50Mi.
     until("the low mark", || broker.live() <= 30).await;
     assert_eq!(former.live(), 50);
+}
+
+#[tokio::test]
+async fn a_sidecar_must_show_exactly_the_certificate_that_is_beside_its_token() {
+    let (ns, folder, authority) = (Namespace::new().await, scratch(), Authority::generate());
+    let broker = ns.broker(0, 1).await;
+    let (ip, root) = (broker.address().ip(), broker.on_disk());
+    let expired = authority.certify_between("another.example", 2000, 2001);
+    let [crt, key] = ["crt", "key"].map(|name| folder.join(name).display().to_string());
+    fs::write(&crt, &expired.pem).unwrap();
+    fs::write(&key, &expired.key_pem).unwrap();
+    let flags = ["--tls-cert-file", &crt, "--tls-key-file", &key];
+    let sidecar = Sidecar::spawn(ip, &root.join("data"), &root.join("temp"), &flags);
+    let sidecar_spec = json!({"tokenSecret": "pinned"});
+    let policy = ns.policy("pinot", json!({"sidecar": sidecar_spec})).await;
+    let policy = Namespace::file(&policy.to_string());
+    let until_a_sweep_notes = async |pem: &str, words: Option<&str>| {
+        let labels = json!({"responsestore.dev/credentials": "true"});
+        let data = json!({"token": TOKEN, "sidecar.crt": pem});
+        let secret = json!({"metadata": {"labels": labels}, "stringData": data});
+        ns.apply(Kind::SECRET, "pinned", secret).await;
+        eventually("a sweep's notes", || async {
+            let mut sweep = Command::new(operator_binary());
+            sweep.env("KUBECONFIG", ns.kubeconfig());
+            sweep.args(["sweep", "-f", &policy, "--direct", "-o", "json"]);
+            let status: Value = serde_json::from_str(&Output::of(sweep).await.succeeded()).unwrap();
+            let notes = status["notes"].to_string();
+            notes
+                .contains(words.unwrap_or("null"))
+                .then_some(())
+                .ok_or(notes)
+        })
+        .await;
+    };
+
+    until_a_sweep_notes(&expired.pem, None).await;
+    until_a_sweep_notes(&authority.pem(), Some("is not the sidecar.crt")).await;
+
+    drop(sidecar);
+    let _plain = Sidecar::beside(&broker).await;
+    until_a_sweep_notes(&expired.pem, Some("--tls-cert-file")).await;
+    until_a_sweep_notes("junk", Some("not a PEM certificate")).await;
 }

@@ -460,7 +460,7 @@ spec:
                     minimum: 1
                     type: integer
                   scheme:
-                    description: 'Whether the sidecar speaks http or https. With https, the policy''s tlsSecret and serverName apply. Default: the scheme of the brokers.'
+                    description: 'Whether the sidecar speaks http or https. With https, its certificate must be the `sidecar.crt` of tokenSecret, or if there is none, pass the policy''s tlsSecret and serverName. Default: https if there is a `sidecar.crt`, or else the scheme of the brokers.'
                     enum:
                     - http
                     - https
