@@ -155,6 +155,6 @@ fn the_rules_need_neither_the_network_nor_a_runtime() {
 
     let is_ours = |path: &&Module| path[0] == "crate";
     let ours = BTreeSet::from_iter(imports.iter().filter(is_ours).map(|path| &path[1]));
-    assert_eq!(Vec::from_iter(ours), ["api", "protocol"]);
+    assert_eq!(Vec::from_iter(ours), ["api", "protocol", "retention"]);
     assert!(imports.iter().all(|path| path[0] != "tokio"));
 }

@@ -20,7 +20,18 @@ fn full_record() -> Value {
             "bytes": 4_202_496, "age": "1m30s", "lastReadTime": "2026-06-01T11:59:58Z",
         })
     };
-    json!({"responses": Vec::from_iter((0..RESPONSES).map(response)), "omitted": 1000})
+    // Ten minutes of deletes, whose ids take the 100 KiB that they may.
+    let minute = |number: u64| {
+        json!({
+            "broker": "pinot-broker-0", "rule": "pressure", "minute": format!("2026-06-01T12:0{number}:00Z"),
+            "firstId": "236490978000001000", "gaps": "A1".repeat(5050),
+        })
+    };
+    json!({
+        "responses": Vec::from_iter((0..RESPONSES).map(response)),
+        "compact": Vec::from_iter((0..10).map(minute)),
+        "omitted": 1000,
+    })
 }
 
 /// A policy as ten evicting runs have left it, with its next far away.

@@ -256,7 +256,7 @@ metrics:
       ResponseStoreNearCapacity: {enabled: true, for: 1m, severity: critical}
       # A policy's Guarded condition is False.
       ResponseStoreNotGuarded: {enabled: true, for: 5m, severity: warning}
-      # Responses younger than minAge are being deleted.
+      # Cursors are evicted within five minutes of a page or, where no reads are seen, within minAge.
       ResponseStoreEvictingYoungCursors: {enabled: true, for: 1m, severity: warning}
       # A broker was over its budget for most of the last hour.
       ResponseStoreMostlyOverBudget: {enabled: true, for: 30m, severity: warning}

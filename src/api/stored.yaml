@@ -134,6 +134,18 @@ status:
       - {id: "2", broker: b, rule: tooOld, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}
       - {id: "3", broker: b, rule: overBudget, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h}
 ---
+kind: CleanupRun
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: pinot-guard-4c5d6, namespace: pinot}
+spec: {policy: pinot}
+status:
+  phase: Running
+  deletions:
+    responses:
+      - {id: "1", broker: b, rule: pressure, time: "2026-06-01T12:00:01Z", tables: [a], bytes: 1, age: 1h, watched: true}
+    compact:
+      - {broker: b, rule: pressure, minute: "2026-06-01T12:00:00Z", firstId: "236490978000000006", gaps: 1vA1}
+---
 kind: ResponseStorePolicy
 apiVersion: responsestore.dev/v1alpha1
 metadata: {name: surging, namespace: pinot}

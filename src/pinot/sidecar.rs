@@ -135,6 +135,8 @@ impl From<Item> for Entry {
             tables: item.writer.tables,
             disk: Some(item.disk_bytes),
             read_ms: item.read_ms,
+            is_recalled: false,
+            is_watched: item.watched == Some(true),
             // The cap keeps every sum of a reply's counts far from overflowing.
             batch: batch.map(|batch| Batch {
                 responses: batch.responses.min(u32::MAX.into()),

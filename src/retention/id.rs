@@ -43,6 +43,14 @@ impl ResponseId {
         BuildHasherDefault::<DefaultHasher>::new().hash_one((self, submitted_ms))
     }
 
+    /// Pinot's own ids are numbers.
+    pub fn number(&self) -> Option<u64> {
+        match self.0 {
+            Repr::Number(number) => Some(number),
+            Repr::Text(_) => None,
+        }
+    }
+
     /// The bytes that it holds on the heap.
     pub fn heap_size(&self) -> usize {
         match &self.0 {

@@ -2,15 +2,13 @@
 //!
 //! Past that limit the rules act on what is held alone. They then select less, never more.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{
-    Details, Entry, MemoryPermit, Origin, Response, ResponseId, Rules, Summary, TableSets, Usage,
-    Verdict, Writes, response::disk_kib,
+    Details, Entry, MemoryPermit, Origin, Response, Rules, Summary, TableSets, Usage, Verdict,
+    Writes,
+    extras::{Extra, Extras},
+    response::disk_kib,
 };
 use crate::{api::TableName, protocol::BrokerId};
 
@@ -28,38 +26,6 @@ pub enum Owner {
     Peer,
     /// The same, of a broker that is not the policy's.
     Stranger,
-}
-
-/// What a sidecar says of some responses. It has no room in a [`Response`].
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Extra {
-    /// More than one for a batch.
-    pub responses: u64,
-    pub used_ms: i64,
-}
-
-#[derive(Default)]
-pub(super) struct Extras(HashMap<ResponseId, Extra>);
-
-impl Extras {
-    pub fn of(&self, response: &Response) -> Extra {
-        self.0.get(&response.id).copied().unwrap_or(Extra {
-            responses: 1,
-            used_ms: response.submitted_ms,
-        })
-    }
-
-    pub fn read_ms(&self, response: &Response) -> Option<i64> {
-        let extra = self.of(response);
-        (extra.responses == 1 && extra.used_ms > response.submitted_ms).then_some(extra.used_ms)
-    }
-
-    pub fn usage(&self, response: &Response) -> Usage {
-        Usage {
-            responses: self.of(response).responses,
-            ..response.usage()
-        }
-    }
 }
 
 pub struct Listing {
@@ -198,17 +164,13 @@ impl Listing {
             verdict,
             foreign,
         };
-        let used_ms = (entry.batch.map(|batch| batch.last_submitted_ms)).or(entry.read_ms);
-        let extra = used_ms.map(|used_ms| Extra {
-            responses: usage.responses,
-            used_ms: used_ms.max(response.submitted_ms),
-        });
+        let extra = Extra::of(entry);
         let weight = self.weight + response.weight() + extra.map_or(0, |_| 2);
         if weight <= self.permit.limit() {
             (self.extras.0).extend(extra.map(|extra| (response.id.clone(), extra)));
             self.weight = weight;
             self.held.push(response);
-        } else if verdict.is_selected() && extra.is_none() {
+        } else if verdict.is_selected() && entry.batch.is_none() && entry.read_ms.is_none() {
             self.displace(response);
         } else {
             self.summary.unheld += usage;
@@ -240,6 +202,8 @@ impl Listing {
             }
             repeat.id == first.id
         });
+        let is_being_read = |read_ms| self.rules.is_being_read(Some(read_ms), self.summary.now_ms);
+        self.extras.limit_recall(&self.held, is_being_read);
         self.rules.trim(&mut self.held);
     }
 
@@ -256,27 +220,20 @@ impl Listing {
 
     pub fn into_selection(mut self) -> Selection {
         self.count();
-        let is_selected = |response: &&Response| response.verdict.is_selected();
-        let read = |response: &Response| Some((response.id.clone(), self.read_ms(response)?));
-        let read_ms = self
-            .held
-            .iter()
-            .filter(is_selected)
-            .filter_map(read)
-            .collect();
         let mut selected = self.held;
         // A batch's responses are deleted once a later listing names them.
         selected.retain(|it| it.verdict.is_selected() && self.extras.of(it).responses == 1);
         selected.sort_unstable_by(|a, b| a.urgency().cmp(&b.urgency()));
         selected.shrink_to_fit();
         (self.permit).shrink_to(selected.iter().map(Response::weight).sum());
+        let extra = |it: &Response| self.extras.0.remove_entry(&it.id);
         let details = Details {
+            extras: Extras(selected.iter().filter_map(extra).collect()),
             now_ms: self.summary.now_ms,
             sets: match selected.is_empty() {
                 true => TableSets::default(),
                 false => self.sets,
             },
-            read_ms,
         };
         Selection {
             details: details.into(),
@@ -288,7 +245,8 @@ impl Listing {
 
     fn count(&mut self) {
         let being_read = |response: &&Response| self.is_being_read(response);
-        self.summary.being_read = self.held.iter().filter(being_read).count() as u64;
+        let being_read = self.held.iter().filter(being_read);
+        self.summary.being_read = being_read.map(|it| self.extras.of(it).responses).sum();
 
         // For each set and then each table: what it holds, and the disk size that rule 4 picked.
         let summary = &mut self.summary;

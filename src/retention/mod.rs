@@ -7,8 +7,10 @@ mod details;
 mod entry;
 mod evicted;
 mod eviction;
+mod extras;
 mod fullness;
 mod id;
+mod idle;
 mod listing;
 mod memory;
 #[cfg(test)]
@@ -30,11 +32,11 @@ pub use fullness::{
     round_up,
 };
 pub use id::ResponseId;
+pub use idle::IdleTimes;
 pub use listing::{Listing, Owner, Selection};
 pub use memory::{Memory, MemoryPermit};
-pub use pressure::size_class;
 pub use record::Record;
-pub use response::{Response, Usage, Verdict, storable};
+pub use response::{Response, Usage, Verdict, size_class, storable};
 pub use rules::Rules;
 pub use summary::{Origin, SidecarTrouble, Summary};
 pub use tables::{NO_TABLE, TableSet, TableSets};

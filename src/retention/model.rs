@@ -15,7 +15,7 @@ pub struct Stored {
     pub id: u64,
     /// It is negative for a response that is dated in the future.
     pub age_ms: i64,
-    /// How long ago a page of it was last fetched.
+    /// How long ago a page of it was last fetched, if it is paged.
     pub read_ms_ago: Option<i64>,
     pub disk: u64,
     /// In the order of their names. There is at least one.
@@ -117,7 +117,14 @@ fn pick<'a>(left: &[&'a Stored], weights: &[(&str, u64)]) -> &'a Stored {
             .copied()
             .max_by_key(|it| (it.unused_ms(), Reverse(it.id)))
     };
-    let found = oldest(&|it| it.class() == median).unwrap();
+    let side = |is_paged: bool| {
+        move |it: &Stored| it.class() == median && it.read_ms_ago.is_some() == is_paged
+    };
+    let holds = |is_paged| {
+        let of_set = of_table.iter().copied().filter(|it| it.tables == *set);
+        size(of_set.filter(|it| side(is_paged)(it)))
+    };
+    let found = oldest(&side(holds(true) > holds(false))).unwrap();
     match found.is_being_read() {
         true => oldest(&|it| it.disk > 64 * KI && !it.is_being_read()).unwrap_or(found),
         false => found,

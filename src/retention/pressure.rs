@@ -2,8 +2,10 @@
 //!
 //! **Pick**, until enough is picked to reach the low mark: find the table that holds the most for
 //! its weight, then its median size class, then the set of tables that holds the most there for
-//! its weight, and take that set's oldest response. If that one is being read, take instead the
-//! set's oldest response over 64Ki that is not, if it has one.
+//! its weight. That group has two sides, the responses that were paged and those that were not.
+//! Take the least recently used response of the side that holds more, or of the unpaged side in a
+//! tie. If that one is being read, take instead the set's least recently used response over 64Ki
+//! that is not, if it has one.
 //!
 //! **Spare**, the last picked first: keep each young response that need not go to reach the high
 //! mark, and then each older one that need not go to reach the low mark.
@@ -14,20 +16,18 @@ use std::{
     ops::Range,
 };
 
-use super::{Listing, Response, Verdict, listing::Extras, response::INODES_PER_RESPONSE};
+use super::{
+    Listing, Response, Verdict,
+    extras::Extras,
+    response::{CLASS_ENDS, INODES_PER_RESPONSE, size_class},
+};
 use crate::api::{DEFAULT_WEIGHT, TableName};
 
-/// The largest disk size in each class but the last.
-const CLASS_ENDS: [u128; 4] = [64 << 10, 1 << 20, 16 << 20, 256 << 20];
 const CLASSES: usize = CLASS_ENDS.len() + 1;
 /// The first class of the responses that free much with one delete.
 const LARGE: usize = 2;
 /// A response that is dated further ahead than this has a wrong date, and counts as the oldest.
 const FUTURE_MS: i64 = 60_000;
-
-pub fn size_class(disk: u128) -> usize {
-    CLASS_ENDS.iter().filter(|&&end| disk > end).count()
-}
 
 /// How much has to be freed to reach each mark.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +73,21 @@ struct Facts {
     class: usize,
     used_ms: i64,
     young: bool,
-    is_being_read: bool,
+    reads: Reads,
+}
+
+/// How far a client has come back for a response.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reads {
+    Unpaged,
+    Paused,
+    BeingRead,
+}
+
+impl Reads {
+    fn is_paged(self) -> bool {
+        self != Self::Unpaged
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +126,11 @@ impl Judge {
             class,
             used_ms,
             young,
-            is_being_read: young && extras.read_ms(response).is_some(),
+            reads: match (extra.is_paged, young) {
+                (false, _) => Reads::Unpaged,
+                (true, false) => Reads::Paused,
+                (true, true) => Reads::BeingRead,
+            },
         }
     }
 }
@@ -150,18 +168,21 @@ fn greatest(heap: &mut BinaryHeap<Load>, size_now: impl Fn(usize) -> u128) -> Op
     }
 }
 
-/// One listing's candidates of one set of tables and one size class, oldest first. Those that are
-/// being read have a queue of their own.
+/// One listing's candidates of one set of tables, one size class and one kind of reads, the least
+/// recently used first.
 struct Queue {
     listing: usize,
-    is_being_read: bool,
+    reads: Reads,
     /// Those that have not been picked.
     left: Range<usize>,
 }
 
 /// All candidates of one set of tables and one size class.
+#[derive(Default)]
 struct Group {
     size: u128,
+    /// The part of `size` that was paged.
+    paged_size: u128,
     class: usize,
     tables: Vec<usize>,
     queues: Vec<usize>,
@@ -198,7 +219,7 @@ struct Candidates {
 
 impl Candidates {
     fn new(listings: &[&mut Listing], judges: &[Judge]) -> Self {
-        let (mut this, mut groups) = (Self::default(), BTreeMap::<_, (u128, Vec<_>)>::new());
+        let (mut this, mut groups) = (Self::default(), BTreeMap::<_, Group>::new());
         for (index, (listing, judge)) in listings.iter().zip(judges).enumerate() {
             let facts = |response: &Response| judge.facts(&listing.extras, response);
             let kind = |it: &Response| {
@@ -207,25 +228,24 @@ impl Candidates {
                     it.verdict.is_candidate(),
                     it.tables,
                     facts.class,
-                    facts.is_being_read,
+                    facts.reads,
                 )
             };
             let mut start = 0;
             for queue in listing.held.chunk_by(|a, b| kind(a) == kind(b)) {
-                let (is_candidate, set, class, is_being_read) = kind(&queue[0]);
+                let (is_candidate, set, class, reads) = kind(&queue[0]);
                 let left = start..start + queue.len();
                 start = left.end;
                 if is_candidate && (judge.measure != Measure::LargeOnly || class >= LARGE) {
                     let names: Vec<_> = listing.sets.names(set).collect();
-                    let (size, queues) = groups.entry((names, class)).or_default();
-                    *size += queue
-                        .iter()
-                        .map(|response| facts(response).size)
-                        .sum::<u128>();
-                    queues.push(this.queues.len());
+                    let size: u128 = queue.iter().map(|response| facts(response).size).sum();
+                    let group = groups.entry((names, class)).or_default();
+                    group.size += size;
+                    group.paged_size += if reads.is_paged() { size } else { 0 };
+                    group.queues.push(this.queues.len());
                     this.queues.push(Queue {
                         listing: index,
-                        is_being_read,
+                        reads,
                         left,
                     });
                 }
@@ -242,7 +262,8 @@ impl Candidates {
             }
         }
         this.tables.resize_with(names.len(), Table::default);
-        for (index, ((set, class), (size, queues))) in groups.into_iter().enumerate() {
+        for (index, ((set, class), group)) in groups.into_iter().enumerate() {
+            let size = group.size;
             let tables: Vec<_> = set.iter().flat_map(|it| names.binary_search(it)).collect();
             let weight = tables.iter().map(|&table| weights[table]).max();
             for &table in &tables {
@@ -254,10 +275,9 @@ impl Candidates {
                 });
             }
             this.groups.push(Group {
-                size,
                 class,
                 tables,
-                queues,
+                ..group
             });
         }
         this.loads = (this.tables.iter().zip(weights).enumerate())
@@ -286,23 +306,29 @@ impl Candidates {
             queues.filter_map(first).min().map(|(_, found)| found)
         };
         let queues_of = |group: usize| self.groups[group].queues.iter().map(move |&it| (group, it));
-        let (mut group, mut queue, mut size) = oldest(&mut queues_of(group))?;
-        if self.queues[queue].is_being_read {
-            // The groups of one set lie side by side. Reads of the smallest class are not seen, so
-            // none of it is given up for a read.
+        let paged_hold_more = 2 * self.groups[group].paged_size > self.groups[group].size;
+        let mut side =
+            queues_of(group).filter(|&(_, it)| self.queues[it].reads.is_paged() == paged_hold_more);
+        let (mut group, mut queue, mut size) = oldest(&mut side)?;
+        if self.queues[queue].reads == Reads::BeingRead {
+            // The groups of one set lie side by side. Reads of the smallest class are the first to
+            // go unseen, so none of it is given up for a read.
             let near = group.saturating_sub(CLASSES)..self.groups.len().min(group + CLASSES);
             let tables = &self.groups[group].tables;
             let larger =
                 near.filter(|&it| self.groups[it].tables == *tables && self.groups[it].class > 0);
             let mut unread = larger
                 .flat_map(queues_of)
-                .filter(|&(_, it)| !self.queues[it].is_being_read);
+                .filter(|&(_, it)| self.queues[it].reads != Reads::BeingRead);
             (group, queue, size) = oldest(&mut unread).unwrap_or((group, queue, size));
         }
 
         self.queues[queue].left.start += 1;
         let group = &mut self.groups[group];
         group.size -= size;
+        if self.queues[queue].reads.is_paged() {
+            group.paged_size -= size;
+        }
         for &table in &group.tables {
             self.tables[table].by_class[group.class] -= size;
         }
@@ -321,7 +347,7 @@ pub(super) fn select(listings: &mut [&mut Listing], measure: Measure, need: Need
         let kind = |response: &Response| (response.verdict.is_candidate(), response.tables);
         let order = |response: &Response| {
             let facts = judge.facts(extras, response);
-            (facts.class, facts.is_being_read, facts.used_ms)
+            (facts.class, facts.reads, facts.used_ms)
         };
         held.sort_unstable_by(|a, b| {
             let by_age = || order(a).cmp(&order(b)).then_with(|| a.id.cmp(&b.id));

@@ -3,14 +3,15 @@
 //! Whoever has the id of a stored response can fetch its rows. So a response is added only once it
 //! is gone, and is forgotten if its id is seen again.
 
-use std::{cmp::Reverse, time::Duration};
+mod compact;
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use std::{cmp::Reverse, collections::HashSet, time::Duration};
 
-use super::{Details, Response, ResponseId, Rules, Verdict, tables::OTHER_TABLES};
-use crate::api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip, whole_second};
+use super::{Details, IdleTimes, Response, ResponseId, Rules, Verdict, tables::OTHER_TABLES};
+use crate::api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip};
+use compact::{Log, time};
 
-const MAX_RESPONSES: usize = 200;
+const MAX_DETAILED: usize = 200;
 /// An expired response that was read this recently may still be missed.
 const RECENTLY_READ: Duration = Duration::from_secs(600);
 /// Names come from outside, and a record must fit in one object of the API.
@@ -20,101 +21,117 @@ const MAX_NAME: usize = 128;
 /// What one broker has lost in one run.
 #[derive(Debug, Clone, Default)]
 pub struct Record {
-    /// In the order of their ids.
-    entries: Vec<Entry>,
+    log: Log,
+    /// Those of the log that matter most, in the order of their priority.
+    detailed: Vec<Detailed>,
+    /// What the log had no room for.
     omitted: u64,
+    /// Of all that rule 4 took, whether it is named or not.
+    pub idle_times: IdleTimes,
 }
 
-/// When there is no room for all, the greatest are kept.
+/// The greatest keep their detail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Priority {
-    was_being_read: bool,
+    read_ms: Option<i64>,
     bytes: u64,
 }
 
-impl Priority {
-    fn of(response: &Response, details: &Details, rules: &Rules) -> Self {
-        Self {
-            was_being_read: rules.is_being_read(read_ms(response, details), details.now_ms),
-            bytes: response.usage().disk_bytes(),
-        }
-    }
-}
-
 #[derive(Debug, Clone)]
-struct Entry {
+struct Detailed {
     id: ResponseId,
     priority: Priority,
     rule: RuleName,
     tables: Vec<String>,
     submitted_ms: i64,
     deleted_ms: i64,
-    read_ms: Option<i64>,
+    is_watched: bool,
 }
 
 impl Record {
-    /// Whether [`Self::add`] would name this response. If not, it will not later either.
-    pub fn would_name(&self, response: &Response, details: &Details, rules: &Rules) -> bool {
-        let outranks = |priority| self.entries.iter().any(|it| it.priority < priority);
-        rule_of(response, details).is_some()
-            && (self.entries.len() < MAX_RESPONSES
-                || outranks(Priority::of(response, details, rules)))
+    /// Whether [`Self::add`] may name this response. If not, it will not later either.
+    pub fn would_name(&self, response: &Response, details: &Details, _: &Rules) -> bool {
+        rule_of(response, details).is_some() && self.log.has_room()
     }
 
     /// Notes a response that is gone. It was deleted `after` the listing that `details` are of.
-    pub fn add(&mut self, response: &Response, details: &Details, after: Duration, rules: &Rules) {
+    pub fn add(&mut self, response: &Response, details: &Details, after: Duration, _: &Rules) {
         let Some(rule) = rule_of(response, details) else {
             return;
         };
-        let priority = Priority::of(response, details, rules);
+        if rule == RuleName::Pressure {
+            let since_read = details.since_read(response);
+            let idle = since_read.unwrap_or(details.age(response));
+            self.idle_times.add(since_read.is_some(), idle + after);
+        }
         self.forget(&response.id);
-        if !self.make_room_for(priority) {
+        if !self.log.has_room() {
+            self.omitted += 1;
             return;
         }
-        let entry = Entry {
-            id: response.id.clone(),
-            priority,
-            rule,
-            tables: tables_of(response, details),
-            submitted_ms: response.submitted_ms,
-            deleted_ms: details.now_ms.saturating_add(after.as_millis() as i64),
-            read_ms: read_ms(response, details),
+        let deleted_ms = details.now_ms.saturating_add(after.as_millis() as i64);
+        self.log.push(&response.id, rule, deleted_ms);
+
+        let priority = Priority {
+            read_ms: details.extras.read_ms(response),
+            bytes: response.usage().disk_bytes(),
         };
-        let place = self.entries.partition_point(|other| other.id < entry.id);
-        self.entries.insert(place, entry);
+        let is_before = |it: &Detailed| it.rank() < (Reverse(priority), &response.id);
+        let place = self.detailed.partition_point(is_before);
+        if place < MAX_DETAILED {
+            let detailed = Detailed {
+                id: response.id.clone(),
+                priority,
+                rule,
+                tables: tables_of(response, details),
+                submitted_ms: response.submitted_ms,
+                deleted_ms,
+                is_watched: details.extras.of(response).is_watched,
+            };
+            self.detailed.truncate(MAX_DETAILED - 1);
+            self.detailed.insert(place, detailed);
+        }
     }
 
     /// A response with this id is stored: it was not deleted after all, or the id has been reused.
     pub fn forget(&mut self, id: &ResponseId) {
-        if let Ok(place) = self.entries.binary_search_by(|entry| entry.id.cmp(id)) {
-            self.entries.remove(place);
+        if self.log.forget(id) {
+            self.detailed.retain(|it| it.id != *id);
         }
-    }
-
-    fn make_room_for(&mut self, priority: Priority) -> bool {
-        if self.entries.len() < MAX_RESPONSES {
-            return true;
-        }
-        self.omitted += 1;
-        let places = 0..self.entries.len();
-        let least = places.min_by_key(|&place| self.entries[place].priority);
-        let least = least.filter(|&place| self.entries[place].priority < priority);
-        least.map(|place| self.entries.remove(place)).is_some()
     }
 
     /// The records of a run's brokers, as its status has them. Returns `None` if all are empty.
+    ///
+    /// An id that this has named once, it names from then on, however much is added to any record.
     pub fn combine<'a>(records: impl Iterator<Item = (&'a str, &'a Self)>) -> Option<Deletions> {
-        let mut all = Vec::new();
-        let mut omitted = 0;
-        for (broker, record) in records {
-            all.extend(record.entries.iter().map(|entry| (broker, entry)));
-            omitted += record.omitted;
+        let records = Vec::from_iter(records.map(|(name, it)| (clip(name, MAX_NAME), it)));
+        let logs = Vec::from_iter(records.iter().map(|(name, it)| (name.as_str(), &it.log)));
+        compact::share_room(&logs);
+
+        let mut deletions = Deletions::default();
+        let mut detailed = Vec::new();
+        for (place, (_, record)) in records.iter().enumerate() {
+            let unnamed = HashSet::<_>::from_iter(record.log.unnamed().map(|it| &it.id));
+            deletions.omitted += record.omitted + unnamed.len() as u64;
+            let named = record
+                .detailed
+                .iter()
+                .filter(|it| !unnamed.contains(&it.id));
+            detailed.extend(named.map(|it| (place, it)));
         }
-        all.sort_by_key(|(_, entry)| Reverse(entry.priority));
-        omitted += all.len().saturating_sub(MAX_RESPONSES) as u64;
-        let kept = all.into_iter().take(MAX_RESPONSES);
-        let responses = kept.map(|(broker, entry)| entry.status(broker)).collect();
-        Some(Deletions { responses, omitted }).filter(|all| *all != Deletions::default())
+        detailed.sort_by_key(|(_, it)| it.rank());
+        detailed.truncate(MAX_DETAILED);
+
+        let has_detail = HashSet::<_>::from_iter(detailed.iter().map(|(at, it)| (*at, &it.id)));
+        for (place, (broker, log)) in logs.into_iter().enumerate() {
+            let others = log
+                .named()
+                .filter(|it| !has_detail.contains(&(place, &it.id)));
+            deletions.compact.extend(compact::groups(broker, others));
+        }
+        let status = |(place, it): (usize, &Detailed)| it.status(&records[place].0);
+        deletions.responses = detailed.into_iter().map(status).collect();
+        Some(deletions).filter(|all| *all != Deletions::default())
     }
 }
 
@@ -131,11 +148,6 @@ fn rule_of(response: &Response, details: &Details) -> Option<RuleName> {
     }
 }
 
-fn read_ms(response: &Response, details: &Details) -> Option<i64> {
-    let since_read = details.since_read(response)?;
-    Some(details.now_ms - since_read.as_millis() as i64)
-}
-
 fn tables_of(response: &Response, details: &Details) -> Vec<String> {
     let mut names = details.sets.names(response.tables);
     let first = names.by_ref().take(MAX_TABLES);
@@ -145,24 +157,23 @@ fn tables_of(response: &Response, details: &Details) -> Vec<String> {
     tables
 }
 
-/// A broker's clock may say anything, and the API server refuses a time that it cannot write.
-fn time(ms: i64) -> Time {
-    let time = Timestamp::from_millisecond(ms.max(0));
-    whole_second(time.unwrap_or(Timestamp::UNIX_EPOCH))
-}
+impl Detailed {
+    fn rank(&self) -> (Reverse<Priority>, &ResponseId) {
+        (Reverse(self.priority), &self.id)
+    }
 
-impl Entry {
     fn status(&self, broker: &str) -> DeletedResponse {
         let age_ms = self.deleted_ms.saturating_sub(self.submitted_ms).max(0);
         DeletedResponse {
             id: self.id.to_string(),
-            broker: clip(broker, MAX_NAME),
+            broker: broker.into(),
             rule: self.rule,
             time: time(self.deleted_ms),
             tables: self.tables.clone(),
             bytes: self.priority.bytes,
             age: ApiDuration(Duration::from_secs(age_ms as u64 / 1000)).to_string(),
-            last_read_time: self.read_ms.map(time),
+            last_read_time: self.priority.read_ms.map(time),
+            watched: self.is_watched,
         }
     }
 }

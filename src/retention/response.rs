@@ -13,6 +13,13 @@ const BLOCK: u128 = 4 << 10;
 /// A response is a directory and two files.
 pub(super) const INODES_PER_RESPONSE: u128 = 3;
 
+/// The largest disk size in each class but the last.
+pub(super) const CLASS_ENDS: [u128; 4] = [64 << 10, 1 << 20, 16 << 20, 256 << 20];
+
+pub fn size_class(disk: u128) -> usize {
+    CLASS_ENDS.iter().filter(|&&end| disk > end).count()
+}
+
 /// A million of these must fit in a small pod.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Response {

@@ -122,7 +122,7 @@ impl<'a> Collector<'a> {
 
     /// Pinot's list has no reads, and a sidecar that has just started has missed the earlier ones.
     fn recall_read(&mut self, key: u64, entry: &mut Entry) {
-        entry.read_ms = entry.read_ms.max(self.reads_before.get(&key).copied());
+        entry.recall(self.reads_before.get(&key).copied());
         let read_ms = entry.read_ms.filter(|_| self.reads.len() < MAX_READS);
         self.reads.extend(read_ms.map(|read_ms| (key, read_ms)));
     }

@@ -30,6 +30,7 @@ mod shared;
 mod sidecar;
 mod status;
 mod stopping;
+mod tenants;
 mod trust;
 mod user_runs;
 mod validation;

@@ -348,11 +348,8 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_a_real_runs_series() 
         let holds = !prometheus.query(query).await.expect("an answer").is_empty();
         // The subquery of MostlyOverBudget holds only once a minute has turned.
         if rule["alert"] != "ResponseStoreMostlyOverBudget" {
-            let expected = [
-                "ResponseStoreOverBudget",
-                "ResponseStoreEvictingYoungCursors",
-                "ResponseStoreNotGuarded",
-            ];
+            // Nor does EvictingYoungCursors hold, since the sidecar saw none of the exports paged.
+            let expected = ["ResponseStoreOverBudget", "ResponseStoreNotGuarded"];
             assert_eq!(holds, expected.contains(&text(&rule["alert"])), "{query}");
         }
     }

@@ -16,7 +16,7 @@ fn command(ns: &Namespace, name: &str) -> Sweep {
     Sweep::command(operator_binary(), name).env("KUBECONFIG", ns.kubeconfig().to_str().unwrap())
 }
 
-fn why(ns: &Namespace, id: &str) -> Sweep {
+pub fn why(ns: &Namespace, id: &str) -> Sweep {
     command(ns, "why").args(["pinot", id, "--direct"])
 }
 
@@ -78,10 +78,10 @@ async fn it_names_the_run_and_the_rule_of_a_regular_run_and_of_free() {
 }
 
 #[tokio::test]
-async fn a_response_that_is_nowhere_gets_the_other_causes_and_the_brokers_start() {
+async fn only_a_response_that_no_run_deleted_gets_the_other_causes_and_the_brokers_start() {
     let ns = Namespace::new().await;
     let broker = ns.broker(0, 0).await;
-    broker.add(230, export());
+    let ids = broker.add(230, export());
     ns.operator(&[]);
     let policy = json!({"interval": "1d", "retention": {"maxAge": "1ms", "minAge": "0s"}});
     let created = ns.policy("pinot", policy).await["metadata"]["creationTimestamp"].take();
@@ -91,8 +91,11 @@ async fn a_response_that_is_nowhere_gets_the_other_causes_and_the_brokers_start(
 
     shown.exited(1).says("is on no broker");
     shown.says(&format!("complete since {}", text(&created)));
-    shown.says("30 deletes that it leaves out").says("sweep");
+    shown.says("leaves no deletes out").says("sweep");
     shown.says("pinot-broker-0 last started at 20");
+    for id in ids.iter().step_by(23).chain(ids.last()) {
+        why(&ns, id).run().await.exited(0).says("tooOld");
+    }
 }
 
 #[tokio::test]

@@ -38,13 +38,27 @@
 - alert: ResponseStoreEvictingYoungCursors
   for: 1m
   labels: {severity: warning}
+  # Where every broker's sidecar sees reads, only paged cursors count. Otherwise their age has to do.
   expr: |-
-    min without ($replica) (
-      response_store_youngest_evicted_age_seconds{$release} < response_store_policy_min_age_seconds{$release}
+    (
+      sum without ($replica, paged, le) (
+        increase(response_store_evicted_idle_seconds_bucket{$release, paged="true", le=~"300(.0)?"}[10m])
+      ) > 0
+      or (
+        min without ($replica) (
+          response_store_youngest_evicted_age_seconds{$release} < response_store_policy_min_age_seconds{$release}
+        )
+        unless ignoring ($replica, broker) (
+          response_store_broker_responses_being_read{$release}
+          unless ignoring (broker) (
+            response_store_broker_disk_bytes{$release} unless response_store_broker_responses_being_read{$release}
+          )
+        )
+      )
     )
     unless ignoring ($replica, broker) response_store_policy_suspended{$release} == 1
   annotations:
-    summary: Policy {{ $labels.policy_namespace }}/{{ $labels.policy }} evicts cursors only {{ humanizeDuration $value }} old, under its minAge.
+    summary: Policy {{ $labels.policy_namespace }}/{{ $labels.policy }} evicts cursors that clients are likely to come back to.
     description: "To find the writer: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
 
 - alert: ResponseStoreMostlyOverBudget

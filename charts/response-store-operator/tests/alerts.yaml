@@ -213,7 +213,7 @@ tests:
               description: "Guarded says why: kubectl -n data describe rsp pinot"
               runbook_url: docs/operations.md#responsestorenotguarded
 
-  - name: evicting young cursors goes by each policy's own minAge, and ends with the evictions
+  - name: where no reads are seen, evicting young cursors goes by each policy's own minAge, and ends with the evictions
     interval: 1m
     input_series:
       - {series: 'response_store_leader{job="operator"}', values: 1+0x20}
@@ -224,13 +224,33 @@ tests:
     alert_rule_test:
       - alertname: ResponseStoreEvictingYoungCursors
         eval_time: 1m
-        exp_alerts:
+        exp_alerts: &young-cursors
           - exp_labels: *policy
             exp_annotations:
-              summary: Policy data/pinot evicts cursors only 12s old, under its minAge.
+              summary: Policy data/pinot evicts cursors that clients are likely to come back to.
               description: "To find the writer: kubectl response-store inspect pinot -n data"
               runbook_url: docs/operations.md#responsestoreevictingyoungcursors
       - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 10m, exp_alerts: []}
+
+  - name: where reads are seen, only a cursor that was paged within five minutes counts as young
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator"}', values: 1+0x40}
+      - {series: 'response_store_youngest_evicted_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 12+0x40}
+      - {series: 'response_store_policy_min_age_seconds{job="operator", policy_namespace="data", policy="pinot"}', values: 60+0x40}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="a"}', values: 1+0x40}
+      - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="b"}', values: 1+0x40}
+      - {series: 'response_store_broker_responses_being_read{job="operator", policy_namespace="data", policy="pinot", broker="a"}', values: 0+0x40}
+      - {series: 'response_store_broker_responses_being_read{job="operator", policy_namespace="data", policy="pinot", broker="b"}', values: 0+0x29 stale}
+      - {series: 'response_store_evicted_idle_seconds_bucket{job="operator", policy_namespace="data", policy="pinot", paged="false", le="300.0"}', values: 0+100x40}
+      - {series: 'response_store_evicted_idle_seconds_bucket{job="operator", policy_namespace="data", policy="pinot", paged="true", le="600.0"}', values: 0+5x40}
+      - {series: 'response_store_evicted_idle_seconds_bucket{job="operator", policy_namespace="data", policy="pinot", paged="true", le="300.0"}', values: 0+0x9 1+0x30}
+    alert_rule_test:
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 9m, exp_alerts: []}
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 11m, exp_alerts: *young-cursors}
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 25m, exp_alerts: []}
+      # One broker's reads are no longer seen.
+      - {alertname: ResponseStoreEvictingYoungCursors, eval_time: 31m, exp_alerts: *young-cursors}
 
   - name: mostly over budget fires through dips, and when runs find twice the budget
     interval: 1m

@@ -88,6 +88,8 @@ pub struct FromSidecar {
     pub being_read: u64,
     /// Whether the kernel has refused it the watches by which it sees reads.
     pub reads_unseen: bool,
+    /// The responses that it does not watch for reads. A sidecar before 0.4.0 does not say.
+    pub not_watched: Option<u64>,
     pub writing_bytes: u64,
     pub other_bytes: u64,
     pub free_bytes: Option<u64>,
@@ -204,6 +206,7 @@ impl Store {
             Some(FromSidecar {
                 being_read: listing.being_read,
                 reads_unseen: seen.reads_unseen,
+                not_watched: seen.unwatched,
                 writing_bytes: seen.writing_bytes,
                 other_bytes: seen.other_bytes,
                 free_bytes: seen.file_system.map(|disk| disk.free_bytes),

@@ -122,7 +122,7 @@ fn sidecars(stores: &[Store]) -> Option<String> {
     let row = |store: &Store| {
         let seen = store.sidecar?;
         Some(format!(
-            "{}\t{}\t{}\t{}\t{}\t{}",
+            "{}\t{}\t{}\t{}\t{}\t{}\t{}",
             store.name,
             if seen.reads_unseen {
                 "unseen".into()
@@ -132,11 +132,13 @@ fn sidecars(stores: &[Store]) -> Option<String> {
             show_bytes(seen.writing_bytes),
             show_bytes(seen.other_bytes),
             seen.free_bytes.map_or("-".into(), show_bytes),
-            (seen.inodes_used_percent).map_or("-".into(), |percent| format!("{percent}%"))
+            (seen.inodes_used_percent).map_or("-".into(), |percent| format!("{percent}%")),
+            (seen.not_watched).map_or("-".into(), |count| count.to_string())
         ))
     };
     let rows: Vec<_> = stores.iter().filter_map(row).collect();
-    let header = "SIDECAR\tBEING READ\tBEING WRITTEN\tOTHER FILES\tDISK FREE\tINODES USED";
+    let header =
+        "SIDECAR\tBEING READ\tBEING WRITTEN\tOTHER FILES\tDISK FREE\tINODES USED\tNOT WATCHED";
     (!rows.is_empty()).then(|| columns(header, &rows))
 }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 
-use crate::api::{DeletedResponse, RuleName, Size, show_bytes};
+use crate::api::{DeletedResponse, Deletions, RuleName};
 
 #[derive(Debug, Serialize)]
 pub struct Answer {
@@ -37,8 +37,81 @@ pub struct Stored {
 pub struct Deleted {
     pub run: String,
     #[serde(flatten)]
-    pub response: DeletedResponse,
+    pub response: Recorded,
     pub would_have_kept_it: String,
+}
+
+/// What a run's record has of a response.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Recorded {
+    Detailed(DeletedResponse),
+    Compact(Compact),
+}
+
+/// It has the fields of a [`DeletedResponse`], with null for those that were not kept.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Compact {
+    id: String,
+    broker: String,
+    rule: RuleName,
+    /// The start of the minute.
+    time: Time,
+    tables: (),
+    bytes: (),
+    age: (),
+    last_read_time: (),
+    watched: (),
+}
+
+impl Recorded {
+    /// Pinot 1.3 and 1.4 reuse ids, and it is the latest that somebody misses.
+    pub fn find(record: &Deletions, id: &str) -> Option<Self> {
+        let detailed = record.responses.iter().filter(|it| it.id == id);
+        let groups = record.compact.iter();
+        let compact = groups.filter(|group| group.ids().any(|it| it == id));
+        let compact = compact.map(|group| Compact {
+            id: id.into(),
+            broker: group.broker.clone(),
+            rule: group.rule,
+            time: group.minute.clone(),
+            tables: (),
+            bytes: (),
+            age: (),
+            last_read_time: (),
+            watched: (),
+        });
+        let all = compact
+            .map(Self::Compact)
+            .chain(detailed.cloned().map(Self::Detailed));
+        all.max_by_key(|it| it.time().0)
+    }
+
+    pub fn detail(&self) -> Option<&DeletedResponse> {
+        match self {
+            Self::Detailed(response) => Some(response),
+            Self::Compact(_) => None,
+        }
+    }
+
+    pub fn broker(&self) -> &str {
+        let (Self::Detailed(DeletedResponse { broker, .. })
+        | Self::Compact(Compact { broker, .. })) = self;
+        broker
+    }
+
+    pub fn rule(&self) -> RuleName {
+        let (Self::Detailed(DeletedResponse { rule, .. }) | Self::Compact(Compact { rule, .. })) =
+            self;
+        *rule
+    }
+
+    pub fn time(&self) -> &Time {
+        let (Self::Detailed(DeletedResponse { time, .. }) | Self::Compact(Compact { time, .. })) =
+            self;
+        time
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -68,27 +141,4 @@ pub struct Unasked {
     /// `None` stands for all of them.
     pub broker: Option<String>,
     pub error: String,
-}
-
-/// `free_to` is that of the run, if somebody asked it to free space.
-pub fn what_would_have_kept(response: &DeletedResponse, free_to: Option<Size>) -> String {
-    let age = &response.age;
-    match (response.rule, free_to) {
-        (RuleName::Expired, _) => {
-            "a longer pinot.broker.cursor.response.store.expiration on the broker".into()
-        }
-        (RuleName::TooOld, _) => {
-            format!("a retention.maxAge, or an age limit for its tables, of more than {age}")
-        }
-        (RuleName::OverBudget, _) => format!(
-            "a larger retention.maxSizePerBroker or maxResponsesPerBroker, or a minAge of more than {age}"
-        ),
-        (RuleName::Pressure, Some(size)) => {
-            let size = show_bytes(size.0);
-            format!("a larger target than the {size} that this run was asked to free the store to")
-        }
-        (RuleName::Pressure, None) => {
-            "a larger store, a higher weight for its tables in guard.tables, or fewer and smaller cursors on them".into()
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! `why`: what became of one response, from the brokers and from the records of a policy's runs.
 
+mod advice;
 mod answer;
 mod brokers;
 mod runs;

@@ -4,7 +4,10 @@ use anyhow::anyhow;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, ResourceExt, api::ListParams, core::DeserializeGuard};
 
-use super::answer::{BrokerStart, Deleted, Outcome, Unknown, what_would_have_kept};
+use super::{
+    advice::what_would_have_kept,
+    answer::{BrokerStart, Deleted, Outcome, Recorded, Unknown},
+};
 use crate::{
     api::{CleanupRun, Phase, Reason, ResponseStorePolicy, RuleName, RunStatus},
     apiserver::call,
@@ -12,7 +15,8 @@ use crate::{
     pinot::ResponseId,
 };
 
-const PAGE: u32 = 100;
+/// A run with a full record takes about 140 KiB.
+const PAGE: u32 = 25;
 
 pub async fn search<'a>(
     cluster: &Cluster,
@@ -54,8 +58,12 @@ fn left_out(status: &RunStatus) -> u64 {
     let Some(record) = &status.deletions else {
         return evicted;
     };
-    let named = record.responses.iter();
-    let named = named.filter(|it| it.rule != RuleName::Expired).count();
+    let detailed = record.responses.iter().map(|it| (it.rule, 1));
+    let compact = record.compact.iter().map(|it| (it.rule, it.ids().count()));
+    let unexpired = detailed
+        .chain(compact)
+        .filter(|(rule, _)| *rule != RuleName::Expired);
+    let named: usize = unexpired.map(|(_, count)| count).sum();
     record.omitted.max(evicted.saturating_sub(named as u64))
 }
 
@@ -77,15 +85,14 @@ impl<'a> Search<'a> {
         let Some(status) = run.status.as_ref().filter(|it| is_ours && !it.dry_run) else {
             return;
         };
-        let mut responses = status.deletions.iter().flat_map(|it| &it.responses);
-        // Pinot 1.3 and 1.4 reuse ids, and it is the latest that somebody misses.
-        if let Some(response) = responses.find(|response| response.id == self.id)
-            && (self.found.as_ref()).is_none_or(|found| found.response.time < response.time)
+        let record = status.deletions.as_ref();
+        if let Some(response) = record.and_then(|it| Recorded::find(it, &self.id))
+            && (self.found.as_ref()).is_none_or(|found| found.response.time() < response.time())
         {
             self.found = Some(Deleted {
                 run: run.name_any(),
-                response: response.clone(),
-                would_have_kept_it: what_would_have_kept(response, run.spec.free_to),
+                would_have_kept_it: what_would_have_kept(&response, run, &self.policy.spec),
+                response,
             });
         }
         self.left_out = self.left_out.saturating_add(left_out(status));
@@ -166,6 +173,27 @@ mod tests {
         anothers["spec"]["policy"] = "other".into();
         let runs = [run(1, "7"), run(3, "7"), run(2, "7"), run(4, "8"), anothers];
         assert_eq!(outcome(10, &runs)["deleted"]["run"], "run-3");
+    }
+
+    #[test]
+    fn an_id_without_detail_has_null_for_what_was_not_kept_and_is_not_left_out() {
+        let compact = |first_id| {
+            let group = json!({"broker": "c", "rule": "pressure", "minute": at(1), "firstId": first_id, "gaps": "2"});
+            let mut run = run(1, "1");
+            run["status"]["deletions"]["compact"] = json!([group]);
+            run["status"]["deletions"]["omitted"] = 0.into();
+            [run]
+        };
+        let expected = json!({
+            "run": "run-1", "id": "7", "broker": "c", "rule": "pressure", "time": at(1), "tables": null,
+            "bytes": null, "age": null, "lastReadTime": null, "watched": null,
+        });
+
+        let mut deleted = outcome(10, &compact("5"))["deleted"].take();
+
+        deleted.as_object_mut().unwrap().remove("wouldHaveKeptIt");
+        assert_eq!(deleted, expected);
+        assert_eq!(outcome(10, &compact("6"))["unknown"]["leftOut"], 0);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::answer::{Answer, Deleted, Outcome, Stored, Unasked, Unknown};
 use crate::{
-    api::{RuleName, show_bytes},
+    api::{DeletedResponse, RuleName, show_bytes},
     pinot::clean,
     run::count,
 };
@@ -58,28 +58,51 @@ fn stored(id: &str, stored: &Stored) -> Vec<String> {
 
 fn deleted(id: &str, deleted: &Deleted) -> Vec<String> {
     let response = &deleted.response;
-    let meaning = match response.rule {
+    let meaning = match response.rule() {
         RuleName::Expired => "it had passed the expiry that Pinot gave it",
         RuleName::TooOld => "it had reached an age limit",
         RuleName::OverBudget => "its broker was over budget, and it was among the oldest",
         RuleName::Pressure => "its store was too full, and its tables had to give up space",
     };
-    let last_read = response.last_read_time.as_ref();
-    let last_read = last_read.map_or("no read was seen after the first page".into(), show);
-    let advice = clean(&deleted.would_have_kept_it);
-    vec![
+    let mut lines = vec![
         format!("Response {id} was deleted by run {}.", deleted.run),
         String::new(),
-        field("When", &show(&response.time)),
-        field("Rule", &format!("{}: {meaning}", response.rule)),
-        field("Broker", &response.broker),
-        field("Tables", &response.tables.join(", ")),
-        field("Size", &show_bytes(response.bytes)),
-        field("Age", &response.age),
-        field("Last read", &last_read),
-        String::new(),
-        format!("What would have kept it: {advice}."),
-    ]
+        match response.detail() {
+            Some(_) => field("When", &show(response.time())),
+            None => field(
+                "When",
+                &format!("in the minute from {}", show(response.time())),
+            ),
+        },
+        field("Rule", &format!("{}: {meaning}", response.rule())),
+        field("Broker", response.broker()),
+    ];
+    match response.detail() {
+        Some(detail) => lines.extend([
+            field("Tables", &detail.tables.join(", ")),
+            field("Size", &show_bytes(detail.bytes)),
+            field("Age", &detail.age),
+            field("Last read", &last_read(detail)),
+        ]),
+        None => lines.extend([
+            String::new(),
+            "The run deleted too many responses to keep this one's tables, size, age and last read.".into(),
+        ]),
+    }
+    let advice = clean(&deleted.would_have_kept_it);
+    lines.extend([String::new(), format!("What would have kept it: {advice}.")]);
+    lines
+}
+
+fn last_read(response: &DeletedResponse) -> String {
+    match (&response.last_read_time, response.watched) {
+        (Some(time), true) => show(time),
+        (Some(time), false) => format!("{} or later", show(time)),
+        (None, true) => "no read was seen after the first page".into(),
+        (None, false) => {
+            "not known, because no sidecar reported that it watched this response".into()
+        }
+    }
 }
 
 fn unknown(id: &str, unknown: &Unknown, asked_all: bool) -> Vec<String> {
@@ -134,5 +157,23 @@ fn not_asked(unasked: &Unasked) -> String {
     match &unasked.broker {
         Some(broker) => format!("{broker} could not be asked: {}", unasked.error),
         None => format!("The brokers were not asked: {}", unasked.error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_of_a_response_that_was_watched_is_it_said_that_no_read_was_seen() {
+        let said = |watched: bool| {
+            let time = "2026-06-01T12:00:00Z";
+            let response = json!({"id": "1", "broker": "b", "rule": "pressure", "time": time, "tables": [], "bytes": 1, "age": "1s", "watched": watched});
+            last_read(&from_value(response).unwrap())
+        };
+        assert!(said(true).starts_with("no read was seen"));
+        assert!(said(false).starts_with("not known"));
     }
 }

@@ -30,8 +30,8 @@ use crate::{
 use cache::{Policy, PolicyRef, policy_of};
 
 /// Small pages keep the first list from being the process's peak of memory. A run with a full
-/// record of deletions takes about 35 KiB.
-const PAGE: u32 = 25;
+/// record of deletions takes about 140 KiB.
+const PAGE: u32 = 10;
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Watches {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::*;
-use crate::api::Retention;
+use crate::{api::Retention, retention::ResponseId};
 
 const NOW: i64 = 100_000;
 const TABLES: [&str; 5] = ["a", "default.A_OFFLINE", "b_REALTIME", "c", "db.a"];

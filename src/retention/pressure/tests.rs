@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::*;
 use crate::{
     api::GuardSpec,
+    protocol::Batch,
     retention::{
         Burst, Entry, Limit, MemoryPermit, NO_TABLE, Origin, Owner, Recent, ResponseId, Rules,
         evict,
@@ -20,6 +21,9 @@ pub const OLD: i64 = 600;
 pub const YOUNG: i64 = 1;
 /// An old response of which a page was fetched just now.
 const BEING_READ: i64 = 601;
+/// Old responses of which a page was last fetched so many minutes ago.
+const PAGED_2: i64 = 602;
+const PAGED_5: i64 = 605;
 
 /// Each part is so many responses of one age and size. In `a+*`, the star is 12 tables in turn.
 pub fn store(parts: &[(&str, usize, i64, u64)]) -> Vec<Stored> {
@@ -32,7 +36,12 @@ pub fn store(parts: &[(&str, usize, i64, u64)]) -> Vec<Stored> {
         Stored {
             id,
             age_ms: 1000 * age,
-            read_ms_ago: (age == BEING_READ).then_some(0),
+            read_ms_ago: match age {
+                BEING_READ => Some(0),
+                PAGED_2 => Some(120_000),
+                PAGED_5 => Some(300_000),
+                _ => None,
+            },
             disk,
             tables,
         }
@@ -145,6 +154,7 @@ fn the_worked_cases_of_a_store_of_100_mebibytes() {
 const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 
 fn random_case(rng: &mut Rng, joins: bool) -> (Vec<Stored>, [(&'static str, u64); 4], u64) {
+    let paged_of_four = rng.u8(..=4);
     let store: Vec<_> = (1..rng.u64(2..50))
         .map(|id| {
             let count = if joins { rng.usize(..3) } else { 1 };
@@ -159,8 +169,8 @@ fn random_case(rng: &mut Rng, joins: bool) -> (Vec<Stored>, [(&'static str, u64)
                 id,
                 age_ms,
                 read_ms_ago: rng
-                    .choice([0, 59_000, 60_000])
-                    .filter(|&ago| ago < age_ms && rng.u8(..4) == 0),
+                    .choice([0, 59_000, 60_000, 300_000, 600_000])
+                    .filter(|&ago| ago <= age_ms && rng.u8(..4) < paged_of_four),
                 disk: [12, 64, 68, 1024, 1028, 4000, 20_000][rng.usize(..7)] * KI,
                 tables: tables.into_iter().collect(),
             }
@@ -256,5 +266,83 @@ fn the_worked_cases_of_a_cursor_that_is_being_read() {
             .filter(|it| taken.contains(&it.id))
             .map(|it| it.disk);
         assert_eq!(Vec::from_iter(sizes), expected, "{parts:?}");
+    }
+}
+
+#[test]
+fn of_the_paged_and_the_unpaged_the_side_that_holds_more_pays() {
+    let part = |count, age| ("a", count, age, 2 * MI);
+    let cases = [
+        // What the store holds, and how many paged and unpaged responses are taken.
+        ([part(10, PAGED_5), part(30, 120)], (0, 10)),
+        ([part(30, PAGED_2), part(10, 300)], (10, 0)),
+        ([part(22, PAGED_2), part(18, 300)], (7, 3)),
+        // A tie is the unpaged side's to pay, so it pays for the odd one too.
+        ([part(20, PAGED_5), part(21, 120)], (5, 6)),
+        ([part(21, PAGED_5), part(20, 120)], (6, 5)),
+        // The unpaged are picked, and then spared for being young. The paged do not pay for that.
+        ([part(10, PAGED_5), part(35, YOUNG)], (0, 5)),
+    ];
+    for (parts, expected) in cases {
+        let taken = taken(&store(&parts), &rules(&[]), 100 * MI, 1);
+        let paged = taken.range(..=parts[0].1 as u64).count();
+        assert_eq!((paged, taken.len() - paged), expected, "{parts:?}");
+    }
+}
+
+/// One of a sidecar's batches of 2Mi responses, which were last used two minutes ago.
+fn batch(id: u64, responses: u64, is_paged: bool) -> Entry {
+    let (used_ms, first) = (
+        NOW - 120_000,
+        &store(&[("a", 1, OLD, responses * 2 * MI)])[0],
+    );
+    Entry {
+        id: ResponseId::parse(&id.to_string()),
+        read_ms: is_paged.then_some(used_ms),
+        batch: Some(Batch {
+            responses,
+            last_submitted_ms: if is_paged { NOW - 500_000 } else { used_ms },
+            last_read_ms: is_paged.then_some(used_ms),
+        }),
+        ..entry(first)
+    }
+}
+
+fn taken_of_sample(entries: impl Iterator<Item = Entry>) -> BTreeSet<u64> {
+    let listings = vec![listing(entries, &rules(&[]), Origin::default())];
+    let limit = Limit {
+        capacity: Some(100 * MI),
+        ..Limit::default()
+    };
+    select_among(listings, limit, Recent::default(), Burst::default())
+}
+
+#[test]
+fn a_batch_counts_for_its_side_and_only_named_responses_are_taken() {
+    let named = store(&[("a", 3, PAGED_5, 2 * MI), ("a", 3, 300, 2 * MI)]);
+    for (paged, unpaged, expected) in [(30, 4, [1, 2, 3]), (4, 30, [4, 5, 6])] {
+        let batches = [batch(100, paged, true), batch(200, unpaged, false)];
+        let entries = named.iter().map(entry).chain(batches);
+        assert_eq!(taken_of_sample(entries), expected.into());
+    }
+}
+
+#[test]
+fn reads_that_a_sidecar_has_forgotten_count_as_far_as_they_leave_something_to_delete() {
+    let named = store(&[("a", 6, OLD, 2 * MI)]);
+    let cases: [(u64, i64, &[u64]); 3] = [
+        // How many of the named were read, how long ago, and which are taken.
+        (3, 120_000, &[4, 5, 6]),
+        (6, 120_000, &[1, 2, 3]),
+        (5, 1000, &[6]),
+    ];
+    for (recalled, ago_ms, expected) in cases {
+        let recall = |stored: &Stored| {
+            let mut entry = entry(stored);
+            entry.recall((stored.id <= recalled).then_some(NOW - ago_ms + stored.id as i64));
+            entry
+        };
+        let entries = named.iter().map(recall).chain([batch(100, 34, false)]);
+        assert_eq!(Vec::from_iter(taken_of_sample(entries)), expected);
     }
 }

@@ -10,7 +10,7 @@ use prometheus_client::{
 
 use super::{
     State,
-    families::{COUNTERS, GAUGES, Value},
+    families::{COUNTERS, GAUGES, HISTOGRAMS, Value},
 };
 use crate::leader::Leadership;
 
@@ -49,8 +49,13 @@ impl Collector for State {
         let policies: Vec<_> = (policies.iter().filter(|_| leading))
             .map(|(key, series)| (key, series, series.stores.last_listings()))
             .collect();
-        let counters = COUNTERS.iter().zip(repeat(MetricType::Counter));
-        for (family, kind) in counters.chain(GAUGES.iter().zip(repeat(MetricType::Gauge))) {
+        let kinds = [
+            (COUNTERS, MetricType::Counter),
+            (GAUGES, MetricType::Gauge),
+            (HISTOGRAMS, MetricType::Histogram),
+        ];
+        let of_kind = |(families, kind): (&'static [_], _)| families.iter().zip(repeat(kind));
+        for (family, kind) in kinds.into_iter().flat_map(of_kind) {
             let mut encoder = encoder.encode_descriptor(family.name, family.help, None, kind)?;
             for ((namespace, policy), series, brokers) in &policies {
                 for (more, value) in family.samples(series, brokers) {
@@ -66,6 +71,11 @@ impl Collector for State {
                         }
                         (_, Value::Whole(number)) => sample.encode_gauge(&number)?,
                         (_, Value::Seconds(time)) => sample.encode_gauge(&time.as_secs_f64())?,
+                        (_, Value::Histogram(sum, buckets)) => {
+                            let (sum, count) =
+                                (sum.as_secs_f64(), buckets.iter().map(|it| it.1).sum());
+                            sample.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?
+                        }
                     }
                 }
             }

@@ -17,6 +17,8 @@ pub(super) type Sample = (Vec<(&'static str, String)>, Value);
 pub(super) enum Value {
     Whole(i64),
     Seconds(Duration),
+    /// The sum of the times, and each bucket's upper end with its own count.
+    Histogram(Duration, Vec<(f64, u64)>),
 }
 
 pub(super) enum Source {
@@ -92,6 +94,12 @@ pub(super) const COUNTERS: &[Family] = &[
         source: Source::Policy(|series| Some(whole(series.counted.retries))),
     },
 ];
+
+pub(super) const HISTOGRAMS: &[Family] = &[Family {
+    name: "evicted_idle_seconds",
+    help: "The time since the last use of each response that pressure took",
+    source: Source::Labelled(idle_times),
+}];
 
 pub(super) const GAUGES: &[Family] = &[
     Family {
@@ -221,12 +229,10 @@ pub(super) const GAUGES: &[Family] = &[
     },
     Family {
         name: "broker_responses_being_read",
-        help: "Responses that a client has read within minAge; needs the sidecar",
+        help: "Responses that a client has read within minAge; needs a sidecar that sees reads",
         source: Source::Broker(|_, seen| {
-            seen.summary
-                .origin
-                .overview
-                .map(|_| whole(seen.summary.being_read))
+            let sees_reads = !seen.summary.origin.overview?.reads_unseen;
+            sees_reads.then(|| whole(seen.summary.being_read))
         }),
     },
     Family {
@@ -325,6 +331,18 @@ fn runs(series: &Series, _: &LastListings) -> Vec<Sample> {
         (vec![("phase", phase), ("reason", reason)], whole(count))
     };
     runs.into_iter().map(sample).collect()
+}
+
+fn idle_times(series: &Series, _: &LastListings) -> Vec<Sample> {
+    let times = &series.counted.idle_times;
+    // The encoder writes the largest number as +Inf.
+    let bucket = |(end, count): (Option<u64>, _)| (end.map_or(f64::MAX, |end| end as f64), count);
+    let sample = |is_paged: bool| {
+        let buckets = times.buckets(is_paged).map(bucket).collect();
+        let labels = vec![("paged", is_paged.to_string())];
+        (labels, Value::Histogram(times.sum(is_paged), buckets))
+    };
+    [false, true].map(sample).into()
 }
 
 fn largest_tables(brokers: &LastListings) -> Vec<(&str, u64)> {

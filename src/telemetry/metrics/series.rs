@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     api::{GUARDED, READY, ResponseStorePolicy, Truth},
-    retention::Rules,
+    retention::{IdleTimes, Rules},
     source::Stores,
     sweep::Report,
 };
@@ -53,6 +53,7 @@ pub(super) struct Facts {
 pub struct Counted {
     /// Unexpired responses that were deleted, by table.
     pub(super) by_table: BTreeMap<String, u64>,
+    pub(super) idle_times: IdleTimes,
     pub(super) deleted: u64,
     pub(super) already_gone: u64,
     pub(super) failed: u64,
@@ -109,8 +110,13 @@ impl Counted {
         } else {
             report.rules()
         };
+        let mut idle_times = IdleTimes::default();
+        for broker in report.brokers.values() {
+            idle_times.add_since(&broker.record.idle_times, &IdleTimes::default());
+        }
         Self {
             by_table: BTreeMap::new(),
+            idle_times,
             deleted: counters.deleted,
             already_gone: counters.already_gone,
             failed: counters.failed,
@@ -133,6 +139,7 @@ impl Counted {
             over_budget,
             pressure,
             by_table: _,
+            idle_times: _,
         } = self;
         [
             deleted,
@@ -165,6 +172,8 @@ impl Series {
             *total = total.saturating_add(now.saturating_sub(*before));
             *before = (*now).max(*before);
         }
+        (self.counted.idle_times).add_since(&now.idle_times, &before.idle_times);
+        before.idle_times = now.idle_times;
         if before.evicted() == evicted {
             return;
         }

@@ -387,13 +387,50 @@ spec:
               deletions:
                 description: The deleted responses that were unexpired, or had been read within ten minutes.
                 properties:
+                  compact:
+                    description: The others, by their ids alone, in up to 100 KiB.
+                    items:
+                      description: Responses that one rule took through one broker within one minute.
+                      properties:
+                        broker:
+                          description: The broker that they were deleted through.
+                          type: string
+                        firstId:
+                          description: The lowest `requestId`.
+                          type: string
+                        gaps:
+                          description: |-
+                            The distance from each id to the next, in base 32 with the lowest digit first. A number's
+                            last digit is one of 0-9 and a-v, and its other digits are of A-Z, w-z, "-" and "_".
+                          type: string
+                        minute:
+                          description: The start of that minute, by the broker's clock.
+                          format: date-time
+                          type: string
+                        rule:
+                          description: The rule that took them.
+                          enum:
+                          - expired
+                          - tooOld
+                          - overBudget
+                          - pressure
+                          type: string
+                      required:
+                      - broker
+                      - firstId
+                      - minute
+                      - rule
+                      type: object
+                    type: array
                   omitted:
                     default: 0
                     description: How many more there were.
                     minimum: 0
                     type: integer
                   responses:
-                    description: 'At most 200: first those that were being read, then the largest.'
+                    description: |-
+                      At most 200, in detail: first those that were paged, the most recently read of them first,
+                      and then the largest.
                     items:
                       properties:
                         age:
@@ -430,6 +467,9 @@ spec:
                           description: When it was deleted, by the broker's clock.
                           format: date-time
                           type: string
+                        watched:
+                          description: Whether a sidecar was watching it for reads. If not, it may have been read unseen.
+                          type: boolean
                       required:
                       - age
                       - broker
