@@ -1,20 +1,19 @@
 //! Large exports on a real broker, under a guard that is told only its capacity.
 
 use std::cell::Cell;
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, Namespace, condition, scratch};
+use testkit::cluster::{Kind, Namespace, condition};
 use testkit::pinot::Response;
 use testkit::real::{Options, Pinot, RealBroker, Tuning};
 use tokio::time::{interval, sleep};
 
 use crate::install::{Installed, namespace};
 use crate::report::Report;
+use crate::volume::Volume;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;
@@ -110,30 +109,10 @@ pub async fn four_at_once(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// A tmpfs, until this is dropped. `scripts/bench` gives this process a mount namespace of its own.
-struct Volume(PathBuf);
-
-impl Volume {
-    fn of(size: &str) -> Result<Self> {
-        let may_mount = std::env::var_os("BENCH_MAY_MOUNT").is_some();
-        ensure!(may_mount, "run this through scripts/bench");
-        let (path, mut mount) = (scratch(), Command::new("mount"));
-        mount.args(["-t", "tmpfs", "-o", &format!("size={size}"), "store"]);
-        ensure!(mount.arg(&path).status()?.success(), "cannot mount a tmpfs");
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Volume {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
-}
-
 /// Six exports of 90 MiB, each too large for what a store below its high mark has left of 400Mi.
 pub async fn into_too_little_room(report: &mut Report) -> Result<()> {
     let volume = Volume::of("400m")?;
-    let options = Options::default().data_in(&volume.0);
+    let options = Options::default().data_in(volume.path());
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     for has_sidecar in [true, false] {
         broker.wipe();
@@ -171,7 +150,7 @@ pub async fn into_too_little_room(report: &mut Report) -> Result<()> {
 /// Three clients export 1 to 35 MiB as fast as they can, beside five small cursors a second.
 pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
     let volume = Volume::of("1g")?;
-    let options = Options::default().data_in(&volume.0);
+    let options = Options::default().data_in(volume.path());
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     let _sidecar = broker.sidecar().await;
     let (ns, _operator) = guard(&broker, "1Gi", true).await;
@@ -198,7 +177,7 @@ pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
         }
     };
     let used = || {
-        let disk = rustix::fs::statvfs(&volume.0).expect("a file system");
+        let disk = rustix::fs::statvfs(volume.path()).expect("a file system");
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
     };
     let all = async { drop(tokio::join!(join_all((0..3).map(exporting)), clicking)) };

@@ -20,6 +20,8 @@ mod process;
 mod records;
 mod report;
 mod sidecar;
+mod tenants;
+mod volume;
 
 use std::time::Instant;
 
@@ -32,7 +34,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `exports`, `tight`, `policies` and `runs`, in about an hour.
+    /// What to measure. Default: all but `exports`, `tight`, the two of tenants, `policies` and `runs`, in about an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
@@ -51,6 +53,10 @@ enum Scenario {
     Exports,
     /// A real broker gets exports that are too large for the room that its store has left
     Tight,
+    /// Clients page their cursors on a real broker, while a runaway fills its store of 1Gi
+    Tenants,
+    /// The same with no operator
+    TenantsUnguarded,
     /// An idle guard on 500 simulated brokers
     Guards,
     /// 200 guarded simulated brokers, each with 3,000 responses on distinct tables
@@ -93,6 +99,8 @@ impl Scenario {
             Self::Surge => exports::four_at_once(report).await,
             Self::Exports => exports::on_a_gibibyte(report).await,
             Self::Tight => exports::into_too_little_room(report).await,
+            Self::Tenants => tenants::beside_a_runaway(report, true).await,
+            Self::TenantsUnguarded => tenants::beside_a_runaway(report, false).await,
             Self::Guards => guarding::of_500_brokers(report).await,
             Self::Tables => guarding::of_many_tables(report).await,
             Self::Sidecar => sidecar::beside_a_real_broker(report).await,
@@ -127,11 +135,13 @@ async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
     ensure!(chosen, "run this through scripts/bench");
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
-        // The first two mount a file system, and the others wait out thousands of scheduled runs.
+        // The first four mount a file system, and the others wait out thousands of scheduled runs.
         scenarios.retain(|scenario| {
             ![
                 Scenario::Exports,
                 Scenario::Tight,
+                Scenario::Tenants,
+                Scenario::TenantsUnguarded,
                 Scenario::Policies,
                 Scenario::Runs,
             ]

@@ -33,7 +33,8 @@ impl Namespace {
         }
     }
 
-    pub(crate) async fn broker_service(&self) {
+    /// The Service `pinot-broker` alone.
+    pub async fn broker_service(&self) {
         let ports = json!([{"name": "broker", "port": 8099}]);
         let spec = json!({"selector": {"component": "broker"}, "ports": ports});
         self.apply(Kind::SERVICE, "pinot-broker", json!({"spec": spec}))
