@@ -13,6 +13,7 @@ mod protocol;
 mod retention;
 mod run;
 mod setup;
+#[cfg(target_os = "linux")]
 mod sidecar;
 mod source;
 mod sweep;

@@ -18,9 +18,6 @@ pub const PATH: [&str; 2] = ["v1", "responses"];
 pub const CONTENT_TYPE: &str = "application/x-ndjson";
 /// A sidecar's surge is the most that was written within this time.
 pub const SURGE_WINDOW: Duration = Duration::from_secs(1);
-/// A sidecar sees reads of this many responses, the largest. The limit on watches is for each user
-/// on the whole node, and can be as low as 8,192.
-pub const MAX_WATCHED_RESULTS: usize = 1024;
 /// The most ids that one query may have. A sidecar of any release takes a request of this length.
 pub const MAX_QUERY_IDS: usize = 2048;
 
@@ -153,8 +150,8 @@ pub struct Overview {
     pub reads_unseen: bool,
     /// How many of its responses it does not watch for reads. Releases before 0.4.0 do not say.
     pub unwatched: Option<u64>,
-    /// The most that it saw written within [`SURGE_WINDOW`] since [`Query::since_ms`], whether the
-    /// writes have ended, failed or been deleted since.
+    /// The most that reached the responses' directories within [`SURGE_WINDOW`] since
+    /// [`Query::since_ms`], whether the writes have ended, failed or been deleted since.
     #[serde(default)]
     pub surge_bytes: u64,
 }

@@ -6,10 +6,11 @@ use std::{
     fs::{File, Metadata},
     io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime},
 };
 
+use jiff::Timestamp;
 use rustix::fs::{Mode, OFlags, open, openat};
 use walkdir::{DirEntry, WalkDir};
 
@@ -53,8 +54,8 @@ pub enum Gap {
 #[derive(Debug, PartialEq)]
 pub struct Response {
     pub stored: Stored,
-    /// The file that Pinot opens for each page.
-    pub result: Option<PathBuf>,
+    /// The modification time of its metadata, which Pinot writes last.
+    pub written_ms: i64,
     /// See [`Files::is_provisional`].
     pub is_provisional: bool,
 }
@@ -64,6 +65,43 @@ pub enum Found {
     Nothing,
     Response(Response),
     Files(Files),
+}
+
+/// The two files of a response.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Part {
+    /// Pinot opens it for each page.
+    Result,
+    /// Pinot writes it last.
+    Metadata,
+}
+
+impl Part {
+    fn with_stem(stem: &str) -> Option<Self> {
+        match stem {
+            "resultTable" => Some(Self::Result),
+            "response" => Some(Self::Metadata),
+            _ => None,
+        }
+    }
+
+    /// For a file in a response's directory. The extension is a setting of Pinot's.
+    pub fn named(name: &OsStr) -> Option<Self> {
+        Self::with_stem(Path::new(name).file_stem()?.to_str()?)
+    }
+
+    /// What a temporary file will become, and for which response. The names are
+    /// `resultTable_<id>_<thread>` and `response_<id>_<thread>`.
+    pub fn of_temporary(name: &OsStr) -> Option<(Self, u64)> {
+        let (stem, rest) = name.to_str()?.split_once('_')?;
+        let (id, _thread) = rest.split_once('_')?;
+        Self::with_stem(stem).zip(parse_id(id.as_ref()))
+    }
+}
+
+/// The clock by which files are dated.
+pub fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
 }
 
 /// Pinot names each response's directory by a decimal id.
@@ -156,22 +194,18 @@ fn walk(path: &Path, mut visit: impl FnMut(DirEntry, &Metadata)) -> Option<Files
 /// What is at a path directly below the data directory. `id` is its name, if that is an id.
 pub fn examine(path: &Path, id: Option<u64>) -> Found {
     let mut metadata_file = None;
-    let mut result = None;
     let files = walk(path, |entry, metadata| {
-        if entry.depth() != 1 || !metadata.is_file() {
-            return;
-        }
-        // The extension is a setting of Pinot's.
-        match entry.path().file_stem().and_then(OsStr::to_str) {
-            Some("response") => metadata_file = Some(entry.file_name().to_owned()),
-            Some("resultTable") => result = Some(entry.into_path()),
-            _ => {}
+        let is_named_so = Part::named(entry.file_name()) == Some(Part::Metadata);
+        if is_named_so && entry.depth() == 1 && metadata.is_file() {
+            let whole_ms = metadata.mtime().saturating_mul(1000);
+            let written_ms = whole_ms.saturating_add(metadata.mtime_nsec() / 1_000_000);
+            metadata_file = Some((entry.file_name().to_owned(), written_ms));
         }
     });
     let Some(mut files) = files else {
         return Found::Nothing;
     };
-    let (Some(id), Some(metadata_file), None) = (id, metadata_file, files.gap) else {
+    let (Some(id), Some((metadata_file, written_ms)), None) = (id, metadata_file, files.gap) else {
         return Found::Files(files);
     };
     let entry = read_metadata(path, &metadata_file).unwrap_or_else(|error| {
@@ -181,7 +215,7 @@ pub fn examine(path: &Path, id: Option<u64>) -> Found {
     match entry.and_then(|entry| stored(entry, id, files.disk)) {
         Some(stored) => Found::Response(Response {
             stored,
-            result,
+            written_ms,
             is_provisional: files.is_provisional,
         }),
         None => Found::Files(files),

@@ -6,13 +6,9 @@ use std::{
     time::Instant,
 };
 
-use crate::{
-    protocol::{Item, Overview, SURGE_WINDOW, Version, Writer},
-    retention::Writes,
-};
+use super::surge::Surge;
+use crate::protocol::{Item, Overview, Version, Writer};
 
-/// Longer than any gap between two looks.
-const WRITES_KEPT_MS: i64 = 300_000;
 /// Past this, the tables of new writers count as unreadable, and then their responses are left out.
 const MAX_WRITER_BYTES: usize = 16 << 20;
 
@@ -35,7 +31,7 @@ pub struct Record {
     pub writer: u16,
     /// Whether the scan that is under way has found it.
     is_found: bool,
-    is_watched: bool,
+    pub is_watched: bool,
 }
 
 impl Record {
@@ -57,10 +53,7 @@ pub struct Index {
     writer_bytes: usize,
     /// When each of the paged responses was last read.
     read_ms: HashMap<u64, i64>,
-    /// The writes that have ended, whether they worked or not.
-    written: Writes,
-    /// The writes in progress, by id: when each was first seen, and the most that it has held.
-    writing: HashMap<u64, (i64, u64)>,
+    pub surge: Surge,
     /// What the watcher last found besides responses, and when. An error says why it found nothing.
     pub state: Result<(Overview, Instant), String>,
 }
@@ -82,8 +75,7 @@ impl Index {
             next_number: 0,
             writer_bytes: 0,
             read_ms: HashMap::new(),
-            written: Writes::default(),
-            writing: HashMap::new(),
+            surge: Surge::default(),
             state: Err("it is still reading the store".into()),
         }
     }
@@ -178,34 +170,32 @@ impl Index {
         }
     }
 
+    /// The response has been written again.
+    pub fn forget_pages(&mut self, id: u64) {
+        self.changes += u64::from(self.read_ms.remove(&id).is_some());
+    }
+
     /// When each of the paged responses was last read.
     pub fn read_ms(&self) -> &HashMap<u64, i64> {
         &self.read_ms
     }
 
-    /// A response is being written, and has reached this size.
+    pub fn used_ms(&self, id: u64, submitted_ms: i64) -> i64 {
+        self.read_ms.get(&id).copied().unwrap_or(submitted_ms)
+    }
+
+    /// A response is being written, and its directory has reached this size.
     pub fn note_writing(&mut self, id: u64, now_ms: i64, bytes: u64) {
-        let (_, largest) = self.writing.entry(id).or_insert((now_ms, 0));
-        *largest = bytes.max(*largest);
+        self.surge.measure(id, now_ms, bytes);
     }
 
     /// A write has ended: in this response, or else in nothing. Call it once for each write.
-    pub fn note_write_ended(&mut self, id: u64, now_ms: i64, stored: Option<&Stored>) {
-        let in_progress = self.writing.remove(&id);
-        let whole = stored.map(|stored| (stored.submitted_ms, stored.disk));
-        if let Some((at_ms, bytes)) = whole.or(in_progress) {
-            self.written.add(at_ms, bytes);
+    pub fn note_write_ended(&mut self, id: u64, at_ms: i64, stored: Option<&Stored>) {
+        if let Some(stored) = stored {
+            self.surge.begin(id, stored.submitted_ms.min(at_ms), 0);
+            self.surge.measure(id, at_ms, stored.disk);
         }
-        self.written.keep(now_ms - WRITES_KEPT_MS..=now_ms);
-    }
-
-    fn surge(&self, since_ms: i64, now_ms: i64) -> u64 {
-        let mut writes = self.written.clone();
-        for &(at_ms, bytes) in self.writing.values() {
-            writes.add(at_ms, bytes);
-        }
-        writes.keep(since_ms..=now_ms);
-        writes.most_within(SURGE_WINDOW)
+        self.surge.end(id);
     }
 
     pub fn begin_scan(&mut self) {
@@ -237,7 +227,7 @@ impl Index {
             responses: self.responses.len() as u64,
             unwatched: Some(self.unwatched),
             several_brokers: brokers.any(|broker| Some(broker) != first),
-            surge_bytes: since_ms.map_or(0, |since_ms| self.surge(since_ms, now_ms)),
+            surge_bytes: since_ms.map_or(0, |since_ms| self.surge.largest(since_ms, now_ms)),
             ..overview
         })
     }

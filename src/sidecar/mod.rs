@@ -4,33 +4,25 @@
 //! the `server` answers from that index alone, so a file system that hangs holds up no request.
 
 mod credentials;
-#[cfg(target_os = "linux")]
 mod disk;
 mod index;
-#[cfg(target_os = "linux")]
 mod last_samples;
 mod notifications;
-#[cfg(target_os = "linux")]
 mod others;
-#[cfg(target_os = "linux")]
 mod problems;
 mod sample;
-#[cfg(target_os = "linux")]
 mod scans;
 mod server;
-#[cfg(target_os = "linux")]
+mod surge;
 mod temporary;
 mod unsent;
-#[cfg(target_os = "linux")]
 mod volume;
-#[cfg(target_os = "linux")]
 mod watcher;
-#[cfg(target_os = "linux")]
+mod watches;
 mod writes;
 
 pub use credentials::Credentials;
 pub use server::serve;
-#[cfg(target_os = "linux")]
 pub use watcher::Watcher;
 #[cfg(test)]
 pub use {

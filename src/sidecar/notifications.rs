@@ -2,11 +2,11 @@
 //! except for reads: nothing else shows those.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    ffi::OsString,
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs,
     io::{self, ErrorKind},
     path::Path,
-    sync::Once,
     time::{Duration, Instant},
 };
 
@@ -15,12 +15,14 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
 };
-use tracing::info;
 
-use crate::protocol::MAX_WATCHED_RESULTS;
+use super::disk::{Part, now_ms, parse_id};
 
+const BUFFER: usize = 64 << 10;
 /// The size of an event that has the longest name.
 const MAX_EVENT: usize = 16 + 256;
+/// What kernels before 5.11 allow.
+const LEAST_USER_WATCHES: usize = 8192;
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
@@ -28,11 +30,55 @@ pub enum Change {
     Entry(OsString),
     /// This name in the temporary directory has come or gone.
     Temporary(OsString),
-    /// This response's result has been opened, or closed. Pinot does each once for a page.
-    Opened(u64),
-    Closed(u64),
+    /// Something has happened in the directory of this response.
+    Inside(u64, Activity),
     /// Some changes were not reported.
     Lost,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Activity {
+    /// A file has been begun.
+    Created,
+    /// The result or the metadata has been written.
+    Written,
+    /// A read of the result has begun.
+    Opened { at_ms: i64 },
+    /// A read of the result has ended.
+    Closed,
+}
+
+impl Change {
+    /// The response that it concerns.
+    pub fn id(&self) -> Option<u64> {
+        match self {
+            Self::Entry(name) => parse_id(name),
+            Self::Temporary(name) => Part::of_temporary(name).map(|(_, id)| id),
+            Self::Inside(id, _) => Some(*id),
+            Self::Lost => None,
+        }
+    }
+}
+
+impl Activity {
+    fn of(mask: EventMask, name: &OsStr) -> Option<Self> {
+        let is_written = mask.intersects(EventMask::CLOSE_WRITE | EventMask::MOVED_TO);
+        match Part::named(name) {
+            _ if mask.contains(EventMask::CREATE) => Some(Self::Created),
+            Some(_) if is_written => Some(Self::Written),
+            Some(Part::Result) if mask.contains(EventMask::OPEN) => {
+                Some(Self::Opened { at_ms: now_ms() })
+            }
+            Some(Part::Result) => Some(Self::Closed),
+            Some(Part::Metadata) | None => None,
+        }
+    }
+}
+
+/// How many watches the node allows to each user.
+pub fn max_user_watches() -> usize {
+    let text = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+    text.trim().parse().unwrap_or(LEAST_USER_WATCHES)
 }
 
 /// Why the kernel does not report all that it was asked to.
@@ -60,24 +106,16 @@ impl Kernel {
     };
 }
 
-/// A response's place in the order in which watches are given out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
-    pub disk: u64,
-    pub id: u64,
-}
-
 pub struct Notifications {
     pub kernel: Kernel,
     inotify: Option<Inotify>,
     data: Result<Option<WatchDescriptor>, Refusal>,
     temporary: Result<Option<WatchDescriptor>, Refusal>,
-    /// The results that are watched for reads.
-    by_rank: BTreeMap<Rank, WatchDescriptor>,
-    by_watch: HashMap<WatchDescriptor, Rank>,
-    /// Set if a result has been refused a watch since the last [`Self::try_again`].
-    refused_result: Option<Refusal>,
-    crowded: Once,
+    /// The watches on responses' directories.
+    by_id: BTreeMap<u64, WatchDescriptor>,
+    by_watch: BTreeMap<i32, u64>,
+    /// Set if a response has been refused a watch since the last [`Self::try_again`].
+    refused_response: Option<Refusal>,
     buffer: Vec<u8>,
     /// All that the kernel had reported by this time has been handed out.
     pub drained_at: Instant,
@@ -90,11 +128,10 @@ impl Notifications {
             inotify: None,
             data: Ok(None),
             temporary: Ok(None),
-            by_rank: BTreeMap::new(),
-            by_watch: HashMap::new(),
-            refused_result: None,
-            crowded: Once::new(),
-            buffer: vec![0; 64 << 10],
+            by_id: BTreeMap::new(),
+            by_watch: BTreeMap::new(),
+            refused_response: None,
+            buffer: vec![0; BUFFER],
             drained_at: Instant::now(),
         }
     }
@@ -128,63 +165,49 @@ impl Notifications {
         is_unchanged && self.data.is_ok() && self.temporary.is_ok()
     }
 
-    /// Why reads may go unseen. Without the directory's watch, a result is found too late to tell.
+    /// Why reads may go unseen. Without the directory's watch, a response is found too late to tell.
     pub fn refusal(&self) -> Option<Refusal> {
-        self.data.clone().err().or(self.refused_result)
+        self.data.clone().err().or(self.refused_response)
     }
 
-    /// Forgets a refusal. The caller then offers the results that have no watch again.
+    /// Forgets a refusal. The caller then offers the responses that have no watch again.
     pub fn try_again(&mut self) {
-        self.refused_result = None;
+        self.refused_response = None;
     }
 
-    /// Whether a response is among the largest, and is not watched yet.
-    pub fn wants(&self, rank: Rank) -> bool {
-        let has_room = self.by_rank.len() < MAX_WATCHED_RESULTS && self.refusal().is_none();
-        let smallest = self.by_rank.keys().next();
-        let is_large_enough = has_room || smallest.is_some_and(|smallest| *smallest < rank);
-        is_large_enough && !self.by_rank.contains_key(&rank)
-    }
-
-    pub fn is_watched(&self, rank: Rank) -> bool {
-        self.by_rank.contains_key(&rank)
-    }
-
-    /// Returns the response that is no longer watched, to make room.
-    pub fn watch_result(&mut self, rank: Rank, path: &Path) -> Option<Rank> {
-        if !self.wants(rank) {
-            return None;
-        }
-        let mask = WatchMask::OPEN | WatchMask::CLOSE_NOWRITE | WatchMask::DONT_FOLLOW;
-        let mut watched = self.watch(path, mask);
-        let mut displaced = None;
-        self.refused_result = watched.clone().err().or(self.refused_result);
-        if watched == Err(Refusal::NoWatch) && self.wants(rank) {
-            displaced = self.unwatch_smallest();
-            watched = self.watch(path, mask);
-        }
-        if let Ok(Some(watch)) = watched {
-            if let Some(before) = self.by_watch.insert(watch.clone(), rank) {
-                self.by_rank.remove(&before);
+    /// Returns whether there is a directory at the path that the sidecar may read.
+    pub fn watch_response(&mut self, id: u64, directory: &Path) -> Result<bool, Refusal> {
+        // The kernel merges equal events that wait side by side, so a read needs both of its own.
+        let reads = WatchMask::OPEN | WatchMask::CLOSE_NOWRITE;
+        let writes = WatchMask::CREATE | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO;
+        let mask = reads | writes | WatchMask::ONLYDIR | WatchMask::DONT_FOLLOW;
+        match self.watch(directory, mask) {
+            Ok(Some(watch)) => {
+                if self.by_id.get(&id) != Some(&watch) {
+                    self.unwatch_response(id);
+                    // A directory that has been renamed keeps its watch.
+                    if let Some(former) = self.by_watch.insert(watch.get_watch_descriptor_id(), id)
+                    {
+                        self.by_id.remove(&former);
+                    }
+                    self.by_id.insert(id, watch);
+                }
+                Ok(true)
             }
-            if let Some(before) = self.by_rank.insert(rank, watch) {
-                self.by_watch.remove(&before);
+            Ok(None)
+            | Err(Refusal::Other(ErrorKind::NotADirectory | ErrorKind::PermissionDenied)) => {
+                Ok(false)
             }
+            Err(refusal) => Err(*self.refused_response.insert(refusal)),
         }
-        if self.by_rank.len() > MAX_WATCHED_RESULTS {
-            displaced = self.unwatch_smallest();
-            self.crowded.call_once(|| {
-                info!("it sees reads of the {MAX_WATCHED_RESULTS} largest responses only");
-            });
-        }
-        displaced
     }
 
-    fn unwatch_smallest(&mut self) -> Option<Rank> {
-        let (rank, watch) = self.by_rank.pop_first()?;
-        self.by_watch.remove(&watch);
-        self.inotify.as_ref()?.watches().remove(watch).ok()?;
-        Some(rank)
+    pub fn unwatch_response(&mut self, id: u64) {
+        if let Some((watch, inotify)) = self.by_id.remove(&id).zip(self.inotify.as_ref()) {
+            self.by_watch.remove(&watch.get_watch_descriptor_id());
+            // This fails if the watch has ended with its directory.
+            let _ = inotify.watches().remove(watch);
+        }
     }
 
     /// Waits until there is a change, or for `limit`.
@@ -200,27 +223,19 @@ impl Notifications {
         let inotify = self.inotify.as_mut();
         let events = inotify.and_then(|inotify| inotify.read_events(&mut self.buffer).ok());
         let events = Vec::from_iter(events.into_iter().flatten().map(|event| event.to_owned()));
-        if events.len() < self.buffer.len() / MAX_EVENT {
+        if events.len() < BUFFER / MAX_EVENT {
             self.drained_at = asked;
         }
         let changes = events.into_iter().filter_map(|event| self.interpret(event));
         changes.collect()
     }
 
-    fn interpret(&mut self, event: Event<OsString>) -> Option<Change> {
+    fn interpret(&self, event: Event<OsString>) -> Option<Change> {
         if event.mask.contains(EventMask::Q_OVERFLOW) {
             return Some(Change::Lost);
         }
-        if event.mask.contains(EventMask::IGNORED) {
-            let rank = self.by_watch.remove(&event.wd)?;
-            self.by_rank.remove(&rank);
-            return None;
-        }
-        if let Some(rank) = self.by_watch.get(&event.wd) {
-            return Some(match event.mask.contains(EventMask::OPEN) {
-                true => Change::Opened(rank.id),
-                false => Change::Closed(rank.id),
-            });
+        if let Some(&id) = self.by_watch.get(&event.wd.get_watch_descriptor_id()) {
+            return Some(Change::Inside(id, Activity::of(event.mask, &event.name?)?));
         }
         match Ok(Some(event.wd)) {
             watch if watch == self.data => event.name.map(Change::Entry),

@@ -52,7 +52,7 @@ impl Problems {
         }
         match self.refusal {
             same if same == before.refusal => {}
-            Some(refusal) => warn!("it cannot see which cursors are being read, because {refusal}"),
+            Some(refusal) => warn!("it cannot see every read of a cursor, because {refusal}"),
             None => info!("it sees which cursors are being read again"),
         }
     }

@@ -43,13 +43,13 @@ impl Scans {
         }
     }
 
-    pub fn is_first(&self) -> bool {
-        self.last.is_none()
+    pub fn last_began(&self) -> Option<Instant> {
+        self.last.map(|last| last.began)
     }
 
     pub fn note_lost_changes(&mut self) {
         self.may_lack_names = true;
-        self.may_lack_contents = !self.is_first();
+        self.may_lack_contents = self.last.is_some();
     }
 
     /// Whether notifications have told of every change since all responses were last read.

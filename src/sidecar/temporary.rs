@@ -9,33 +9,11 @@ use std::{
 };
 
 use super::{
-    disk::{self, Gap, parse_id},
+    disk::{self, Gap, Part},
     others::{ABANDONED_AFTER, Others, Totals},
     volume,
     writes::OpenWrites,
 };
-
-/// What a temporary file will become, and for which response.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Part {
-    Result(u64),
-    /// Pinot writes it last.
-    Metadata(u64),
-}
-
-impl Part {
-    /// The names are `resultTable_<id>_<thread>` and `response_<id>_<thread>`.
-    pub fn named(name: &OsStr) -> Option<Self> {
-        let (kind, rest) = name.to_str()?.split_once('_')?;
-        let (id, _thread) = rest.split_once('_')?;
-        let id = parse_id(id.as_ref())?;
-        match kind {
-            "resultTable" => Some(Self::Result(id)),
-            "response" => Some(Self::Metadata(id)),
-            _ => None,
-        }
-    }
-}
 
 pub struct Temporary {
     pub path: PathBuf,
@@ -60,7 +38,7 @@ impl Temporary {
         if let Some(files) = found {
             self.files.insert(name, files, Instant::now());
         }
-        let Some(Part::Result(id)) = Part::named(name) else {
+        let Some((Part::Result, id)) = Part::of_temporary(name) else {
             return;
         };
         let Some(files) = found else {
@@ -68,7 +46,7 @@ impl Temporary {
         };
         let has_grown = before.map_or(is_news, |before| files.disk > before.disk);
         if has_grown && files.still_for < ABANDONED_AFTER {
-            writes.grow(id, files.disk);
+            writes.measure_temporary(id, files.disk);
             if !self.is_beside_store {
                 writes.hold(id, &path);
             }

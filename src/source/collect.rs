@@ -9,7 +9,7 @@ use super::{Context, Request, clock::ahead_of};
 use crate::{
     api::ApiDuration,
     pinot::{Class, Entry, Failure, Sink},
-    protocol::{BrokerId, MAX_WATCHED_RESULTS, Overview},
+    protocol::{BrokerId, Overview},
     retention::{Listing, Origin, Owner},
 };
 
@@ -17,8 +17,8 @@ use crate::{
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// Time for a delete that was answered to show on the disk.
 const DELETE_LAG: Duration = Duration::from_secs(1);
-/// A sidecar's own, and as many that it has forgotten.
-const MAX_READS: usize = 2 * MAX_WATCHED_RESULTS;
+/// More than a sidecar names for one look.
+const MAX_READS: usize = 4096;
 /// A broker that has had more ids than this has the sizes under the others left out.
 const MAX_BROKER_IDS: usize = 64;
 

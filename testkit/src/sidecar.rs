@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::cluster::{Process, eventually, operator_binary, scratch};
 use crate::http::Client;
 use crate::pinot::{Broker, Login};
@@ -71,6 +73,17 @@ impl Sidecar {
         fs::write(&self.token_file, token).expect("a writable folder");
     }
 
+    /// The ids of the responses that it takes for paged.
+    pub async fn paged(&self) -> Vec<String> {
+        let mut client = Client::of(self.address).with(Some(Login::bearer(TOKEN)));
+        let body = client.get("/v1/responses").await.body;
+        let lines = body.lines().flat_map(serde_json::from_str::<Value>);
+        let paged = lines.filter(|line| line["response"]["readMs"].is_number());
+        paged
+            .filter_map(|line| Some(line["response"]["id"].as_str()?.to_owned()))
+            .collect()
+    }
+
     /// Waits until the number of responses that it knows is `wanted`.
     pub async fn until_it_holds(&self, wanted: impl Fn(u64) -> bool) {
         Self::until_one_holds(self.address, wanted).await;
@@ -83,7 +96,7 @@ impl Sidecar {
             let answer = client.send("GET", "/v1/responses?limit=1", "").await;
             let body = answer.map_err(|error| error.to_string())?.body;
             let first = serde_json::from_str(body.lines().next().unwrap_or_default());
-            let first: serde_json::Value = first.unwrap_or_default();
+            let first: Value = first.unwrap_or_default();
             let responses = first["overview"]["responses"].as_u64();
             responses
                 .filter(|&count| wanted(count))

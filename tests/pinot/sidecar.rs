@@ -1,6 +1,7 @@
 //! The sidecar on the directory of a real broker.
 
 use serde_json::json;
+use testkit::cluster::eventually;
 use testkit::pinot::Response;
 use testkit::real::RealBroker;
 use testkit::sidecar::TOKEN;
@@ -32,6 +33,24 @@ async fn it_sees_what_pinot_writes_with_the_size_that_du_gives() {
         swept.status["notes"].is_null() && broker.is_empty(),
         "{swept}"
     );
+}
+
+#[tokio::test]
+async fn a_page_that_follows_its_query_at_once_counts_and_the_query_and_a_list_do_not() {
+    let broker = &cluster().await.brokers[0];
+    let sidecar = broker.sidecar().await;
+    broker.cursor(None, 16 << 20).await;
+    let paged = broker.cursor(None, 16 << 20).await;
+
+    assert_eq!(broker.page(&paged, 0).await.status, 200);
+    assert_eq!(broker.client().get("/responseStore").await.status, 200);
+
+    let is_seen = || async {
+        let seen = sidecar.paged().await;
+        let is_right = seen == [paged.as_str()];
+        is_right.then_some(()).ok_or(format!("{seen:?}"))
+    };
+    eventually("the one page to be seen", is_seen).await;
 }
 
 #[tokio::test]

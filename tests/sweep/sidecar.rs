@@ -159,6 +159,13 @@ async fn responses_under_another_host_are_the_brokers_own_if_pinots_list_has_the
     swept.succeeded().has("/deleted", 5).has("/reclaimed", 0);
 }
 
+/// Reads a result as its query does, and then as a client's page does.
+fn page(broker: &Broker, id: &str) {
+    for _ in 0..2 {
+        fs::read(broker.on_disk().join(format!("data/{id}/resultTable.json"))).unwrap();
+    }
+}
+
 #[tokio::test]
 async fn an_expired_cursor_that_is_being_read_is_kept_for_up_to_an_hour() {
     let broker = Broker::start();
@@ -166,7 +173,7 @@ async fn an_expired_cursor_that_is_being_read_is_kept_for_up_to_an_hour() {
     let read = [broker.add(1, expired()), broker.add(1, Response::expired())].concat();
     let sidecar = Sidecar::beside(&broker).await;
     for id in &read {
-        fs::read(broker.on_disk().join(format!("data/{id}/resultTable.json"))).unwrap();
+        page(&broker, id);
     }
     broker.add(1, expired());
     sidecar.until_it_holds(|count| count == 3).await;
@@ -184,12 +191,7 @@ async fn inspect_shows_what_only_the_sidecar_knows() {
     let broker = Broker::start();
     let ids = broker.add(3, Response::live());
     let sidecar = Sidecar::beside(&broker).await;
-    fs::read(
-        broker
-            .on_disk()
-            .join(format!("data/{}/resultTable.json", ids[0])),
-    )
-    .unwrap();
+    page(&broker, &ids[0]);
     broker.add(1, Response::live());
     sidecar.until_it_holds(|count| count == 4).await;
 

@@ -1,6 +1,7 @@
 //! The watcher against a real directory, which changes in seeded ways.
 
 mod limits;
+mod reads;
 mod sizes;
 mod surge;
 
@@ -110,8 +111,11 @@ impl Store {
 
     fn overview(&mut self) -> Overview {
         self.tick();
-        let now_ms = Timestamp::now().as_millisecond();
-        self.watcher.index.lock().overview(now_ms, Some(0)).unwrap()
+        self.watcher
+            .index
+            .lock()
+            .overview(now_ms(), Some(0))
+            .unwrap()
     }
 
     fn let_a_minute_pass(&mut self) {
@@ -181,51 +185,6 @@ fn what_is_no_response_counts_as_other_files_and_nothing_is_followed() {
     assert!(overview.writing_bytes > 0);
     assert_eq!(overview.other_inodes, 20);
     assert_eq!(overview.unmeasured, 1, "the metadata that is too large");
-}
-
-#[test]
-fn a_page_counts_as_a_read_but_the_first_page_and_a_list_do_not() {
-    let mut store = Store::new(1000);
-    store.known();
-    [1, 2, 3].into_iter().for_each(|id| store.write(id, 1));
-    store.known();
-    fs::read(store.path("1/resultTable.json")).unwrap();
-    store.known();
-    store.let_a_minute_pass();
-    store.known();
-
-    fs::read(store.path("2/resultTable.json")).unwrap();
-    fs::read(store.path("3/response.json")).unwrap();
-
-    store.known();
-    assert_eq!(
-        Vec::from_iter(store.watcher.index.lock().read_ms().keys()),
-        [&2]
-    );
-}
-
-#[test]
-fn the_second_page_counts_as_a_read_however_soon_it_follows_the_first() {
-    for is_found_before_the_first_page in [true, false] {
-        let mut store = Store::new(1000);
-        store.known();
-        store.write(1, 1);
-        let found_at = Instant::now();
-        let is_read = |store: &mut Store| {
-            store.watcher.tick(found_at);
-            store.watcher.index.lock().read_ms().contains_key(&1)
-        };
-        if is_found_before_the_first_page {
-            assert!(!is_read(&mut store));
-        }
-        let first_page = fs::File::open(store.path("1/resultTable.json")).unwrap();
-        assert!(!is_read(&mut store));
-
-        drop(first_page);
-        fs::read(store.path("1/resultTable.json")).unwrap();
-
-        assert!(is_read(&mut store), "{is_found_before_the_first_page}");
-    }
 }
 
 #[test]

@@ -74,7 +74,9 @@ fn with_the_sidecar_a_write_that_has_failed_makes_room_for_the_next() {
 
     let played = play(&story.written_by(export).with(0, Fault::Frozen, 7..9));
 
-    assert_eq!(played.world.lock().guard.borrow().surge, Some(18 * MI));
+    // 6Mi came at once, and then 3Mi a second until the write failed.
+    let surge = played.world.lock().guard.borrow().surge.unwrap();
+    assert!((8 * MI..=9 * MI).contains(&surge), "{surge}");
 }
 
 #[test]

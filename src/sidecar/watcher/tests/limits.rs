@@ -95,7 +95,9 @@ fn while_the_kernel_refuses_it_says_that_reads_are_unseen_and_it_tries_again() {
         store.watcher.notifications.kernel = Kernel::REAL;
 
         assert!(!store.overview().reads_unseen);
-        fs::read(store.path("1/resultTable.json")).unwrap();
+        for _ in 0..2 {
+            fs::read(store.path("1/resultTable.json")).unwrap();
+        }
         store.tick();
         assert!(store.watcher.index.lock().read_ms().contains_key(&1));
     }
