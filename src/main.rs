@@ -1,5 +1,8 @@
 //! Keeps the response stores of Apache Pinot brokers from filling the disk.
 
+// The sidecar is only for Linux. Elsewhere, what it alone uses of the other modules is unused.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
 mod api;
 mod apiserver;
 mod cli;
