@@ -15,7 +15,6 @@ use siphasher::sip::SipHasher13;
 use url::form_urlencoded;
 
 pub const PATH: [&str; 2] = ["v1", "responses"];
-pub const CONTENT_TYPE: &str = "application/x-ndjson";
 /// A sidecar's surge is the most that was written within this time.
 pub const SURGE_WINDOW: Duration = Duration::from_secs(1);
 /// The most ids that one query may have. A sidecar of any release takes a request of this length.

@@ -22,9 +22,10 @@ use tracing::warn;
 use super::{Credentials, index::Index, last_samples::LastSamples, unsent::Unsent};
 use crate::{
     pinot::Stream,
-    protocol::{CONTENT_TYPE, Item, Line, PATH, Query, Writer},
+    protocol::{Item, Line, PATH, Query, Writer},
 };
 
+const CONTENT_TYPE: &str = "application/x-ndjson";
 /// A new connection takes the place of the oldest, so callers that hang cannot lock others out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_LIMIT: usize = 16_384;
