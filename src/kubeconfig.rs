@@ -138,8 +138,14 @@ fn choose_credentials(config: &mut Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Runs the user's credential helper once. kube would run it three times, and each may ask for a login.
-pub fn run_helper(auth: &mut AuthInfo) -> anyhow::Result<()> {
+/// A client whose credentials stay as the user's credential helper gives them now.
+pub fn log_in(mut config: Config) -> anyhow::Result<Client> {
+    run_helper(&mut config.auth_info)?;
+    client(config)
+}
+
+/// Runs it once. kube would run it three times, and each may ask for a login.
+fn run_helper(auth: &mut AuthInfo) -> anyhow::Result<()> {
     let Some(exec) = auth.exec.take() else {
         return Ok(());
     };

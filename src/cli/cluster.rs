@@ -59,10 +59,10 @@ impl ClusterFlags {
         flags
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+    /// Its default namespace is the one to use.
+    pub async fn config(&self) -> anyhow::Result<Config> {
         let mut config =
             kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
-        kubeconfig::run_helper(&mut config.auth_info)?;
         // As in kubectl, each flag replaces only its own field, and an empty one replaces nothing.
         if let Some(user) = self.user.as_ref().filter(|user| !user.is_empty()) {
             config.auth_info.impersonate = Some(user.clone());
@@ -70,12 +70,19 @@ impl ClusterFlags {
         if !self.groups.is_empty() {
             config.auth_info.impersonate_groups = Some(self.groups.clone());
         }
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace = namespace.to_string();
+        }
+        Ok(config)
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        let config = self.config().await?;
         let own_server = Config::incluster().map(|own| own.cluster_url);
         Ok(Cluster {
-            namespace: (self.namespace.as_ref())
-                .map_or(config.default_namespace.clone(), Name::to_string),
+            namespace: config.default_namespace.clone(),
             is_around_us: own_server.is_ok_and(|server| server == config.cluster_url),
-            client: kubeconfig::client(config)?,
+            client: kubeconfig::log_in(config)?,
         })
     }
 }

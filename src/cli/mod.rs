@@ -11,6 +11,7 @@ mod check;
 mod cluster;
 mod forward;
 mod free;
+mod input;
 mod inspect;
 mod plugin;
 mod preflight;

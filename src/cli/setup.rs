@@ -13,13 +13,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     Error,
     cluster::{ClusterFlags, policy_name},
-    print,
+    input, print,
     spinner::Spinner,
     termination,
 };
 use crate::{
     api::{ApiDuration, Name, Size},
-    setup::{self, Namespace, Printout, Proposal, Session, Target, User, Wishes, directory},
+    setup::{
+        self, Manifests, Namespace, Printout, Proposal, Route, Session, Target, User, Wishes,
+        directory,
+    },
 };
 
 pub const EXAMPLES: &str = "\
@@ -28,13 +31,19 @@ Examples:
     response-store-operator setup -n pinot --dry-run
   Give each broker of one workload 20Gi:
     response-store-operator setup -n pinot statefulset/pinot-broker --size 20Gi
+  Add it all to rendered manifests, with no cluster:
+    helm template pinot pinot/pinot | response-store-operator setup -f - --image IMAGE >pinot.yaml
   Remove what setup added:
     response-store-operator setup -n pinot --undo
 
 Before it touches a broker, setup checks the new pod with the API server, and runs a trial pod.
+If the first broker does not come back, setup takes its change back.
 Running it again changes only what a flag asks for.
 
-Exit status: 0 the policy is Guarded or dry, 1 not so, 2 bad usage.";
+Exit status: 0 the policy is Guarded or dry, 1 not so, 2 bad usage or a bad file.";
+
+/// Far more than any chart renders.
+const MAX_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,7 +76,10 @@ pub struct Args {
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print the partial workload and the policy, and change nothing
+    /// Print these manifests with the addition and a policy, and contact no cluster; - is standard input
+    #[arg(short, long, value_name = "PATH", conflicts_with = "undo")]
+    file: Option<PathBuf>,
+    /// Print a patch of the workload and the policy, and change nothing
     #[arg(short, long, value_name = "FORMAT", conflicts_with = "undo")]
     output: Option<Format>,
     /// Do not ask; required without a terminal
@@ -99,6 +111,7 @@ fn image(text: &str) -> anyhow::Result<String> {
 impl Args {
     fn wishes(&self) -> Wishes {
         Wishes {
+            workload: self.workload.clone(),
             size: self.size,
             storage_class: self.storage_class.clone(),
             empty_dir: self.empty_dir,
@@ -112,6 +125,15 @@ impl Args {
 }
 
 pub async fn setup(args: Args) -> Result<ExitCode, Error> {
+    if let Some(path) = &args.file {
+        let bad_file = |error: anyhow::Error| Error::Usage(error.context(input::name(path)));
+        let text = input::read(path, MAX_MIB, "only Pinot's manifests").map_err(bad_file)?;
+        let manifests = Manifests::parse(&text)
+            .map_err(|error| bad_file(input::with_likely_cause(error, &text)))?;
+        let namespace = args.cluster.namespace.as_ref().map(Name::as_str);
+        show(&manifests.protect(namespace, &args.wishes())?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let terminal = Terminal {
         spinner: Spinner::new(),
         is_dry_run: args.dry_run,
@@ -127,18 +149,17 @@ pub async fn setup(args: Args) -> Result<ExitCode, Error> {
 }
 
 async fn execute(args: &Args, terminal: &Terminal) -> anyhow::Result<()> {
-    let cluster = args.cluster.connect().await?;
-    let namespace = Namespace {
-        client: cluster.client,
-        name: cluster.namespace,
-    };
-    let live = match namespace.survey(args.workload.as_ref()).await {
+    let namespace = Namespace::open(args.cluster.config().await?)?;
+    let route = args
+        .output
+        .map_or(Route::Apply, |Format::Yaml| Route::Patch);
+    let live = match namespace.survey(args.workload.as_ref(), route).await {
         Err(error) if args.undo => Err(anyhow!(
             "{error:#}\nIf the brokers are gone, only a policy and the Secret response-store-sidecar can be left: delete them with kubectl."
         )),
         live => live,
     }?;
-    if let Some(Format::Yaml) = args.output {
+    if route == Route::Patch {
         return show(&setup::patch(&live, &args.wishes())?);
     }
     let mut command = vec![format!(
@@ -195,6 +216,10 @@ impl User for Terminal {
 
     fn done(&self, step: &str) {
         self.spinner.note(&format!("✓ {step}"));
+    }
+
+    fn warn(&self, problem: &str) {
+        self.spinner.note(&format!("! {problem}"));
     }
 
     fn waiting(&self, progress: String) {

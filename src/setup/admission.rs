@@ -1,26 +1,21 @@
 //! Asks the API server, in dry runs, whether it would take the brokers' future pods.
 //!
-//! It accepts a workload whose pods it will refuse, and the controller then deletes a broker that it
-//! cannot make again. Only a dry run of the pod itself shows that.
+//! A refusal here saves the restart that taking the change back would cost. The dry runs are admitted
+//! as the user and not as the workload's controller, so passing them proves nothing.
 
-use anyhow::{Context, anyhow, bail, ensure};
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume},
-    storage::v1::StorageClass,
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Pod, Volume},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::{
-    Api,
-    api::{ListParams, ObjectMeta},
-};
+use kube::api::{ListParams, ObjectMeta};
 
 use super::{
     namespace::{Namespace, Write},
-    plan::DATA_VOLUME,
-    pod,
+    pod::{self, DATA_VOLUME},
     quota::Growth,
     workload::Workload,
 };
-use crate::apiserver::call;
 
 /// Checks the change from `present` to `future`, and returns notes for the user.
 pub async fn check(
@@ -28,10 +23,13 @@ pub async fn check(
     present: &Workload,
     future: &Workload,
 ) -> anyhow::Result<Vec<String>> {
-    let class = match claim_of(future) {
-        Some(claim) => Some(admitted_class(namespace, &claim).await?),
-        None => None,
-    };
+    let (mut class, mut notes) = (None, Vec::new());
+    if let Some(claim) = claim_of(future) {
+        let name = admitted_class(namespace, &claim).await?;
+        let is_named = claim.spec.is_some_and(|it| it.storage_class_name.is_some());
+        notes = check_class(namespace, &name, is_named).await?;
+        class = Some(name);
+    }
     let growth = Growth {
         before: &present.pod,
         after: &future.pod,
@@ -40,17 +38,12 @@ pub async fn check(
     };
     growth.ensure_it_fits(&namespace.list(&ListParams::default()).await?)?;
 
-    let admitted = match namespace.create(&pod_of(future), Write::DryRun).await {
-        Ok(pod) => pod,
-        Err(error) if error.is_over_quota() => bail!(
-            "the brokers' new pod would be refused: {error}. To check that pod, setup needs room in the quota for one more broker"
-        ),
-        Err(error) => bail!("the brokers' new pod would be refused: {error}"),
-    };
-    ensure_sidecar_is_whole(&future.pod, &admitted.spec.unwrap_or_default())?;
-    match class {
-        Some(class) => notes_on_class(namespace, &class).await,
-        None => Ok(Vec::new()),
+    match namespace.create(&pod_of(future), Write::DryRun).await {
+        // A quota counts this pod beside the broker whose place it is going to take.
+        Err(error) if !error.is_over_quota() => {
+            bail!("the brokers' new pod would be refused: {error}")
+        }
+        _ => Ok(notes),
     }
 }
 
@@ -58,7 +51,7 @@ fn generated_name(workload: &Workload) -> Option<String> {
     Some(format!("{}-", workload.target.name))
 }
 
-/// The claim that Kubernetes will make for each pod's store.
+/// The PVC that Kubernetes will make for each pod's store.
 fn claim_of(workload: &Workload) -> Option<PersistentVolumeClaim> {
     let ephemeral = pod::volume(&workload.pod, DATA_VOLUME)?
         .ephemeral
@@ -86,11 +79,21 @@ fn pod_of(workload: &Workload) -> Pod {
         }),
         ..Volume::default()
     }));
+    let kind = workload.target.kind.resource();
+    let owner = OwnerReference {
+        api_version: kind.api_version,
+        kind: kind.kind,
+        name: workload.target.name.clone(),
+        uid: workload.metadata.uid.clone().unwrap_or_default(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    };
     Pod {
         metadata: ObjectMeta {
             generate_name: generated_name(workload),
             labels: workload.pod_metadata.labels.clone(),
             annotations: workload.pod_metadata.annotations.clone(),
+            owner_references: Some(vec![owner]),
             ..ObjectMeta::default()
         },
         spec: Some(spec),
@@ -104,28 +107,30 @@ async fn admitted_class(
 ) -> anyhow::Result<String> {
     let admitted = match namespace.create(claim, Write::DryRun).await {
         Err(error) if error.is_over_quota() => bail!(
-            "the store's claim would be refused: {error}. For its trial pod, setup needs room in the quota for one more claim"
+            "the store's PVC would be refused: {error}. For its trial pod, setup needs room in the quota for one more PVC"
         ),
-        admitted => admitted.context("the store's claim would be refused")?,
+        admitted => admitted.context("the store's PVC would be refused")?,
     };
     (admitted.spec.and_then(|spec| spec.storage_class_name)).context(
         "the cluster has no default storage class: pass --storage-class, or --empty-dir to use the node's disk",
     )
 }
 
-async fn notes_on_class(namespace: &Namespace, name: &str) -> anyhow::Result<Vec<String>> {
-    let classes = Api::<StorageClass>::all(namespace.client.clone());
-    let class = match call(classes.get(name)).await {
-        Ok(class) => class,
-        Err(error) if error.is_not_found() => bail!(
-            "there is no storage class {name}: `kubectl get storageclass` lists those that you can pass as --storage-class"
-        ),
-        // Few users may read what is not in a namespace. The trial pod shows whether the class works.
-        Err(error) if error.code() == Some(403) => return Ok(Vec::new()),
-        Err(error) => return Err(anyhow!("cannot read storage class {name}: {error}")),
+/// `is_named` is false for the cluster's default class, which the user has not chosen.
+async fn check_class(
+    namespace: &Namespace,
+    name: &str,
+    is_named: bool,
+) -> anyhow::Result<Vec<String>> {
+    let Some(class) = namespace.storage_class(name).await? else {
+        return Ok(Vec::new());
     };
     let mut notes = Vec::new();
     if class.reclaim_policy.as_deref() == Some("Retain") {
+        ensure!(
+            is_named,
+            "the default storage class {name} retains its volumes, so every restart of a broker would leave query results behind: pass --storage-class with a class that deletes them, or with {name} to accept that"
+        );
         notes.push(format!("Storage class {name} retains its volumes, so the trial pod and every restart of a broker will leave one behind."));
     }
     if ["local-path", "hostpath", "nfs", "efs"]
@@ -135,63 +140,4 @@ async fn notes_on_class(namespace: &Namespace, name: &str) -> anyhow::Result<Vec
         notes.push(format!("Storage class {name} may not enforce a volume's size. If it does not, only the guard limits the store."));
     }
     Ok(notes)
-}
-
-/// A webhook may rewrite the image or add to the sidecar, but must take nothing away.
-fn ensure_sidecar_is_whole(sent: &PodSpec, admitted: &PodSpec) -> anyhow::Result<()> {
-    let Some(sent) = pod::sidecar(sent) else {
-        return Ok(());
-    };
-    let mut containers = admitted.init_containers.iter().flatten();
-    let lost = match containers.find(|it| it.name == sent.name) {
-        None => Some("the sidecar"),
-        Some(kept) if kept.restart_policy != sent.restart_policy => {
-            Some("the sidecar's restartPolicy, without which no broker would start,")
-        }
-        Some(kept) if kept.args != sent.args => Some("the sidecar's arguments"),
-        Some(kept) => {
-            let is_kept = |mount| pod::mounts(kept).any(|it| it == mount);
-            (!pod::mounts(sent).all(is_kept)).then_some("a mount of the sidecar")
-        }
-    };
-    ensure!(
-        lost.is_none(),
-        "admission removes {} from the brokers' new pod: find the webhook with `kubectl get mutatingwebhookconfigurations`, and upgrade it or exempt these pods",
-        lost.unwrap_or_default()
-    );
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, from_value, json};
-
-    use super::*;
-
-    fn admit(change: impl Fn(&mut Value)) -> Result<(), String> {
-        let sent = json!({"containers": [], "initContainers": [{
-            "name": "response-store",
-            "args": ["sidecar"],
-            "restartPolicy": "Always",
-            "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": true}],
-        }]});
-        let mut admitted = sent.clone();
-        change(&mut admitted["initContainers"][0]);
-        ensure_sidecar_is_whole(&from_value(sent).unwrap(), &from_value(admitted).unwrap())
-            .map_err(|error| error.to_string())
-    }
-
-    #[test]
-    fn admission_may_change_the_image_but_must_keep_the_sidecar_whole() {
-        assert_eq!(admit(|it| it["image"] = "mirror/sidecar".into()), Ok(()));
-        for (field, named) in [
-            ("restartPolicy", "restartPolicy"),
-            ("args", "arguments"),
-            ("volumeMounts", "a mount"),
-        ] {
-            let refusal = admit(|it| it[field] = Value::Null).unwrap_err();
-            assert!(refusal.contains(named), "{refusal}");
-        }
-        assert!(admit(|it| it["name"] = "other".into()).is_err());
-    }
 }

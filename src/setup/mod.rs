@@ -1,13 +1,14 @@
-//! `setup`: takes a workload's brokers from unprotected to `Guarded`, without risking them.
+//! Takes a workload's brokers from unprotected to `Guarded`, and never leaves the first of them down.
 //!
-//! `plan` decides what to write, with no I/O. `protect` checks that in dry runs and in a trial pod,
-//! writes it, and follows the rollout. `undo` takes it back.
+//! `plan` decides what to write, with no I/O. `protect` writes that to a cluster, follows the rollout,
+//! and takes the change back if the first broker does not return. `patch` and `manifests` print it
+//! instead. `undo` removes it.
 
 mod admission;
-mod dialogue;
+mod changes;
 mod follow;
 mod live;
-mod made;
+mod manifests;
 mod namespace;
 mod owner;
 mod patch;
@@ -15,6 +16,8 @@ mod plan;
 mod pod;
 mod protect;
 mod quota;
+mod reversal;
+mod rollout;
 mod secret;
 mod session;
 mod trial;
@@ -23,7 +26,10 @@ mod undo;
 mod user;
 mod wishes;
 mod workload;
+mod yaml;
 
+pub use live::Route;
+pub use manifests::Manifests;
 pub use namespace::Namespace;
 pub use patch::{Printout, patch};
 pub use protect::protect;

@@ -3,18 +3,65 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
+use k8s_openapi::{
+    api::core::v1::{Container, KeyToPath, PodSpec, Volume, VolumeMount},
+    apimachinery::pkg::api::resource::Quantity,
+};
 
-use super::{owner::Owned, workload::Workload};
-use crate::discovery::containers::is_sidecar;
 pub use crate::discovery::containers::{SIDECAR, words};
+use crate::{api::quantity_bytes, discovery::containers::is_sidecar};
+
+pub const DATA_VOLUME: &str = "response-store-data";
+pub const TEMP_VOLUME: &str = "response-store-temp";
+pub const TOKEN_VOLUME: &str = "response-store-token";
+pub const NO_ACCOUNT_VOLUME: &str = "response-store-no-account";
+pub const VOLUMES: [&str; 4] = [DATA_VOLUME, TEMP_VOLUME, TOKEN_VOLUME, NO_ACCOUNT_VOLUME];
+
+/// The commands of `pinot-admin` that start a part of Pinot which has no response store.
+const OTHER_PARTS: [&str; 4] = [
+    "StartServer",
+    "StartController",
+    "StartMinion",
+    "StartZookeeper",
+];
+
+/// What a pod's spec shows that it runs.
+#[derive(Debug, PartialEq)]
+pub enum Role {
+    Broker,
+    /// It has this command, and no broker.
+    OtherPartOfPinot(&'static str),
+    Unknown,
+}
+
+pub fn role(pod: &PodSpec) -> Role {
+    let is_run = |command| pod.containers.iter().any(|it| runs(it, command));
+    match OTHER_PARTS.into_iter().find(|command| is_run(*command)) {
+        _ if pod.containers.iter().any(starts_broker) => Role::Broker,
+        Some(command) => Role::OtherPartOfPinot(command),
+        None if pod.containers.iter().any(has_pinots_image) => Role::Broker,
+        None => Role::Unknown,
+    }
+}
+
+fn runs(container: &Container, command: &str) -> bool {
+    words(container).any(|word| word.contains(command))
+}
+
+pub fn starts_broker(container: &Container) -> bool {
+    runs(container, "StartBroker")
+}
+
+fn has_pinots_image(container: &Container) -> bool {
+    container.image.iter().any(|image| image.contains("pinot"))
+}
 
 /// The container that runs Pinot. A proxy may declare the broker's port, so ports say nothing.
 pub fn broker(pod: &PodSpec) -> anyhow::Result<&Container> {
     let signs: [fn(&Container) -> bool; 4] = [
-        |it| words(it).any(|word| word.contains("StartBroker")),
+        starts_broker,
         |it| ["broker", "pinot-broker"].contains(&it.name.as_str()),
-        |it| it.image.iter().any(|image| image.contains("pinot")),
+        has_pinots_image,
         |it| !is_sidecar(it),
     ];
     let only = |sign: fn(&Container) -> bool| {
@@ -59,48 +106,45 @@ pub fn volume<'a>(pod: &'a PodSpec, name: &str) -> Option<&'a Volume> {
     volumes.find(|volume| volume.name == name)
 }
 
-pub fn config_map_names(volume: &Volume) -> Vec<&str> {
+/// The name of each ConfigMap in a volume, and the files that it gives unless it gives them all.
+pub fn config_maps(volume: &Volume) -> Vec<(&str, &[KeyToPath])> {
     let projected = volume.projected.iter().flat_map(|it| &it.sources).flatten();
-    let projected = projected.filter_map(|source| Some(source.config_map.as_ref()?.name.as_str()));
-    let plain = volume.config_map.iter().map(|it| it.name.as_str());
-    plain.chain(projected).collect()
+    let projected = projected
+        .flat_map(|source| &source.config_map)
+        .map(|it| (&it.name, &it.items));
+    let plain = volume.config_map.iter().map(|it| (&it.name, &it.items));
+    let all = plain.chain(projected);
+    all.map(|(name, items)| (name.as_str(), items.as_deref().unwrap_or_default()))
+        .collect()
 }
 
 pub fn secret_name(volume: &Volume) -> Option<&str> {
     volume.secret.as_ref()?.secret_name.as_deref()
 }
 
-/// The sidecar that an earlier `setup` added.
-pub fn own_sidecar(workload: &Workload) -> Option<&Container> {
-    let owned = Owned::of(&workload.metadata);
-    sidecar(&workload.pod).filter(|it| owned.has_in_pod("initContainers", &it.name))
+/// Whether `setup` gives this name to a container or a volume.
+pub fn is_addition_name(name: &str) -> bool {
+    name == SIDECAR || VOLUMES.contains(&name)
 }
 
-/// The workload's pod without what `setup` has added to it.
-pub fn original(workload: &Workload) -> PodSpec {
-    let owned = Owned::of(&workload.metadata);
-    let mut pod = workload.pod.clone();
-    if let Some(containers) = &mut pod.init_containers {
-        containers.retain(|it| !owned.has_in_pod("initContainers", &it.name));
-    }
-    if let Some(volumes) = &mut pod.volumes {
-        volumes.retain(|it| !owned.has_in_pod("volumes", &it.name));
-    }
-    let containers = pod.containers.iter_mut();
-    for mounts in containers.filter_map(|it| it.volume_mounts.as_mut()) {
-        mounts.retain(|it| !owned.has_in_pod("volumes", &it.name));
-    }
-    pod
+/// Whether a pod has what `setup` adds, whoever has put it there. A sidecar that was written by
+/// hand may have the same name, but not the same volumes or arguments.
+pub fn has_addition(pod: &PodSpec) -> bool {
+    let has_our_arguments = |sidecar: &Container| {
+        let flags = words(sidecar).filter_map(|word| Some(word.split_once('=')?.0));
+        sidecar.name == SIDECAR && flags.take(3).eq(["--data-dir", "--temp-dir", "--listen"])
+    };
+    [DATA_VOLUME, TEMP_VOLUME]
+        .iter()
+        .any(|name| volume(pod, name).is_some())
+        || sidecar(pod).is_some_and(has_our_arguments)
 }
 
 /// A mount is known by its path. So one that Helm 3 has written over `setup`'s would go with that.
-pub fn ensure_others_mounts_stay(present: &Workload, future: &Workload) -> anyhow::Result<()> {
+pub fn ensure_mounts_stay(original: &PodSpec, future: &PodSpec) -> anyhow::Result<()> {
     let all = |pod: &PodSpec| Vec::from_iter(containers(pod).flat_map(mounts).cloned());
-    let kept = all(&future.pod);
-    match all(&original(present))
-        .iter()
-        .find(|mount| !kept.contains(mount))
-    {
+    let kept = all(future);
+    match all(original).iter().find(|mount| !kept.contains(mount)) {
         None => Ok(()),
         Some(lost) => bail!(
             "your mount of the volume {} at {} has taken the place of setup's, and would be removed with it: take it out of your chart's values, run setup --undo, and put it back",
@@ -108,4 +152,29 @@ pub fn ensure_others_mounts_stay(present: &Workload, future: &Workload) -> anyho
             lost.mount_path
         ),
     }
+}
+
+/// A quantity in the unit in which Kubernetes counts CPU.
+pub fn thousandths(quantity: &Quantity) -> i128 {
+    let whole = |text| quantity_bytes(text).map_or(0, i128::from);
+    match (quantity.0.strip_suffix('m'), quantity.0.parse::<f64>()) {
+        (Some(thousandths), _) => whole(thousandths),
+        (None, Ok(number)) => (number * 1000.0).round() as i128,
+        (None, Err(_)) => whole(&quantity.0) * 1000,
+    }
+}
+
+pub fn is_guaranteed(pod: &PodSpec) -> bool {
+    containers(pod).all(requests_its_limits)
+}
+
+/// Whether a container has limits of CPU and memory, and asks for exactly those.
+pub fn requests_its_limits(container: &Container) -> bool {
+    let resources = container.resources.clone().unwrap_or_default();
+    let limits = resources.limits.unwrap_or_default();
+    let requests = resources.requests.unwrap_or_default();
+    ["cpu", "memory"].into_iter().all(|name| {
+        let limit = limits.get(name).map(thousandths);
+        limit.is_some() && requests.get(name).map(thousandths).or(limit) == limit
+    })
 }

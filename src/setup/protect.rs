@@ -1,25 +1,26 @@
-//! Carries out a plan. All that can be checked is checked before the workload is touched.
+//! Carries out a plan, and takes it back if the first broker does not return.
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use futures::FutureExt;
-use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
-use serde_json::{Value, json};
+use futures::{
+    FutureExt,
+    future::{Fuse, LocalBoxFuture},
+};
+use serde_json::Value;
 
 use super::{
     admission,
-    dialogue::{describe, restart_warning},
-    follow::SETTLING,
-    made::Made,
+    changes::Changes,
+    follow::{self, SETTLING},
     namespace::{Write, is_transient},
     owner::Owned,
-    plan::{Plan, plan},
-    pod, secret,
+    plan::{Plan, bare_policy, operator, plan},
+    reversal::Reversal,
+    rollout::{FirstBrokerLost, Patience, Rollout},
+    secret,
     session::Session,
     trial::Trial,
-    user::Proposal,
     wishes::Wishes,
     workload::Workload,
 };
@@ -27,181 +28,236 @@ use crate::api::ResponseStorePolicy;
 
 const UNTOUCHED: &str = "No broker was touched.";
 
-/// The parts of a plan that differ from what is there.
-struct Changes<'a> {
-    secret: Option<Secret>,
-    policy: Option<PolicyChange<'a>>,
-    workload: Option<WorkloadChange<'a>>,
-}
-
-struct PolicyChange<'a> {
-    fields: &'a Value,
-    before: Option<&'a ResponseStorePolicy>,
-}
-
-struct WorkloadChange<'a> {
-    fields: &'a Value,
-    future: Workload,
-}
-
 pub async fn protect(session: &Session<'_>, wishes: &Wishes) -> anyhow::Result<()> {
     let plan = &plan(&session.live, wishes)?;
-    let changes = Changes {
-        secret: secret_change(session, plan).await?,
-        policy: policy_change(session, plan).await?,
-        workload: workload_change(session, plan).await?,
-    };
-    let mut proposal = propose(session, plan, &changes);
-    if let Some(change) = &changes.workload {
-        let present = &session.live.workload;
-        let notes = admission::check(&session.namespace, present, &change.future).await?;
-        proposal.notes.extend(notes);
-        proposal.notes.push(restart_warning(present));
+    let changes = &Changes::find(session, plan).await?;
+    let mut proposal = changes.proposal(session, plan);
+    if let Some((_, future)) = &changes.workload {
+        let notes = admission::check(&session.namespace, &session.live.workload, future).await?;
+        proposal.notes.splice(..0, notes);
     }
     if !session.user.agrees_to(&proposal)? {
         return Ok(());
     }
 
     // From here on neither Ctrl-C nor a closed terminal may leave a trial pod, or half of the change, behind.
-    let mut interrupted = session.user.interruption()?.fuse();
-    if let Some(change) = &changes.workload {
-        session.done("The API server would admit the brokers' new pods");
-        let tried = try_out(session, &change.future, &mut interrupted).await;
-        tried.map_err(|error| anyhow!("{error:#}\n{UNTOUCHED}"))?;
-        session.done("A trial pod ran the sidecar with its volumes");
+    let mut run = Run {
+        session,
+        plan,
+        interrupted: session.user.interruption()?.fuse(),
+        written: Vec::new(),
+    };
+    let mut applied = None;
+    if !proposal.changes.is_empty() {
+        if let Err(error) = run.prepare(changes).await {
+            return Err(run.abandon(error).await);
+        }
+        applied = run.change_workload(changes).await?;
     }
-    if changes.secret.is_some() || changes.policy.is_some() || changes.workload.is_some() {
+    run.follow(applied.as_ref()).await
+}
+
+struct Run<'a> {
+    session: &'a Session<'a>,
+    plan: &'a Plan,
+    interrupted: Fuse<LocalBoxFuture<'static, ()>>,
+    /// What takes back each write beside the workload, in the order of the writes.
+    written: Vec<Reversal>,
+}
+
+impl Run<'_> {
+    /// Does all that restarts no broker.
+    async fn prepare(&mut self, changes: &Changes) -> anyhow::Result<()> {
+        let session = self.session;
+        if let Some((_, future)) = &changes.workload {
+            Trial { session, future }.run(&mut self.interrupted).await?;
+        }
         ensure_unchanged(session).await?;
+        self.write_secret(changes).await?;
+        let name = &self.plan.policy_name;
+        let policy = match &changes.policy {
+            Some(fields) => Some(self.write_policy(fields).await?),
+            None => session.live.policy(name).cloned(),
+        };
+        // An operator that the user cannot see is waited for only if there are Secrets for it to try.
+        let is_tried = policy.is_some_and(|it| it.spec.connection.is_some())
+            || operator(&session.live).is_some();
+        if changes.workload.is_some() && is_tried {
+            self.unless_interrupted(follow::credentials(session, name))
+                .await?;
+        }
+        ensure!(
+            (&mut self.interrupted).now_or_never().is_none(),
+            "interrupted"
+        );
+        Ok(())
     }
-    let applied = commit(session, plan, &changes).await?;
 
-    let followed = tokio::select! {
-        followed = follow(session, plan, applied.as_ref()) => followed,
-        () = interrupted => Err(anyhow!("interrupted, but the change stays, and the rollout goes on")),
-    };
-    let command = &session.command;
-    followed.map_err(|error| {
-        anyhow!("{error:#}\nTo go on waiting: {command}\nTo take the change back: {command} --undo")
-    })
-}
+    async fn write_secret(&mut self, changes: &Changes) -> anyhow::Result<()> {
+        let namespace = &self.session.namespace;
+        if let Some(name) = &changes.new_secret {
+            let created = namespace
+                .create(&secret::with_new_token(name)?, Write::Real)
+                .await;
+            let created = created.with_context(|| format!("cannot create Secret {name}"))?;
+            self.written.push(Reversal::DeleteSecret(created.into()));
+            self.session.done(format!("Created Secret {name}"));
+        }
+        if let Some(name) = &changes.certificate_in {
+            namespace
+                .apply_secret(name, &secret::new_certificate(name)?)
+                .await?;
+            self.written.push(Reversal::RemoveCertificate(name.clone()));
+            self.session
+                .done(format!("Added a certificate to Secret {name}"));
+        }
+        Ok(())
+    }
 
-async fn secret_change(session: &Session<'_>, plan: &Plan) -> anyhow::Result<Option<Secret>> {
-    let namespace = &session.namespace;
-    if let Some(name) = &plan.credentials_secret {
-        let login = namespace.get(name).await?.with_context(|| {
-            format!("there is no Secret {name} in namespace {}: create it with the keys username and password, or the key token", namespace.name)
-        })?;
-        secret::ensure_usable(&login, &["password", "token"])?;
+    async fn write_policy(&mut self, fields: &Value) -> anyhow::Result<ResponseStorePolicy> {
+        let (session, name) = (self.session, &self.plan.policy_name);
+        let policy = session
+            .namespace
+            .apply_policy(name, fields, Write::Real)
+            .await?;
+        self.written.push(match session.live.policy(name) {
+            None => Reversal::DeletePolicy(policy.clone().into()),
+            Some(before) => {
+                let (bare, spec) = (
+                    bare_policy(&session.live, name),
+                    session.live.written_spec(name),
+                );
+                Reversal::ApplyToPolicy(
+                    name.clone(),
+                    Owned::of(&before.metadata).last_applied(bare, spec),
+                )
+            }
+        });
+        session.done(format!("Applied policy {name}"));
+        Ok(policy)
     }
-    let Some(name) = &plan.token_secret else {
-        return Ok(None);
-    };
-    if let Some(existing) = namespace.get(name).await? {
-        return secret::ensure_usable(&existing, &["token"]).map(|()| None);
-    }
-    let new = secret::with_new_token(name)?;
-    let created = namespace.create(&new, Write::DryRun).await;
-    created.with_context(|| format!("Secret {name} would be refused"))?;
-    Ok(Some(new))
-}
 
-async fn policy_change<'a>(
-    session: &'a Session<'_>,
-    plan: &'a Plan,
-) -> anyhow::Result<Option<PolicyChange<'a>>> {
-    let (Some(fields), name) = (&plan.policy, &plan.policy_name) else {
-        return Ok(None);
-    };
-    let before = session
-        .live
-        .policies
-        .iter()
-        .find(|it| it.name_any() == *name);
-    let after = session
-        .namespace
-        .apply_policy(name, fields, Write::DryRun)
-        .await?;
-    let is_same = before.is_some_and(|before| json!(before.spec) == json!(after.spec));
-    Ok((!is_same).then_some(PolicyChange { fields, before }))
-}
+    /// Returns the workload if it was changed.
+    async fn change_workload(&mut self, changes: &Changes) -> anyhow::Result<Option<Workload>> {
+        let Some((fields, future)) = &changes.workload else {
+            return Ok(None);
+        };
+        let (session, target) = (self.session, &future.target);
+        match session
+            .namespace
+            .apply_workload(target, fields, Write::Real)
+            .await
+        {
+            Ok(applied) => {
+                session.done(format!("Changed {target}"));
+                Ok(Some(applied))
+            }
+            Err(error) if is_transient(&error) => Err(self.left_as_it_is(error)),
+            Err(error) => Err(self.abandon(error).await),
+        }
+    }
 
-async fn workload_change<'a>(
-    session: &Session<'_>,
-    plan: &'a Plan,
-) -> anyhow::Result<Option<WorkloadChange<'a>>> {
-    let (Some(fields), present) = (&plan.workload, &session.live.workload) else {
-        return Ok(None);
-    };
-    let target = &present.target;
-    let future = session
-        .namespace
-        .apply_workload(target, fields, Write::DryRun)
-        .await?;
-    if future.pod == present.pod {
-        return Ok(None);
-    }
-    pod::ensure_others_mounts_stay(present, &future)?;
-    // A later run may be the very thing that mends a rollout.
-    ensure!(
-        present.is_rolled_out()
-            || pod::own_sidecar(present).is_some() && !present.could_lose_another(),
-        "{target} has {} of {} brokers ready and {} up to date, and a restart now could take down the rest: run setup when all are",
-        present.rollout.ready,
-        present.replicas,
-        present.rollout.updated
-    );
-    Ok(Some(WorkloadChange { fields, future }))
-}
+    async fn follow(&mut self, applied: Option<&Workload>) -> anyhow::Result<()> {
+        let (session, before) = (self.session, &self.session.live.workload);
+        // With a broker down from the start, the former template is not known to be any better.
+        let can_take_back = applied.is_some() && before.is_rolled_out();
+        let rollout = match applied {
+            Some(it) if can_take_back => {
+                Rollout::new(session, it, &session.live.pods, Patience::WithTheFirst)
+            }
+            Some(it) => Rollout::new(session, it, &session.live.pods, Patience::Usual),
+            None => Rollout::new(session, before, &[], Patience::Usual),
+        };
+        match self.unless_interrupted(rollout.follow()).await {
+            Ok(()) => session.done("Every broker is ready, with its sidecar"),
+            Err(error) if can_take_back && error.is::<FirstBrokerLost>() => {
+                session
+                    .user
+                    .warn(&format!("Taking the change back, because {error}"));
+                bail!(match self.take_back().await {
+                    Ok(()) => format!(
+                        "{error}\nThe change was taken back, and every broker is ready again."
+                    ),
+                    Err(left) => format!(
+                        "{error}\nTaking the change back has not ended: {left:#}\nTo remove all that setup has added: {} --undo",
+                        session.command
+                    ),
+                });
+            }
+            Err(error) => return Err(self.left_as_it_is(error)),
+        }
 
-fn propose(session: &Session<'_>, plan: &Plan, changes: &Changes) -> Proposal {
-    let mut lines = Vec::new();
-    if let Some(addition) = plan
-        .addition
-        .as_ref()
-        .filter(|_| changes.workload.is_some())
-    {
-        lines.extend(describe(addition, &session.live.workload));
+        let has_new_pods = applied.is_some() || !before.is_rolled_out();
+        let steady = if has_new_pods {
+            SETTLING
+        } else {
+            Duration::ZERO
+        };
+        let name = &self.plan.policy_name;
+        let guarded = self
+            .unless_interrupted(follow::guard(session, name, steady))
+            .await;
+        session.done(match guarded.map_err(|error| self.left_as_it_is(error))? {
+            Some(message) => format!("Policy {name} is Guarded: {message}"),
+            None => format!(
+                "Policy {name} is dry, so it guards nothing until you set its dryRun to false"
+            ),
+        });
+        Ok(())
     }
-    if let Some(name) = changes.secret.as_ref().map(ResourceExt::name_any) {
-        lines.push(format!(
-            "Create Secret {name}, with a new token for the sidecar."
-        ));
-    }
-    let name = &plan.policy_name;
-    lines.extend(changes.policy.as_ref().map(|change| match change.before {
-        None => format!("Create policy {name}. It deletes expired responses, and live ones when a store is nearly full."),
-        Some(before) if before.spec.sidecar.is_none() => format!("Add the sidecar to policy {name}."),
-        Some(_) => format!("Set these fields of policy {name}: {}", change.fields["spec"]),
-    }));
-    Proposal {
-        namespace: session.namespace.name.clone(),
-        changes: lines,
-        notes: plan.notes.clone(),
-    }
-}
 
-async fn try_out(
-    session: &Session<'_>,
-    future: &Workload,
-    mut interrupted: impl Future<Output = ()> + Unpin,
-) -> anyhow::Result<()> {
-    let trial = Trial {
-        namespace: &session.namespace,
-        future,
-        timeout: session.timeout,
-    };
-    session.user.waiting("waiting for the trial pod".into());
-    let outcome = tokio::select! {
-        outcome = trial.run() => outcome,
-        () = &mut interrupted => Err(anyhow!("interrupted")),
-    };
-    session.user.waiting("removing the trial pod".into());
-    match (outcome, trial.remove().await) {
-        (Err(failure), Err(left)) => bail!("{failure:#}\nAlso, {left:#}"),
-        (outcome, removed) => outcome.and(removed)?,
+    /// Restores the template, the policy and the Secret as this run found them, and waits for the brokers.
+    async fn take_back(&mut self) -> anyhow::Result<()> {
+        let (session, before) = (self.session, &self.session.live.workload);
+        let (namespace, target) = (&session.namespace, &before.target);
+        let failed = namespace.pods_of(before).await.unwrap_or_default();
+        let restored = namespace
+            .apply_workload(target, &before.last_applied(), Write::Real)
+            .await?;
+        session.done(format!("Restored {target}"));
+        // The broker comes first, and its stuck pod may have to be deleted.
+        let reversed = self.reverse_writes().await;
+        let rollout = Rollout::new(session, &restored, &failed, Patience::NoneWithTheOutdated);
+        self.unless_interrupted(rollout.follow())
+            .await
+            .and(reversed)
     }
-    ensure!(interrupted.now_or_never().is_none(), "interrupted");
-    Ok(())
+
+    async fn reverse_writes(&mut self) -> anyhow::Result<()> {
+        while let Some(reversal) = self.written.pop() {
+            reversal.carry_out(self.session).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a run that has not changed the workload.
+    async fn abandon(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let command = &self.session.command;
+        match self.reverse_writes().await {
+            Ok(()) if !is_transient(&error) => anyhow!("{error:#}\n{UNTOUCHED}"),
+            Ok(()) => anyhow!("{error:#}\n{UNTOUCHED} To try again: {command}"),
+            Err(left) => anyhow!(
+                "{error:#}\nAlso, {left:#}\n{UNTOUCHED} To remove the rest: {command} --undo"
+            ),
+        }
+    }
+
+    fn left_as_it_is(&self, error: anyhow::Error) -> anyhow::Error {
+        let command = &self.session.command;
+        anyhow!(
+            "{error:#}\nWhat was changed stays. To go on: {command}\nTo take it back: {command} --undo"
+        )
+    }
+
+    async fn unless_interrupted<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        tokio::select! {
+            outcome = work => outcome,
+            () = &mut self.interrupted => bail!("interrupted"),
+        }
+    }
 }
 
 /// The question and the trial can take minutes, and the plan rests on what was there before them.
@@ -209,112 +265,21 @@ async fn ensure_unchanged(session: &Session<'_>) -> anyhow::Result<()> {
     let (before, target) = (&session.live, &session.live.workload.target);
     let workload = session.namespace.workload(target).await?;
     let policies = session.namespace.policies().await?;
-    let specs = |policies: &[ResponseStorePolicy]| {
-        json!(Vec::from_iter(
-            policies.iter().map(|it| (it.name_any(), &it.spec))
-        ))
+    let specs = |policies: &[Value]| {
+        Vec::from_iter(
+            policies
+                .iter()
+                .map(|it| (it["metadata"]["name"].clone(), it["spec"].clone())),
+        )
     };
     let changed = if workload.pod != before.workload.pod {
         format!("{target} has changed")
     } else if before.workload.is_rolled_out() && !workload.is_rolled_out() {
         "a broker has stopped being ready".into()
-    } else if specs(&policies) != specs(&before.policies) {
+    } else if specs(&policies) != specs(&before.written_policies) {
         "a policy in this namespace has changed".into()
     } else {
         return Ok(());
     };
-    bail!("{changed} since the plan was made: run setup again\n{UNTOUCHED}")
-}
-
-/// Writes the workload last, so that any refusal can still be taken back without a restart.
-/// Returns the workload if it was changed.
-async fn commit(
-    session: &Session<'_>,
-    plan: &Plan,
-    changes: &Changes<'_>,
-) -> anyhow::Result<Option<Workload>> {
-    let mut written = Made::default();
-    let error = match write(session, plan, changes, &mut written).await {
-        Ok(applied) => return Ok(applied),
-        Err(error) => error,
-    };
-    let command = &session.command;
-    if is_transient(&error) {
-        bail!(
-            "{error:#}\nThe change may have been made. To finish it: {command}\nTo take it back: {command} --undo"
-        );
-    }
-    match written.take_back(session).await {
-        Ok(()) => bail!("{error:#}\n{UNTOUCHED}"),
-        Err(left) => {
-            bail!("{error:#}\nAlso, {left:#}\n{UNTOUCHED} To remove the rest: {command} --undo")
-        }
-    }
-}
-
-async fn write(
-    session: &Session<'_>,
-    plan: &Plan,
-    changes: &Changes<'_>,
-    written: &mut Made,
-) -> anyhow::Result<Option<Workload>> {
-    let namespace = &session.namespace;
-    if let Some(secret) = &changes.secret {
-        let name = secret.name_any();
-        let created = namespace.create(secret, Write::Real).await;
-        written.secret = Some(created.with_context(|| format!("cannot create Secret {name}"))?);
-        session.done(format!("Created Secret {name}"));
-    }
-    if let Some(change) = &changes.policy {
-        let name = &plan.policy_name;
-        let policy = namespace
-            .apply_policy(name, change.fields, Write::Real)
-            .await?;
-        match change.before {
-            None => written.policies.push(policy),
-            Some(before) if Owned::of(&before.metadata).is_nothing() => {
-                written.sidecar_in.push(name.clone());
-            }
-            // An earlier setup has written to it, and the brokers rely on that.
-            Some(_) => {}
-        }
-        session.done(format!("Applied policy {name}"));
-    }
-    let Some(change) = &changes.workload else {
-        return Ok(None);
-    };
-    let target = &change.future.target;
-    let applied = namespace
-        .apply_workload(target, change.fields, Write::Real)
-        .await?;
-    session.done(format!("Changed {target}"));
-    Ok(Some(applied))
-}
-
-async fn follow(
-    session: &Session<'_>,
-    plan: &Plan,
-    applied: Option<&Workload>,
-) -> anyhow::Result<()> {
-    let (live, follower) = (&session.live, session.follower());
-    match applied {
-        Some(applied) => follower.rollout(applied, &live.pods).await?,
-        None => follower.rollout(&live.workload, &[]).await?,
-    }
-    session.done("Every broker is ready, with its sidecar");
-
-    let has_new_pods = applied.is_some() || !live.workload.is_rolled_out();
-    let steady = if has_new_pods {
-        SETTLING
-    } else {
-        Duration::ZERO
-    };
-    let name = &plan.policy_name;
-    session.done(match follower.guard(name, steady).await? {
-        Some(message) => format!("Policy {name} is Guarded: {message}"),
-        None => {
-            format!("Policy {name} is dry, so it guards nothing until you set its dryRun to false")
-        }
-    });
-    Ok(())
+    bail!("{changed} since the plan was made: run setup again")
 }

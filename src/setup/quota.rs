@@ -1,18 +1,16 @@
 //! Whether a namespace's quotas have room for the change to every broker.
 //!
-//! A dry run shows only that one more pod fits. A quota that ran out halfway through the rollout
-//! would leave a broker deleted, and its successor refused.
+//! A quota that ran out halfway through the rollout would leave a broker deleted and its successor
+//! refused, and by then `setup` no longer takes its change back.
 
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use k8s_openapi::{
-    api::core::v1::{PodSpec, ResourceQuota},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use k8s_openapi::api::core::v1::{PodSpec, ResourceQuota};
 use kube::ResourceExt;
 
-use crate::api::{quantity_bytes, show_bytes};
+use super::pod::thousandths;
+use crate::api::show_bytes;
 
 /// In thousandths, by the names that a quota has for them.
 type Amounts = BTreeMap<String, i128>;
@@ -27,7 +25,7 @@ pub struct Growth<'a> {
 }
 
 impl Growth<'_> {
-    /// A quota with scopes may not apply to these pods, so it is left to the dry run.
+    /// A quota with scopes may not apply to these pods, so it is left out.
     pub fn ensure_it_fits(&self, quotas: &[ResourceQuota]) -> anyhow::Result<()> {
         let (before, after) = (self.usage(self.before), self.usage(self.after));
         for quota in quotas.iter().filter(|quota| !has_scopes(quota)) {
@@ -36,7 +34,7 @@ impl Growth<'_> {
             for (resource, hard) in status.hard.iter().flatten() {
                 let of = |amounts: &Amounts| amounts.get(resource).copied().unwrap_or(0);
                 let needed = (of(&after) - of(&before)) * i128::from(self.replicas);
-                let left = (amount(hard) - used.get(resource).map_or(0, amount)).max(0);
+                let left = (thousandths(hard) - used.get(resource).map_or(0, thousandths)).max(0);
                 ensure!(
                     needed <= left,
                     "ResourceQuota {} has {} of {resource} left, and the brokers need {} more: raise the quota",
@@ -57,11 +55,11 @@ impl Growth<'_> {
             (pod.init_containers.iter().flatten()).filter(|it| it.restart_policy.is_some());
         for resources in sidecars.chain(&pod.containers).flat_map(|it| &it.resources) {
             for (name, quantity) in resources.requests.iter().flatten() {
-                add(name.clone(), amount(quantity));
-                add(format!("requests.{name}"), amount(quantity));
+                add(name.clone(), thousandths(quantity));
+                add(format!("requests.{name}"), thousandths(quantity));
             }
             for (name, quantity) in resources.limits.iter().flatten() {
-                add(format!("limits.{name}"), amount(quantity));
+                add(format!("limits.{name}"), thousandths(quantity));
             }
         }
         let volumes = pod.volumes.iter().flatten();
@@ -70,7 +68,7 @@ impl Growth<'_> {
             let requests = claim.spec.resources.iter().flat_map(|it| &it.requests);
             let size: i128 = requests
                 .filter_map(|it| it.get("storage"))
-                .map(amount)
+                .map(thousandths)
                 .sum();
             let class = claim
                 .spec
@@ -91,15 +89,6 @@ impl Growth<'_> {
 fn has_scopes(quota: &ResourceQuota) -> bool {
     let mut specs = quota.spec.iter();
     specs.any(|spec| spec.scopes.is_some() || spec.scope_selector.is_some())
-}
-
-/// The API server writes every fraction in thousandths.
-fn amount(quantity: &Quantity) -> i128 {
-    let whole = |text| quantity_bytes(text).map_or(0, i128::from);
-    match quantity.0.strip_suffix('m') {
-        Some(thousandths) => whole(thousandths),
-        None => whole(&quantity.0) * 1000,
-    }
 }
 
 fn show(resource: &str, thousandths: i128) -> String {

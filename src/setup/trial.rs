@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use k8s_openapi::{
     api::core::v1::{
         Affinity, Container, EmptyDirVolumeSource, PersistentVolumeClaim, Pod, PodSpec, Probe,
@@ -17,60 +17,83 @@ use kube::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    namespace::{Namespace, Write, is_transient},
-    plan::VOLUMES,
-    pod::{self, SIDECAR},
+    namespace::{Write, is_transient},
+    pod::{self, SIDECAR, VOLUMES},
+    session::{PAUSE, Session},
     trouble,
     workload::Workload,
 };
-use crate::api::ApiDuration;
-use crate::discovery::readiness;
+use crate::{api::ApiDuration, discovery::readiness};
 
 /// The pod's only label, so that no Service selects it and no controller adopts it.
 const LABEL: &str = "responsestore.dev/trial";
-const PAUSE: Duration = Duration::from_millis(500);
-/// How long a deleted pod and its claim may take to go.
+/// How long a deleted pod and its PVC may take to go.
 const REMOVAL: Duration = Duration::from_secs(120);
 
 pub struct Trial<'a> {
-    pub namespace: &'a Namespace,
+    pub session: &'a Session<'a>,
     /// The workload as it is going to be.
     pub future: &'a Workload,
-    pub timeout: Duration,
 }
 
 impl Trial<'_> {
-    /// Starts the pod, and waits until its sidecar listens. Call [`Self::remove`] however this ends.
-    pub async fn run(&self) -> anyhow::Result<()> {
+    /// Runs the pod, and removes it however that ends.
+    pub async fn run(&self, interrupted: impl Future<Output = ()>) -> anyhow::Result<()> {
+        self.session
+            .user
+            .waiting("waiting for the trial pod".into());
+        let outcome = tokio::select! {
+            outcome = self.start() => outcome,
+            () = interrupted => Err(anyhow!("interrupted")),
+        };
+        self.session.user.waiting("removing the trial pod".into());
+        match (outcome, self.remove().await) {
+            (Err(failure), Err(left)) => bail!("{failure:#}\nAlso, {left:#}"),
+            (outcome, removed) => outcome.and(removed),
+        }
+    }
+
+    /// Waits until the sidecar listens.
+    async fn start(&self) -> anyhow::Result<()> {
         // A setup that was killed has left its pod.
         self.remove().await?;
-        let pod = trial_pod(self.future, self.timeout)?;
-        let created = self.namespace.create(&pod, Write::Real).await;
-        let mut pod = created.context("the trial pod was refused")?;
-        let deadline = Instant::now() + self.timeout;
+        let pod = trial_pod(self.future, self.session.timeout)?;
+        let mut pod = match self.session.namespace.create(&pod, Write::Real).await {
+            // It lacks the brokers' labels and owner, so rules that admit them may well refuse it.
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                (self.session.user).warn(&format!(
+                    "Going on without the trial pod, which was refused: {error}"
+                ));
+                return Ok(());
+            }
+            created => created.context("cannot create the trial pod")?,
+        };
+        let deadline = Instant::now() + self.session.timeout;
         while !readiness::is_ready(&pod) {
             if readiness::trouble(&pod).is_some_and(|trouble| trouble.is_final) {
-                let cause = trouble::explain(self.namespace, &pod).await;
+                let cause = trouble::explain(&self.session.namespace, &pod).await;
                 bail!("the trial pod failed: {cause}");
             }
             if Instant::now() >= deadline {
-                let cause = trouble::explain(self.namespace, &pod).await;
+                let cause = trouble::explain(&self.session.namespace, &pod).await;
                 bail!(
                     "the trial pod did not start within {}: {cause}",
-                    ApiDuration(self.timeout)
+                    ApiDuration(self.session.timeout)
                 );
             }
             sleep(PAUSE).await;
-            match self.namespace.get(&pod.name_any()).await {
+            match self.session.namespace.get(&pod.name_any()).await {
                 Err(error) if is_transient(&error) => {}
                 latest => pod = latest?.context("somebody deleted the trial pod")?,
             }
         }
+        self.session
+            .done("A trial pod ran the sidecar with its volumes");
         Ok(())
     }
 
-    /// Deletes the pod, and waits until it and its claim no longer count against a quota.
-    pub async fn remove(&self) -> anyhow::Result<()> {
+    /// Deletes the pod, and waits until it and its PVC no longer count against a quota.
+    async fn remove(&self) -> anyhow::Result<()> {
         let selector = format!(
             "{LABEL}={}",
             self.future.metadata.uid.as_deref().unwrap_or_default()
@@ -78,22 +101,22 @@ impl Trial<'_> {
         let labelled = ListParams::default().labels(&selector);
         let deadline = Instant::now() + REMOVAL;
         loop {
-            let pods: Vec<Pod> = self.namespace.list(&labelled).await?;
-            let claims: Vec<PersistentVolumeClaim> = self.namespace.list(&labelled).await?;
+            let pods: Vec<Pod> = self.session.namespace.list(&labelled).await?;
+            let claims: Vec<PersistentVolumeClaim> = self.session.namespace.list(&labelled).await?;
             if pods.is_empty() && claims.is_empty() {
                 return Ok(());
             }
             if Instant::now() >= deadline {
-                let namespace = &self.namespace.name;
+                let namespace = &self.session.namespace.name;
                 bail!(
-                    "the trial pod or its claim will not go: see `kubectl get pod,pvc -n {namespace} -l {selector}`"
+                    "the trial pod or its PVC will not go: see `kubectl get pod,pvc -n {namespace} -l {selector}`"
                 );
             }
             for pod in pods
                 .iter()
                 .filter(|it| it.metadata.deletion_timestamp.is_none())
             {
-                self.namespace.delete(pod).await?;
+                self.session.namespace.delete(pod).await?;
             }
             sleep(PAUSE).await;
         }

@@ -3,10 +3,10 @@
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{ResourceExt, api::ListParams};
 
-use super::{namespace::Namespace, plan::DATA_VOLUME};
+use super::{namespace::Namespace, pod::DATA_VOLUME, workload::Workload};
 use crate::discovery::readiness;
 
-/// Why a pod did not become ready: its status, and the last warning about it and about its store's claim.
+/// Why a pod did not become ready: its status, and the last warning about it and about its store's PVC.
 pub async fn explain(namespace: &Namespace, pod: &Pod) -> String {
     let trouble = readiness::trouble(pod);
     if let Some(trouble) = trouble.as_ref().filter(|trouble| trouble.is_final) {
@@ -27,7 +27,7 @@ pub async fn explain(namespace: &Namespace, pod: &Pod) -> String {
     {
         let claim = format!("{}-{DATA_VOLUME}", pod.name_any());
         let event = last_event(namespace, &format!("involvedObject.name={claim}")).await;
-        causes.extend(event.map(|event| format!("Its claim {claim} says: {event}")));
+        causes.extend(event.map(|event| format!("Its PVC {claim} says: {event}")));
     }
     match causes.is_empty() {
         true => "Kubernetes gives no reason".into(),
@@ -35,8 +35,23 @@ pub async fn explain(namespace: &Namespace, pod: &Pod) -> String {
     }
 }
 
+/// Why a workload's controller cannot create a pod, if it cannot.
+pub async fn refusal(namespace: &Namespace, workload: &Workload, pods: &[Pod]) -> Option<String> {
+    let mut refusal = workload.rollout.failure.clone();
+    // A StatefulSet says so only in an event, which stays when the pod has been created after all.
+    if refusal.is_none() && pods.len() < workload.replicas as usize {
+        let uid = workload.metadata.uid.as_deref()?;
+        let failures = format!("involvedObject.uid={uid},reason=FailedCreate");
+        refusal = last_event(namespace, &failures).await;
+    }
+    Some(format!(
+        "{} cannot create a pod: {}",
+        workload.target, refusal?
+    ))
+}
+
 /// Events only add to an explanation, so one that cannot be read is left out.
-pub async fn last_event(namespace: &Namespace, fields: &str) -> Option<String> {
+async fn last_event(namespace: &Namespace, fields: &str) -> Option<String> {
     let events = ListParams::default().fields(fields);
     let events: Vec<Event> = namespace.list(&events).await.ok()?;
     let time = |event: &Event| {

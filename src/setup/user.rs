@@ -16,6 +16,9 @@ pub trait User {
     /// A step has succeeded.
     fn done(&self, step: &str);
 
+    /// Something is wrong, but `setup` goes on.
+    fn warn(&self, problem: &str);
+
     /// What is being waited for. The next call replaces it.
     fn waiting(&self, progress: String);
 

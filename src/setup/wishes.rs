@@ -4,10 +4,12 @@ use std::path::{Component, PathBuf};
 
 use anyhow::ensure;
 
+use super::workload::Target;
 use crate::api::{Name, Size};
 
 #[derive(Default)]
 pub struct Wishes {
+    pub workload: Option<Target>,
     pub size: Option<Size>,
     pub storage_class: Option<Name>,
     pub empty_dir: bool,

@@ -8,11 +8,16 @@ use k8s_openapi::{
         apps::v1::{Deployment, StatefulSet},
         core::v1::{PodSpec, PodTemplateSpec},
     },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
+use super::{
+    owner::Owned,
+    pod::{self, Role},
+    yaml::without_nulls,
+};
 use crate::{api::Name, kubeconfig::some_of};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -69,9 +74,20 @@ pub enum Strategy {
     Held(&'static str),
 }
 
+impl Strategy {
+    /// Kubernetes rounds a percentage down, so only 100 % takes every pod.
+    fn rolling(max_unavailable: Option<IntOrString>, replicas: Option<i32>) -> Self {
+        match max_unavailable {
+            Some(IntOrString::Int(count)) if count >= replicas.unwrap_or(1) => Self::AllAtOnce,
+            Some(IntOrString::String(share)) if share == "100%" => Self::AllAtOnce,
+            _ => Self::Rolling,
+        }
+    }
+}
+
 /// How far the controller has got.
 #[derive(Debug, Clone, Default)]
-pub struct Rollout {
+pub struct Progress {
     pub observed_generation: Option<i64>,
     pub pods: i32,
     pub updated: i32,
@@ -93,7 +109,7 @@ pub struct Workload {
     /// The names of a StatefulSet's `volumeClaimTemplates`.
     pub claim_templates: Vec<String>,
     pub strategy: Strategy,
-    pub rollout: Rollout,
+    pub rollout: Progress,
 }
 
 impl Workload {
@@ -115,21 +131,21 @@ impl Workload {
             pod: template.spec.unwrap_or_default(),
             claim_templates: Vec::new(),
             strategy: Strategy::Rolling,
-            rollout: Rollout::default(),
+            rollout: Progress::default(),
         }
     }
 
-    fn of_stateful_set(set: StatefulSet) -> Self {
+    pub fn of_stateful_set(set: StatefulSet) -> Self {
         let spec = set.spec.unwrap_or_default();
         let status = set.status.unwrap_or_default();
         let update = spec.update_strategy.unwrap_or_default();
-        let partition = update.rolling_update.and_then(|rolling| rolling.partition);
-        let strategy = match (update.type_.as_deref(), partition) {
+        let rolling = update.rolling_update.unwrap_or_default();
+        let strategy = match (update.type_.as_deref(), rolling.partition) {
             (Some("OnDelete"), _) => {
                 Strategy::Held("its updateStrategy is OnDelete, so you must delete each pod")
             }
             (_, Some(1..)) => Strategy::Held("it has a partition, which you must lower to 0"),
-            _ => Strategy::Rolling,
+            _ => Strategy::rolling(rolling.max_unavailable, spec.replicas),
         };
         let claims = spec.volume_claim_templates.into_iter().flatten();
         Self {
@@ -137,7 +153,7 @@ impl Workload {
             selector: spec.selector,
             claim_templates: claims.filter_map(|claim| claim.metadata.name).collect(),
             strategy,
-            rollout: Rollout {
+            rollout: Progress {
                 observed_generation: status.observed_generation,
                 pods: status.replicas,
                 updated: status.updated_replicas.unwrap_or(0),
@@ -152,11 +168,12 @@ impl Workload {
     pub fn of_deployment(deployment: Deployment) -> Self {
         let spec = deployment.spec.unwrap_or_default();
         let status = deployment.status.unwrap_or_default();
-        let update = spec.strategy.and_then(|strategy| strategy.type_);
-        let strategy = match (spec.paused, update.as_deref()) {
+        let update = spec.strategy.unwrap_or_default();
+        let rolling = update.rolling_update.unwrap_or_default();
+        let strategy = match (spec.paused, update.type_.as_deref()) {
             (Some(true), _) => Strategy::Held("it is paused, so you must resume it"),
             (_, Some("Recreate")) => Strategy::AllAtOnce,
-            _ => Strategy::Rolling,
+            _ => Strategy::rolling(rolling.max_unavailable, spec.replicas),
         };
         let mut conditions = status.conditions.into_iter().flatten();
         let failure = conditions.find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
@@ -164,7 +181,7 @@ impl Workload {
             replicas: spec.replicas.unwrap_or(1),
             selector: spec.selector,
             strategy,
-            rollout: Rollout {
+            rollout: Progress {
                 observed_generation: status.observed_generation,
                 pods: status.replicas.unwrap_or(0),
                 updated: status.updated_replicas.unwrap_or(0),
@@ -193,45 +210,55 @@ impl Workload {
     /// Whether a rollout could replace a ready broker while another is down. One that has stopped
     /// at a broken pod goes on with that pod.
     pub fn could_lose_another(&self) -> bool {
-        let Rollout { updated, ready, .. } = self.rollout;
+        let Progress { updated, ready, .. } = self.rollout;
         let has_stopped_at_them = updated < self.replicas && self.replicas - ready <= updated;
         0 < ready && ready < self.replicas && !has_stopped_at_them
     }
 
     /// The object with no fields. Applying it removes all that was applied before.
     pub fn bare(&self) -> Value {
-        json!({
+        without_nulls(&json!({
             "apiVersion": "apps/v1",
             "kind": self.target.kind.resource().kind,
             "metadata": {"name": self.target.name, "namespace": self.metadata.namespace},
-        })
+        }))
+    }
+
+    /// Applying this gives the template back as it is now, whatever `setup` applies meanwhile.
+    pub fn last_applied(&self) -> Value {
+        let spec = json!({"template": {"metadata": self.pod_metadata, "spec": self.pod}});
+        Owned::of(&self.metadata).last_applied(self.bare(), &spec)
     }
 }
 
-/// Takes the workload that the user means out of all those in `namespace`.
+/// Takes the workload that the user means out of all those in a `place`, such as a namespace.
 pub fn take(
     all: &mut Vec<Workload>,
     target: Option<&Target>,
-    namespace: &str,
+    place: &str,
 ) -> anyhow::Result<Workload> {
     let is_meant = |workload: &Workload| match target {
         Some(target) => workload.target == *target,
         None => (workload.pod_labels().get("component")).is_some_and(|it| it == "broker"),
     };
+    // Pulsar and Druid have that label too.
+    let is_pinot = |workload: &Workload| pod::role(&workload.pod) == Role::Broker;
+    let has_pinot = all.iter().any(|it| is_meant(it) && is_pinot(it));
     let names = |workloads: &[Workload]| {
         some_of(&Vec::from_iter(
             workloads.iter().map(|it| it.target.to_string()),
         ))
     };
-    let mut meant: Vec<_> = all.extract_if(.., |workload| is_meant(workload)).collect();
+    let mut meant: Vec<_> =
+        (all.extract_if(.., |it| is_meant(it) && is_pinot(it) == has_pinot)).collect();
     match (meant.len(), target) {
         (1, _) => Ok(meant.remove(0)),
         (0, Some(target)) => bail!(
-            "there is no {target} in namespace {namespace}: it has {}",
+            "there is no {target} in {place}. The workloads there: {}",
             names(all)
         ),
         (0, None) => bail!(
-            "no workload in namespace {namespace} has pods with the label component=broker: pass -n, or name the brokers' workload. This namespace has {}",
+            "no workload in {place} has pods with the label component=broker: pass -n, or name the brokers' workload. The workloads there: {}",
             names(all)
         ),
         _ => bail!(

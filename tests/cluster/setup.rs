@@ -1,13 +1,15 @@
 //! What `setup` decides with the API server alone. `tests/node/setup.rs` has the pods.
 
+mod from_git;
+mod taking_back;
+
 use std::fs;
 use std::process::Command;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 use testkit::cluster::{
-    Kind, Namespace, Output, Process, Signal, assert_has, eventually, operator_binary, repository,
-    scratch,
+    ControlPlane, Kind, Namespace, Output, Process, Signal, eventually, operator_binary,
+    repository, scratch,
 };
 use testkit::node::{STATEFUL_SET, STORE, sidecar_by_hand};
 
@@ -49,13 +51,23 @@ async fn roll_out(ns: &Namespace, generation: u32) {
 
 /// Runs `setup` to its end under a dry policy, in the place of the kubelet and the controller.
 async fn set_up(ns: &Namespace, more_flags: &str) {
-    ns.policy("pinot", json!({"dryRun": true})).await;
+    set_up_under(ns, json!({}), more_flags).await;
+}
+
+/// The same, where the policy has more in its spec.
+async fn set_up_under(ns: &Namespace, mut spec: Value, more_flags: &str) {
+    spec["dryRun"] = true.into();
+    ns.policy("pinot", spec).await;
     let flags = format!("{FLAGS} --yes {more_flags}");
     let (output, ()) = tokio::join!(ns.setup(&flags), async {
         pass_the_trial(ns).await;
         roll_out(ns, 2).await;
     });
     output.succeeded();
+}
+
+fn on_https() -> Value {
+    json!({"brokers": {"service": {"name": "pinot-broker", "scheme": "https"}}})
 }
 
 /// Gives the user `sre` the Role of that name.
@@ -124,41 +136,6 @@ async fn on_a_terminal_it_asks_and_only_yes_goes_on() {
 }
 
 #[tokio::test]
-async fn the_printed_workload_is_a_kustomize_patch_and_no_secret_is_printed() {
-    let (ns, folder) = (brokers(json!({})).await, scratch());
-
-    let printed = ns
-        .setup("--image=sidecar:1 --dry-run -o yaml")
-        .await
-        .succeeded();
-
-    let objects = serde_yaml::Deserializer::from_str(&printed).map(Value::deserialize);
-    let objects: Vec<_> = objects.map(Result::unwrap).collect();
-    let [patch, policy] = &objects[..] else {
-        panic!("{printed}");
-    };
-    let kustomization = json!({
-        "resources": ["pinot.yaml"],
-        "patches": [{"path": "patch.yaml", "target": {"kind": "StatefulSet", "name": "pinot-broker"}}],
-    });
-    let manifest = ns.tool("helm3", &["get", "manifest", "pinot"]).await;
-    fs::write(folder.join("pinot.yaml"), manifest.succeeded()).unwrap();
-    fs::write(folder.join("patch.yaml"), patch.to_string()).unwrap();
-    fs::write(folder.join("kustomization.yaml"), kustomization.to_string()).unwrap();
-    ns.kubectl(&["apply", "--kustomize", folder.to_str().unwrap()])
-        .await;
-    ns.kubectl_apply(&policy.to_string()).await.succeeded();
-
-    let both =
-        json!([{"name": "make-keystore"}, {"name": "response-store", "restartPolicy": "Always"}]);
-    let mounts = json!([{"name": "keystore"}, {"name": "response-store-data"}]);
-    assert_has(
-        &ns.broker_template().await,
-        json!({"initContainers": both, "containers": [{"volumeMounts": mounts}]}),
-    );
-}
-
-#[tokio::test]
 async fn a_pod_that_would_be_refused_is_found_though_its_workload_would_be_accepted() {
     let ns = brokers(json!({})).await;
     let limits = json!([{"type": "Container", "default": {"ephemeral-storage": "4Gi"}}]);
@@ -185,7 +162,7 @@ async fn a_pod_that_would_be_refused_is_found_though_its_workload_would_be_accep
 async fn mistakes_are_answered_with_what_to_do() {
     let ns = brokers(json!({})).await;
     for (flags, advice) in [
-        ("sts/absent", "it has statefulset/pinot-broker"),
+        ("sts/absent", "there: statefulset/pinot-broker"),
         ("pinot-broker", "write statefulset/NAME or deployment/NAME"),
         ("-n kube-public", "pass -n, or name the brokers' workload"),
         ("--image=sidecar:1", "no default storage class"),
@@ -330,7 +307,7 @@ async fn the_rights_that_the_manual_lists_are_enough() {
         .await;
     bind_sre(&ns).await;
 
-    set_up(&ns, "--as=sre").await;
+    set_up_under(&ns, on_https(), "--as=sre").await;
 
     let (output, ()) = tokio::join!(ns.setup("--undo --yes --as=sre"), roll_out(&ns, 3));
     output.succeeded();
@@ -461,4 +438,131 @@ async fn a_stuck_pod_that_comes_back_from_the_old_template_is_not_deleted_again(
 
     output.succeeded();
     assert_eq!(left.trim(), "pod/pinot-broker-0");
+}
+
+#[tokio::test]
+async fn a_list_that_the_chart_has_applied_as_null_is_taken() {
+    let ns = Namespace::new().await;
+    ns.allow_any_pod().await;
+    let labels = json!({"component": "broker"});
+    let broker = json!({"name": "broker", "image": "pinot", "volumeMounts": null});
+    let pod = json!({"containers": [broker], "initContainers": null, "volumes": null});
+    let template = json!({"metadata": {"labels": labels, "annotations": null}, "spec": pod});
+    let spec =
+        json!({"selector": {"matchLabels": labels}, "serviceName": "b", "template": template});
+    ns.apply(STATEFUL_SET, "pinot-broker", json!({"spec": spec}))
+        .await;
+    report_ready(&ns).await;
+    let brokers = json!({"pods": {"selector": {"matchLabels": labels}}});
+
+    set_up_under(&ns, json!({"brokers": brokers}), "").await;
+
+    let protected = ns.broker_template().await;
+    assert_eq!(protected["initContainers"][0]["name"], "response-store");
+    ns.apply(STATEFUL_SET, "pinot-broker", json!({"spec": spec}))
+        .await;
+    assert_eq!(ns.broker_template().await, protected);
+}
+
+#[tokio::test]
+async fn undo_changes_nothing_if_the_workload_was_restored_from_an_export() {
+    let ns = brokers(json!({})).await;
+    set_up(&ns, "").await;
+    let spec = ns.get(STATEFUL_SET, "pinot-broker").await["spec"].take();
+    ns.kubectl(&["delete", "sts/pinot-broker"]).await;
+    ns.apply(STATEFUL_SET, "pinot-broker", json!({"spec": spec}))
+        .await;
+
+    let error = ns.setup("--undo --yes").await.failed();
+
+    assert!(
+        error.contains(
+            "Remove the init container response-store, and the volumes response-store-data"
+        ),
+        "{error}"
+    );
+    assert!(ns.get(Kind::POLICY, "pinot").await["spec"]["sidecar"].is_object());
+    ns.get(Kind::SECRET, "response-store-sidecar").await;
+}
+
+#[tokio::test]
+async fn a_default_class_that_retains_its_volumes_must_be_named() {
+    let ns = Namespace::on(&ControlPlane::start_with_crds().await, "retaining").await;
+    ns.helm_brokers("helm3", json!({})).await;
+    report_ready(&ns).await;
+    let is_default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    let class = json!({"metadata": {"name": "kept", "annotations": is_default}, "provisioner": "a", "reclaimPolicy": "Retain"});
+    ns.api()
+        .post("/apis/storage.k8s.io/v1/storageclasses", &class)
+        .await
+        .unwrap();
+
+    eventually("admission to know the class", || async {
+        let error = ns.setup("--image=sidecar:1 --dry-run").await.failed();
+        error
+            .contains("class kept retains its volumes")
+            .then_some(())
+            .ok_or(error)
+    })
+    .await;
+
+    ns.setup("--image=sidecar:1 --dry-run --storage-class=kept")
+        .await
+        .succeeded();
+}
+
+#[tokio::test]
+async fn a_certificate_is_added_to_the_users_secret_never_replaced_and_removed_by_undo() {
+    let ns = brokers(json!({})).await;
+    ns.sidecar_token().await;
+    let data = async || ns.get(Kind::SECRET, "response-store-sidecar").await["data"].take();
+    let only_the_token = data().await;
+
+    set_up_under(&ns, on_https(), "").await;
+
+    let with_certificate = data().await;
+    assert!(
+        with_certificate["sidecar.crt"].is_string() && with_certificate["sidecar.key"].is_string()
+    );
+    let (output, ()) = tokio::join!(ns.setup("--size=1Gi --yes"), async {
+        pass_the_trial(&ns).await;
+        roll_out(&ns, 3).await;
+    });
+    output.succeeded();
+    assert_eq!(data().await, with_certificate);
+
+    let (output, ()) = tokio::join!(ns.setup("--undo --yes"), roll_out(&ns, 4));
+    output.succeeded();
+    assert_eq!(data().await, only_the_token);
+}
+
+#[tokio::test]
+async fn a_credential_helper_runs_again_when_its_token_has_stopped_working() {
+    let (ns, folder) = (brokers(json!({})).await, scratch());
+    let view = ns
+        .kubectl(&["config", "view", "--raw", "--flatten", "-o=json"])
+        .await;
+    let mut config: Value = serde_json::from_str(&view).unwrap();
+    let version = "client.authentication.k8s.io/v1";
+    let credential = |token: &Value| json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}});
+    let (expired, fresh) = (
+        credential(&"expired".into()),
+        credential(&config["users"][0]["user"]["token"]),
+    );
+    let script =
+        format!("if test -e runs; then echo '{fresh}'; else echo '{expired}'; fi; echo ran >>runs");
+    let exec = json!({"apiVersion": version, "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
+    config["users"][0]["user"] = json!({"exec": exec});
+    let mut setup = Command::new(operator_binary());
+    setup
+        .env("KUBECONFIG", Namespace::file(&config.to_string()))
+        .current_dir(&folder);
+    setup.args(["setup", "--dry-run"]).args(FLAGS.split(' '));
+
+    Output::of(setup).await.succeeded();
+
+    assert_eq!(
+        fs::read_to_string(folder.join("runs")).unwrap(),
+        "ran\nran\n"
+    );
 }

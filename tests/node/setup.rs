@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, RELEASE, assert_has, condition, eventually, text};
-use testkit::node::{CLAIM, KIB, Laptop, MIB, STORE, Site};
+use testkit::cluster::{Kind, Namespace, RELEASE, assert_has, condition, eventually, text, until};
+use testkit::node::{CLAIM, KIB, Laptop, MIB, STATEFUL_SET, STORE, Site, real_broker_values};
+use testkit::pinot::Authority;
 
 const IMAGE: &str = "--image=response-store-operator:local";
 
@@ -140,24 +141,64 @@ async fn what_would_break_a_broker_is_named_before_one_is_touched_and_leaves_not
     )
     .await;
 
-    for (hard, cause) in [
-        (json!({"pods": "2"}), "new pod would be refused"),
-        (
-            json!({"requests.storage": "150Mi"}),
-            "the brokers need 200.0Mi more",
-        ),
-    ] {
-        let quota = Kind("v1", "ResourceQuota");
-        site.apply(quota, "tight", json!({"spec": {"hard": hard}}))
-            .await;
-        site.until(quota, "tight", json!({"status": {"hard": hard}}))
-            .await;
-        refused(&format!("{IMAGE} {volume}"), cause).await;
-    }
+    let (quota, hard) = (
+        Kind("v1", "ResourceQuota"),
+        json!({"requests.storage": "150Mi"}),
+    );
+    site.apply(quota, "tight", json!({"spec": {"hard": hard}}))
+        .await;
+    site.until(quota, "tight", json!({"status": {"hard": hard}}))
+        .await;
+    refused(
+        &format!("{IMAGE} {volume}"),
+        "the brokers need 200.0Mi more",
+    )
+    .await;
+}
+
+async fn assert_ready(site: &Site, pod: &str) {
+    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    assert_has(&site.get(Kind::POD, pod).await["status"], ready);
 }
 
 #[tokio::test]
-async fn a_broker_that_does_not_come_back_is_explained_and_undo_replaces_it() {
+async fn a_broker_that_cannot_be_scheduled_with_its_sidecar_runs_as_before_when_setup_exits() {
+    let site = Site::alone("no-room").await;
+    let node: Value =
+        serde_json::from_str(&site.kubectl(&["get", "node/node", "-o=json"]).await).unwrap();
+    let room = text(&node["status"]["allocatable"]["ephemeral-storage"]);
+    let kibibytes = match room.strip_suffix("Ki") {
+        Some(kibibytes) => kibibytes.parse::<u64>().unwrap(),
+        None => room.parse::<u64>().unwrap() / KIB,
+    };
+    // The node has room for the broker's request or for the sidecar's, and not for both.
+    let share = format!("{}Ki", kibibytes * 6 / 10);
+    let resources = json!({"requests": {"ephemeral-storage": share}});
+    site.stand_in_brokers("true", json!({"broker": {"resources": resources}}))
+        .await;
+    // Like many a rule of admission, this lets in the broker and not the trial pod.
+    site.limit_pods(1).await;
+    let original = site.get(STATEFUL_SET, "pinot-broker").await["spec"].take();
+
+    let flags = format!("--yes --empty-dir --size={share} --timeout=40s {IMAGE}");
+    let error = site.setup(&flags).await.failed();
+
+    assert!(error.contains("Insufficient ephemeral-storage"), "{error}");
+    assert_ready(&site, "pinot-broker-0").await;
+    assert!(
+        !site.get(Kind::POD, "pinot-broker-0").await["spec"]
+            .to_string()
+            .contains("response-store")
+    );
+    assert_eq!(
+        site.get(STATEFUL_SET, "pinot-broker").await["spec"],
+        original
+    );
+    assert_eq!(site.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn a_first_broker_that_crashes_is_explained_and_replaced_and_the_other_is_never_touched() {
     let site = Site::new("stuck").await;
     let hates_the_volume = format!("test ! -d {STORE}");
     site.stand_in_brokers(&hates_the_volume, json!({"replicas": 2}))
@@ -165,27 +206,88 @@ async fn a_broker_that_does_not_come_back_is_explained_and_undo_replaces_it() {
     let original = site.broker_template().await;
     let untouched = site.get(Kind::POD, "pinot-broker-0").await;
 
-    let flags = format!("--yes --empty-dir --size=100Mi {IMAGE}");
+    let flags = format!("--yes --empty-dir --size=100Mi --timeout=60s {IMAGE}");
     let error = site.setup(&flags).await.failed();
 
-    assert!(error.contains("pinot-broker-1 has not come back: container broker exited with 1"));
-    let (_, undo) = error
-        .trim()
-        .rsplit_once("kubectl response-store setup")
-        .unwrap();
-    assert_eq!(undo, " statefulset/pinot-broker -n stuck --undo");
-
-    site.setup(&format!("{undo} --yes")).await.succeeded();
-
+    assert!(error.contains("pinot-broker-1 is not ready: container broker exited with 1"));
     assert_eq!(site.broker_template().await, original);
-    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    assert_has(
-        &site.get(Kind::POD, "pinot-broker-1").await["status"],
-        ready,
-    );
+    assert_ready(&site, "pinot-broker-1").await;
     let uid = json!({"metadata": {"uid": untouched["metadata"]["uid"]}});
     assert_has(&site.get(Kind::POD, "pinot-broker-0").await, uid);
     assert_eq!(site.traces_of_setup().await, "");
+}
+
+#[tokio::test]
+async fn brokers_that_are_first_installed_from_setups_manifests_are_guarded_with_no_restart() {
+    let site = Site::new("from-git").await;
+    tokio::join!(site.install_operator(json!({})), site.disks(1, 100));
+    tokio::join!(site.allow_any_pod(), site.sidecar_token());
+    let protected = async |manifests: &str| {
+        let file = Namespace::file(manifests);
+        let flags = format!("-f {file} --size=100Mi --storage-class=from-git {IMAGE}");
+        site.setup(&flags).await.succeeded()
+    };
+    let manifests = protected(&site.rendered_brokers(real_broker_values("").await).await).await;
+
+    site.kubectl_apply(&manifests).await.succeeded();
+
+    let broker = site.running_broker("pinot-broker-0").await;
+    let policy = site.until_condition("pinot", "Guarded", "True").await;
+    assert_eq!(policy["status"]["fullest"]["limit"], "100.0Mi");
+    broker.cursor("clicks", KIB).await.unwrap();
+    let lives = site.broker_lives().await;
+    assert!(lives.ends_with(" 0 0 0"), "{lives}");
+
+    site.kubectl_apply(&manifests).await.succeeded();
+    site.kubectl_apply(&protected(&manifests).await)
+        .await
+        .succeeded();
+
+    let revisions = site.list(Kind("apps/v1", "ControllerRevision")).await;
+    assert_eq!(revisions.len(), 1);
+    assert_eq!(
+        site.get(STATEFUL_SET, "pinot-broker").await["metadata"]["generation"],
+        1
+    );
+    assert_eq!(site.broker_lives().await, lives);
+}
+
+#[tokio::test]
+async fn a_broker_on_https_is_guarded_through_a_sidecar_on_https() {
+    let (site, authority) = (Site::new("https").await, Authority::generate());
+    let rbac = json!({"secretNames": ["pinot-tls", "response-store-sidecar"]});
+    tokio::join!(
+        site.real_broker_on_https(&authority),
+        site.install_operator(json!({"rbac": rbac})),
+        site.disks(2, 100),
+    );
+    let labelled = json!({"labels": {"responsestore.dev/credentials": "true"}});
+    let trust = json!({"metadata": labelled, "stringData": {"ca.crt": authority.pem()}});
+    site.apply(Kind::SECRET, "pinot-tls", trust).await;
+    let pods = json!({"selector": {"matchLabels": {"component": "broker"}}, "port": 8443, "scheme": "https"});
+    let connection = json!({"tlsSecret": "pinot-tls", "serverName": "pinot-broker"});
+    site.policy(
+        "pinot",
+        json!({"brokers": {"pods": pods}, "connection": connection, "guard": {}}),
+    )
+    .await;
+
+    site.setup("--yes --size=100Mi --storage-class=https")
+        .await
+        .succeeded();
+
+    let policy = site.get(Kind::POLICY, "pinot").await;
+    assert_eq!(policy["spec"]["sidecar"]["scheme"], "https");
+    let broker = site.running_broker("pinot-broker-0").await;
+    let first = broker.cursor("exports", 2 * MIB).await.unwrap();
+    for _ in 0..42 {
+        broker.cursor("exports", 2 * MIB).await.unwrap();
+    }
+    until("an eviction", || !broker.stored().contains(&first)).await;
+    let seen = Laptop(&site).run(&["inspect", "pinot"]).await.succeeded();
+    assert!(seen.contains("SIDECAR"), "{seen}");
+    let policy = site.get(Kind::POLICY, "pinot").await;
+    assert!(!text(&condition(&policy, "Guarded")["message"]).contains("through Pinot"));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Reads a policy from a file that `kubectl apply` would take.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use kube::Resource;
@@ -9,10 +9,11 @@ use serde_json::Value;
 
 use crate::{
     api::{Name, PolicySpec, ResponseStorePolicy, printable},
+    cli::input,
     pinot::clean,
 };
 
-const MAX_SIZE: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 /// The bytes kept at each end of a long error. Its start names the field, and its end says what to write.
 const ERROR_END: usize = 400;
 
@@ -77,33 +78,13 @@ impl TryFrom<serde_json::Map<String, Value>> for Metadata {
 
 /// `-` is standard input. `name` and `namespace` choose among several policies.
 pub fn read(path: &Path, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Document> {
-    let stdin = path == Path::new("-");
     let load = || {
-        let source: Box<dyn Read> = if stdin {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        source.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_SIZE,
-            "it is larger than 1 MiB: pass a file with just the policy"
-        );
-        let text = String::from_utf8(bytes)
-            .map_err(|_| anyhow!("it is not UTF-8 text: save it as UTF-8"))?;
-        parse(&text, name, namespace).map_err(|error| match odd_space(&text) {
-            Some(odd) => error.context(odd),
-            None => error,
-        })
+        let text = input::read(path, MAX_MIB, "just the policy")?;
+        parse(&text, name, namespace).map_err(|error| input::with_likely_cause(error, &text))
     };
-    load().map_err(|error| abridged(&error)).with_context(|| {
-        if stdin {
-            "standard input".into()
-        } else {
-            path.display().to_string()
-        }
-    })
+    load()
+        .map_err(|error| abridged(&error))
+        .with_context(|| input::name(path))
 }
 
 /// Any error may quote the file, whose keys and values can hold anything and have any length.
@@ -115,23 +96,6 @@ fn abridged(error: &anyhow::Error) -> anyhow::Error {
         text.replace_range(start..end, "...");
     }
     anyhow!(text)
-}
-
-/// Text that is pasted from a web page has characters that look like a space, and are none to YAML.
-fn odd_space(text: &str) -> Option<String> {
-    let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || *c == '\u{200b}');
-    let (number, odd) = (1..)
-        .zip(text.lines())
-        .find_map(|(number, line)| Some((number, line.split('#').next()?.chars().find(is_odd)?)))?;
-    let name = if odd == '\u{a0}' {
-        "a no-break space"
-    } else {
-        "an unusual space"
-    };
-    Some(format!(
-        "line {number} has {name} (U+{:04X}), so replace it with a plain space",
-        u32::from(odd)
-    ))
 }
 
 fn parse(text: &str, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Document> {

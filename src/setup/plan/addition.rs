@@ -5,22 +5,28 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use k8s_openapi::api::core::v1::{EnvVar, VolumeMount};
+use k8s_openapi::{
+    api::core::v1::{EnvVar, Volume, VolumeMount},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use serde_json::{Value, json};
 
 use super::config::Directories;
-use crate::setup::pod::SIDECAR;
+use crate::{
+    api::{SIDECAR_CERTIFICATE, quantity_bytes},
+    setup::{
+        live::Live,
+        pod::{self, DATA_VOLUME, NO_ACCOUNT_VOLUME, SIDECAR, TEMP_VOLUME, TOKEN_VOLUME},
+        secret::SIDECAR_KEY,
+    },
+};
 
-pub const DATA_VOLUME: &str = "response-store-data";
-const TEMP_VOLUME: &str = "response-store-temp";
-pub const TOKEN_VOLUME: &str = "response-store-token";
-const NO_ACCOUNT_VOLUME: &str = "response-store-no-account";
-pub const VOLUMES: [&str; 4] = [DATA_VOLUME, TEMP_VOLUME, TOKEN_VOLUME, NO_ACCOUNT_VOLUME];
-
+/// Names the `emptyDir` volumes that need not keep the cluster autoscaler from removing a node.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Where the sidecar has the temporary directory if it cannot have it where the broker does.
 pub const TEMP_ASIDE: &str = "/response-store-temp";
 /// Where the sidecar looks for its token unless it is told otherwise.
-pub const TOKEN_FILE: &str = "/var/run/secrets/response-store/token";
+pub const TOKEN_DIR: &str = "/var/run/secrets/response-store";
 
 /// The volume under the data directory.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,12 +56,27 @@ pub struct Addition {
     pub image: String,
     pub listen: SocketAddr,
     pub token_secret: String,
+    /// Whether the sidecar serves the certificate that is beside its token.
+    pub has_tls: bool,
     pub user: Option<i64>,
+    pub footprint: Footprint,
+}
+
+/// What the addition asks of the pod. No change of it is worth a restart.
+#[derive(Debug, Clone, Copy)]
+pub struct Footprint {
+    /// Equal requests and limits keep a Guaranteed pod Guaranteed.
+    pub requests_its_limits: bool,
+    /// Some namespaces demand one, and OpenShift's `anyuid` forbids it.
+    pub has_seccomp_profile: bool,
+    /// An `emptyDir`, in place of an empty projected volume, hides the service-account token.
+    pub has_second_empty_dir: bool,
+    pub is_marked_safe_to_evict: bool,
 }
 
 impl Addition {
-    /// A pod's spec that names only these fields, so that every other one stays as it is.
-    pub fn fields(&self) -> Value {
+    /// A pod's template that names only these fields, so that every other one stays as it is.
+    pub fn template(&self) -> Value {
         let mut volumes = Vec::from_iter(self.store.volume());
         let mut mounts = Vec::new();
         if !matches!(self.store, Store::Kept(_)) {
@@ -69,13 +90,47 @@ impl Addition {
         // A missing Secret that is not optional would keep the broker from starting.
         let token = json!({"secretName": self.token_secret, "optional": true});
         volumes.push(json!({"name": TOKEN_VOLUME, "secret": token}));
-        volumes.push(json!({"name": NO_ACCOUNT_VOLUME, "emptyDir": {}}));
+        volumes.push(match self.footprint.has_second_empty_dir {
+            true => json!({"name": NO_ACCOUNT_VOLUME, "emptyDir": {}}),
+            false => json!({"name": NO_ACCOUNT_VOLUME, "projected": {}}),
+        });
 
         let mut fields = json!({"initContainers": [self.sidecar()], "volumes": volumes});
         if !mounts.is_empty() {
             fields["containers"] = json!([{"name": self.broker, "volumeMounts": mounts}]);
         }
-        fields
+        let mut template = json!({"spec": fields});
+        if self.footprint.is_marked_safe_to_evict && !self.empty_dirs().is_empty() {
+            template["metadata"]["annotations"][SAFE_TO_EVICT] = self.empty_dirs().join(",").into();
+        }
+        template
+    }
+
+    /// The names of the `emptyDir` volumes that it gives the broker.
+    pub fn empty_dirs(&self) -> Vec<&'static str> {
+        let data = matches!(self.store, Store::EmptyDir { .. }).then_some(DATA_VOLUME);
+        let temp = self.kept_temp.is_none().then_some(TEMP_VOLUME);
+        data.into_iter().chain(temp).collect()
+    }
+
+    /// Whether the workload has it already, with whatever footprint.
+    pub fn is_in(&self, live: &Live) -> bool {
+        let (wanted, present) = (self.sidecar(), json!(live.own_sidecar()));
+        let same_in_sidecar = [
+            "/image",
+            "/args",
+            "/env",
+            "/volumeMounts",
+            "/restartPolicy",
+            "/securityContext/runAsUser",
+        ];
+        let volume = |name| pod::volume(&live.workload.pod, name);
+        same_in_sidecar
+            .iter()
+            .all(|field| wanted.pointer(field) == present.pointer(field))
+            && volume(TOKEN_VOLUME).and_then(pod::secret_name) == Some(&self.token_secret)
+            && (matches!(self.store, Store::Kept(_))
+                || volume(DATA_VOLUME).and_then(Store::of).as_ref() == Some(&self.store))
     }
 
     fn data_mount(&self) -> VolumeMount {
@@ -112,7 +167,7 @@ impl Addition {
                 mount_path: temp_dir.display().to_string(),
                 ..self.temp_mount()
             },
-            mount(TOKEN_VOLUME, TOKEN_FILE.trim_end_matches("/token")),
+            mount(TOKEN_VOLUME, TOKEN_DIR),
             // An empty directory here keeps the pod's service-account token out of the sidecar.
             mount(
                 NO_ACCOUNT_VOLUME,
@@ -124,15 +179,20 @@ impl Addition {
             mount_propagation: None,
             ..mount
         });
+        let mut args = vec![
+            "sidecar".into(),
+            format!("--data-dir={}", self.directories.data.display()),
+            format!("--temp-dir={}", temp_dir.display()),
+            format!("--listen={}", self.listen),
+        ];
+        if self.has_tls {
+            args.push(format!("--tls-cert-file={TOKEN_DIR}/{SIDECAR_CERTIFICATE}"));
+            args.push(format!("--tls-key-file={TOKEN_DIR}/{SIDECAR_KEY}"));
+        }
         let mut sidecar = json!({
             "name": SIDECAR,
             "image": self.image,
-            "args": [
-                "sidecar",
-                format!("--data-dir={}", self.directories.data.display()),
-                format!("--temp-dir={}", temp_dir.display()),
-                format!("--listen={}", self.listen),
-            ],
+            "args": args,
             "restartPolicy": "Always",
             "ports": [{"name": SIDECAR, "containerPort": self.listen.port(), "protocol": "TCP"}],
             "resources": self.resources(),
@@ -141,11 +201,13 @@ impl Addition {
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,
                 "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
             },
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": mounts,
         });
+        if self.footprint.has_seccomp_profile {
+            sidecar["securityContext"]["seccompProfile"] = json!({"type": "RuntimeDefault"});
+        }
         if let Some(user) = self.user {
             sidecar["securityContext"]["runAsUser"] = user.into();
         }
@@ -155,10 +217,12 @@ impl Addition {
         sidecar
     }
 
-    /// Equal requests and limits keep a Guaranteed pod Guaranteed.
-    fn resources(&self) -> Value {
+    pub fn resources(&self) -> Value {
         let limits = json!({"cpu": "250m", "memory": "192Mi"});
-        let mut requests = limits.clone();
+        let mut requests = match self.footprint.requests_its_limits {
+            true => limits.clone(),
+            false => json!({"cpu": "50m", "memory": "64Mi"}),
+        };
         if let Store::EmptyDir { size } = self.store {
             // Only a request reserves room on the node. A limit would become the whole pod's.
             requests["ephemeral-storage"] = quantity(size).into();
@@ -168,6 +232,35 @@ impl Addition {
 }
 
 impl Store {
+    /// What an `emptyDir` or an ephemeral volume asks for, if that includes a size.
+    pub fn of(volume: &Volume) -> Option<Self> {
+        let bytes = |size: &Quantity| quantity_bytes(&size.0).filter(|&bytes| bytes > 0);
+        if let Some(dir) = &volume.empty_dir {
+            return Some(Self::EmptyDir {
+                size: bytes(dir.size_limit.as_ref()?)?,
+            });
+        }
+        let claim = &volume
+            .ephemeral
+            .as_ref()?
+            .volume_claim_template
+            .as_ref()?
+            .spec;
+        let requests = claim.resources.as_ref()?.requests.as_ref()?;
+        Some(Self::Claim {
+            size: bytes(requests.get("storage")?)?,
+            class: claim.storage_class_name.clone(),
+        })
+    }
+
+    /// The size of the volume that `setup` adds, if it adds one.
+    pub fn size(&self) -> Option<u64> {
+        match self {
+            Self::Claim { size, .. } | Self::EmptyDir { size } => Some(*size),
+            Self::Kept(_) => None,
+        }
+    }
+
     fn volume(&self) -> Option<Value> {
         match self {
             Self::Kept(_) => None,

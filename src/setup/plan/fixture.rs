@@ -4,21 +4,23 @@ use serde_json::{Value, from_value, json};
 
 use super::protect::{Plan, plan};
 use crate::setup::{
-    live::Live,
+    live::{Live, Route},
     wishes::Wishes,
     workload::{Kind, Workload},
 };
 
 pub const DATA: &str = "/tmp/broker/responseStore/data";
+pub const DATA_DIR: &str = "pinot.broker.cursor.response.store.file.data.dir";
 pub const TEMP: &str = "/tmp/broker/responseStore/temp";
 
 pub struct Cluster {
-    pub minor: &'static str,
+    pub route: Route,
     pub set: Value,
     pub config: String,
     pub pods: Vec<Value>,
     pub neighbours: Vec<Value>,
     pub services: Vec<Value>,
+    pub autoscalers: Vec<Value>,
     pub policies: Vec<Value>,
     pub operator: Value,
 }
@@ -28,6 +30,7 @@ pub fn wishes(flags: &str) -> Wishes {
     let value = |flag| flags.split(' ').skip_while(|word| *word != flag).nth(1);
     let name = |flag| value(flag).map(|name| name.parse().unwrap());
     Wishes {
+        workload: flags.split(' ').next().and_then(|it| it.parse().ok()),
         size: value("--size").map(|size| size.parse().unwrap()),
         storage_class: name("--storage-class"),
         empty_dir: flags.contains("--empty-dir"),
@@ -57,12 +60,13 @@ impl Cluster {
             json!({"containers": [{"name": "operator", "image": "operator:1", "args": args}]});
         let service = json!({"selector": {"component": "broker"}, "ports": [{"port": 8099}]});
         Self {
-            minor: "29+",
+            route: Route::Apply,
             set: serde_saphyr::from_str(include_str!("chart.yaml")).unwrap(),
             config: "pinot.broker.client.queryPort=8099\n".into(),
             pods: Vec::new(),
             neighbours: Vec::new(),
             services: vec![json!({"metadata": {"name": "pinot-broker"}, "spec": service})],
+            autoscalers: Vec::new(),
             policies: Vec::new(),
             operator: json!({
                 "spec": {"selector": {}, "template": {"spec": pod}},
@@ -107,7 +111,10 @@ impl Cluster {
     /// Carries out a first plan, and records its fields' owner as the API server would.
     pub fn set_up(mut self, flags: &str) -> Self {
         let plan = self.plan(flags);
-        let added = &plan.workload.unwrap()["spec"]["template"]["spec"];
+        let template = plan.addition.unwrap().template();
+        self.set["spec"]["template"]["metadata"]["annotations"] =
+            template["metadata"]["annotations"].clone();
+        let added = &template["spec"];
         let mut owned = json!({});
         for list in ["volumes", "initContainers"] {
             for item in added[list].as_array().unwrap() {
@@ -135,19 +142,19 @@ impl Cluster {
     pub fn live(&self) -> Live {
         let set =
             |set: &Value| Workload::parse(Kind::StatefulSet, from_value(set.clone()).unwrap());
-        let files = json!({"pinot-broker.conf": self.config});
+        let files =
+            json!({"pinot-broker.conf": self.config, "more.conf": format!("{DATA_DIR}=/more")});
         let config_map = json!({"metadata": {"name": "pinot-broker-config"}, "data": files});
-        let version =
-            json!({"major": "1", "minor": self.minor, "gitVersion": format!("v1.{}", self.minor)});
         Live {
-            namespace: "pinot".into(),
-            version: from_value(version).unwrap(),
+            route: self.route,
+            autoscalers: from_value(json!(self.autoscalers)).unwrap(),
             workload: set(&self.set).unwrap(),
             pods: from_value(json!(self.pods)).unwrap(),
             config_maps: vec![from_value(config_map).unwrap()],
             neighbours: self.neighbours.iter().map(|it| set(it).unwrap()).collect(),
             services: from_value(json!(self.services)).unwrap(),
             policies: from_value(json!(self.policies)).unwrap(),
+            written_policies: self.policies.clone(),
             operators: vec![Workload::of_deployment(
                 from_value(self.operator.clone()).unwrap(),
             )],
@@ -166,7 +173,14 @@ impl Cluster {
     /// The fields that the plan applies to the pod.
     #[track_caller]
     pub fn added(&self, flags: &str) -> Value {
-        self.plan(flags).workload.unwrap()["spec"]["template"]["spec"].take()
+        self.plan(flags).addition.unwrap().template()["spec"].take()
+    }
+
+    /// All that the plan says besides its changes.
+    #[track_caller]
+    pub fn notes(&self, flags: &str) -> String {
+        let plan = self.plan(flags);
+        [plan.notes, plan.effects].concat().join("\n")
     }
 
     /// Those that it applies to the policy.

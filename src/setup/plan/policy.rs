@@ -15,13 +15,14 @@ use serde_json::{Value, from_value, json};
 
 use super::{addition::quantity, config::Config};
 use crate::{
-    api::{Capacity, Name, ResponseStorePolicy},
+    api::{Capacity, Name, ResponseStorePolicy, Scheme},
     kubeconfig::some_of,
     setup::{
-        live::Live,
+        live::{Live, Route},
         owner::Owned,
         wishes::{Wishes, directory},
         workload::Workload,
+        yaml::without_nulls,
     },
 };
 
@@ -33,6 +34,8 @@ pub struct Chosen<'a> {
     pub name: String,
     /// `None` if `setup` is to make it.
     pub existing: Option<&'a ResponseStorePolicy>,
+    /// Whether `setup` decides more of it than the sidecar.
+    pub is_own: bool,
 }
 
 /// Where the store is going to be.
@@ -42,6 +45,8 @@ pub struct Place<'a> {
     pub new_size: Option<u64>,
     /// Whether the broker mounts a claim elsewhere, which the guard could take for the store's.
     pub has_other_claim: bool,
+    /// Whether several brokers have this one directory.
+    pub is_shared: bool,
 }
 
 impl Place<'_> {
@@ -108,7 +113,7 @@ pub fn choose<'a>(live: &'a Live, wishes: &Wishes) -> anyhow::Result<Chosen<'a>>
             some_of(&certain)
         ),
     };
-    let existing = live.policies.iter().find(|it| it.name_any() == name);
+    let existing = live.policy(&name);
     match existing {
         Some(policy) => ensure!(
             verdict(policy) != Some(false),
@@ -120,25 +125,54 @@ pub fn choose<'a>(live: &'a Live, wishes: &Wishes) -> anyhow::Result<Chosen<'a>>
             some_of(&certain)
         ),
     }
-    Ok(Chosen { name, existing })
+    let is_own = existing.is_none_or(|policy| match live.route {
+        Route::Apply => is_own(policy),
+        // Others apply what `setup` prints, so it knows its policy only by the shape.
+        Route::Patch | Route::Manifests => {
+            let spec = &policy.spec;
+            verdict(policy).is_some() && spec.guard.is_some() && spec.sidecar.is_some()
+        }
+    });
+    Ok(Chosen {
+        name,
+        existing,
+        is_own,
+    })
 }
 
 impl Chosen<'_> {
-    /// Whether `setup` decides more of it than the sidecar.
-    pub fn is_own(&self) -> bool {
-        self.existing.is_none_or(is_own)
+    /// Whether the policy speaks HTTPS to the brokers, or to their sidecars.
+    pub fn has_tls(&self) -> bool {
+        let Some(spec) = self.existing.map(|policy| &policy.spec) else {
+            return false;
+        };
+        let brokers = &spec.brokers;
+        let schemes = [
+            brokers.service.as_ref().and_then(|it| it.scheme),
+            brokers.pods.as_ref().and_then(|it| it.scheme),
+            brokers.controllers.as_ref().and_then(|it| it.broker_scheme),
+            spec.sidecar.as_ref().and_then(|it| it.scheme),
+        ];
+        let mut urls = brokers.urls.iter().flatten();
+        schemes.contains(&Some(Scheme::Https))
+            || urls.any(|url| url.to_string().to_lowercase().starts_with("https:"))
     }
 
     /// Refuses a policy that would not become `Guarded`, so that no broker restarts in vain.
-    pub fn ensure_it_would_guard(&self, place: &Place) -> anyhow::Result<()> {
+    pub fn ensure_it_would_guard(&self, live: &Live, place: &Place) -> anyhow::Result<()> {
         let Some(policy) = self.existing else {
             return Ok(());
         };
         let (name, spec) = (&self.name, &policy.spec);
-        let namespace = policy.namespace().unwrap_or_default();
         let fix = |spec: Value| {
             let patch = json!({"spec": spec});
-            format!("kubectl patch rsp {name} -n {namespace} --type merge -p '{patch}'")
+            match live.route {
+                Route::Manifests => format!("set {patch} in its manifest"),
+                _ => format!(
+                    "kubectl patch rsp {name}{} --type merge -p '{patch}'",
+                    live.namespace_flag()
+                ),
+            }
         };
         ensure!(
             !spec.is_suspended(),
@@ -155,17 +189,22 @@ impl Chosen<'_> {
         };
         let reads_pods = spec.brokers.service.is_some() || spec.brokers.pods.is_some();
         ensure!(
-            self.is_own() || !reads_pods || place.is_found_by(guard.path.as_deref()),
+            self.is_own || !reads_pods || place.is_found_by(guard.path.as_deref()),
             "the guard.path of policy {name} must say that the store is at {}. Pass --data-dir if it is not there, or else correct the policy: {}",
             place.data_dir.display(),
             fix(json!({"guard": {"path": place.data_dir}}))
+        );
+        ensure!(
+            self.is_own || !place.is_shared || spec.shares_store(),
+            "the brokers keep their store on one PVC, and policy {name} must say so: {}",
+            fix(json!({"sharedStore": true}))
         );
         let Some(size) = place.new_size else {
             return Ok(());
         };
         ensure!(
             !spec.shares_store(),
-            "policy {name} has sharedStore, but setup would give each broker a volume of its own: put the shared store on a claim, or remove sharedStore"
+            "policy {name} has sharedStore, but setup would give each broker a volume of its own: put the shared store on a PVC, or remove sharedStore"
         );
         if let Some(Capacity::Fixed(capacity)) = guard.capacity {
             ensure!(
@@ -179,12 +218,12 @@ impl Chosen<'_> {
         Ok(())
     }
 
-    /// Pinot's login, for a policy that is `setup`'s own.
+    /// Pinot's credentials, for a policy that is `setup`'s own.
     pub fn credentials<'a>(&'a self, wishes: &'a Wishes) -> Option<&'a Name> {
         let connection = self.existing.and_then(|it| it.spec.connection.as_ref());
         let earlier = connection.and_then(|it| it.credentials_secret.as_ref());
         let secret = wishes.credentials_secret.as_ref().or(earlier);
-        secret.filter(|_| self.is_own())
+        secret.filter(|_| self.is_own)
     }
 
     /// Refuses to make a policy that Pinot would turn away.
@@ -194,11 +233,11 @@ impl Chosen<'_> {
         }
         ensure!(
             !config.speaks_only_tls(),
-            "the brokers speak only TLS: first apply a policy that has a guard and says how to trust them, as examples/tls-and-login.yaml does, and setup will add the sidecar to it"
+            "the brokers speak only TLS: first write a policy that has a guard and says how to trust them, as examples/tls-and-login.yaml does, and setup will add the sidecar to it"
         );
         ensure!(
-            !config.asks_for_login() || wishes.credentials_secret.is_some(),
-            "the brokers ask for a login: put it in a Secret such as pinot-login, with the keys username and password or the key token, and pass --credentials-secret"
+            !config.asks_for_credentials() || wishes.credentials_secret.is_some(),
+            "the brokers ask for credentials: put them in a Secret such as pinot-login, with the keys username and password or the key token, and pass --credentials-secret"
         );
         Ok(())
     }
@@ -212,12 +251,18 @@ impl Chosen<'_> {
         wishes: &Wishes,
     ) -> Value {
         let brokers = match self.existing {
-            Some(policy) => without_nulls(json!(policy.spec.brokers)),
+            Some(_) => live.written_spec(&self.name)["brokers"].clone(),
             None => source(live, broker),
         };
         let mut spec = json!({"brokers": brokers, "guard": {}});
-        if !place.is_found_by(None) {
+        let earlier = self.existing.map(|policy| &policy.spec);
+        let earlier_path = earlier.and_then(|it| it.guard.as_ref()?.path.as_deref());
+        if !place.is_found_by(None) || !place.is_found_by(earlier_path) {
             spec["guard"]["path"] = json!(place.data_dir);
+        }
+        // A store stays shared when its brokers are scaled down to one.
+        if place.is_shared || earlier.is_some_and(|it| it.shares_store()) {
+            spec["sharedStore"] = true.into();
         }
         if let Some(secret) = self.credentials(wishes) {
             spec["connection"] = json!({"credentialsSecret": secret});
@@ -249,27 +294,11 @@ fn source(live: &Live, broker: &Container) -> Value {
     json!({"pods": pods})
 }
 
-pub fn without_nulls(mut value: Value) -> Value {
-    match &mut value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields
-                .values_mut()
-                .for_each(|it| *it = without_nulls(it.take()));
-        }
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|it| *it = without_nulls(it.take())),
-        _ => {}
-    }
-    value
-}
-
 /// The object with no fields. Applying it removes all that was applied before.
-pub fn bare(namespace: &str, name: &str) -> Value {
-    json!({
+pub fn bare(live: &Live, name: &str) -> Value {
+    without_nulls(&json!({
         "apiVersion": ResponseStorePolicy::api_version(&()),
         "kind": ResponseStorePolicy::kind(&()),
-        "metadata": {"name": name, "namespace": namespace},
-    })
+        "metadata": {"name": name, "namespace": live.namespace()},
+    }))
 }

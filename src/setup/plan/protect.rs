@@ -2,65 +2,50 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
-use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    addition::{Addition, Store, TEMP_ASIDE, VOLUMES},
+    addition::{Addition, Store, TEMP_ASIDE},
     config::{Config, Directories},
+    notes,
     policy::{self, Chosen, Place},
     sidecar::{self, Access, TOKEN_SECRET},
     store,
 };
 use crate::{
     api::{Name, SIDECAR_PORT, Scheme},
-    setup::{live::Live, owner::Owned, pod, wishes::Wishes},
+    setup::{
+        live::Live,
+        pod::{self, Role, VOLUMES},
+        wishes::Wishes,
+    },
 };
-
-/// Native sidecars came with this minor version of Kubernetes 1.
-const OLDEST_KUBERNETES: u32 = 29;
 
 #[derive(Debug)]
 pub struct Plan {
     /// `None` if the pods have a sidecar that `setup` did not add. They then stay as they are.
     pub addition: Option<Addition>,
-    /// The partial workload to apply, which holds the addition.
-    pub workload: Option<Value>,
     pub policy_name: String,
     /// The whole or partial policy to apply. `None` if it needs nothing.
     pub policy: Option<Value>,
     /// It is made unless it exists.
     pub token_secret: Option<String>,
+    /// Whether that Secret must have the sidecar's certificate too.
+    pub needs_certificate: bool,
     /// It must exist.
     pub credentials_secret: Option<String>,
     /// What the user should know before they agree.
     pub notes: Vec<String>,
-}
-
-impl Plan {
-    /// The policy with the fields that others have set in it, such as `dryRun`, for a file that may create it.
-    pub fn whole_policy(&self, live: &Live) -> Option<Value> {
-        fn overlay(under: &mut Value, over: &Value) {
-            match over.as_object().filter(|_| under.is_object()) {
-                Some(fields) => fields
-                    .iter()
-                    .for_each(|(key, it)| overlay(&mut under[key], it)),
-                None => *under = over.clone(),
-            }
-        }
-        let existing = (live.policies.iter()).find(|it| it.name_any() == self.policy_name);
-        let mut policy = json!({"spec": existing.map(|it| policy::without_nulls(json!(it.spec)))});
-        overlay(&mut policy, self.policy.as_ref()?);
-        Some(policy)
-    }
+    /// The same, of a change to the pods.
+    pub effects: Vec<String>,
 }
 
 /// An error says why the brokers cannot be protected as they are, and what to do.
 pub fn plan(live: &Live, wishes: &Wishes) -> anyhow::Result<Plan> {
-    ensure_possible(live)?;
-    let original = pod::original(&live.workload);
+    ensure_brokers(live, wishes)?;
+    let original = live.original();
     let broker = pod::broker(&original)?;
     let config = Config::of(&original, broker, &live.config_maps);
     let directories = config.directories(wishes, earlier_directories(live, broker))?;
@@ -74,77 +59,80 @@ pub fn plan(live: &Live, wishes: &Wishes) -> anyhow::Result<Plan> {
             let addition = addition(live, &original, directories, &chosen, wishes)?;
             let access = Access {
                 port: addition.listen.port(),
-                scheme: Scheme::Http,
+                scheme: if addition.has_tls {
+                    Scheme::Https
+                } else {
+                    Scheme::Http
+                },
                 token_secret: Some(addition.token_secret.clone()),
             };
             (access, Some(addition))
         }
     };
-    let new_size = addition.as_ref().and_then(|addition| match addition.store {
-        Store::Claim { size, .. } | Store::EmptyDir { size } => Some(size),
-        Store::Kept(_) => None,
-    });
+    let new_size = addition.as_ref().and_then(|it| it.store.size());
     let place = Place {
         data_dir: &data_dir,
         new_size,
         has_other_claim: store::has_other_claim(&live.workload, broker, &data_dir),
+        is_shared: new_size.is_none() && store::is_shared(live, broker, &data_dir),
     };
-    chosen.ensure_it_would_guard(&place)?;
+    chosen.ensure_it_would_guard(live, &place)?;
 
     let spec = match chosen.existing {
-        _ if chosen.is_own() => Some(chosen.own_spec(live, broker, &place, wishes)),
+        _ if chosen.is_own => Some(chosen.own_spec(live, broker, &place, wishes)),
         // Whoever added both sidecars by hand has made them fit.
         Some(policy) if policy.spec.sidecar.is_some() && addition.is_none() => None,
         _ => Some(json!({})),
     };
     let policy = spec.map(|spec| {
-        let mut policy = policy::bare(&live.namespace, &chosen.name);
+        let mut policy = policy::bare(live, &chosen.name);
         policy["spec"] = spec;
         policy["spec"]["sidecar"] = access.fields();
         policy
     });
-    let workload = addition.as_ref().map(|addition| {
-        let mut workload = live.workload.bare();
-        workload["spec"] = json!({"template": {"spec": addition.fields()}});
-        workload
-    });
-    let mut notes = notes(live, addition.as_ref(), &chosen, wishes);
-    notes.extend(config.other_data_dir(&data_dir).map(|written| {
-        format!("The broker's configuration puts the store in {}, and --data-dir does not move it. Unless something overrides that setting, the new volume will stay empty.", written.display())
-    }));
+    let mut notes = match &addition {
+        Some(addition) => notes::on_volumes(live, broker, addition, wishes),
+        None => notes::on_others_sidecar(&chosen, &access),
+    };
+    notes.extend(notes::on_config(&config, &data_dir, wishes));
+    notes.extend(notes::on_policy(live, &chosen, &place, wishes));
+    let changed = addition.iter().filter(|it| !it.is_in(live));
     Ok(Plan {
         notes,
+        effects: changed
+            .flat_map(|it| notes::on_pods(live, broker, it))
+            .collect(),
         credentials_secret: chosen.credentials(wishes).map(Name::to_string),
         token_secret: access.token_secret,
+        needs_certificate: addition.as_ref().is_some_and(|it| it.has_tls),
         policy_name: chosen.name,
         addition,
-        workload,
         policy,
     })
 }
 
-fn ensure_possible(live: &Live) -> anyhow::Result<()> {
-    let (version, target) = (&live.version, &live.workload.target);
-    // Some providers write "29+".
-    let minor = version.minor.trim_end_matches('+').parse::<u32>();
-    ensure!(
-        version.major != "1" || minor.is_ok_and(|minor| minor >= OLDEST_KUBERNETES),
-        "the sidecar needs Kubernetes 1.{OLDEST_KUBERNETES} or later, and this cluster has {}",
-        version.git_version
-    );
-    ensure!(
-        live.workload.replicas > 0,
-        "{target} has no replicas, so setup could not see whether its brokers start: scale it up first"
-    );
-    Ok(())
+fn ensure_brokers(live: &Live, wishes: &Wishes) -> anyhow::Result<()> {
+    let (target, pod) = (&live.workload.target, &live.workload.pod);
+    let is_vouched_for =
+        wishes.workload.is_some() && wishes.data_dir.is_some() || pod::sidecar(pod).is_some();
+    match pod::role(pod) {
+        Role::OtherPartOfPinot(command) => bail!(
+            "{target} runs Pinot's {command}, and only brokers have a response store: name the brokers' workload"
+        ),
+        Role::Unknown if !is_vouched_for => bail!(
+            "{target} does not seem to run Pinot's brokers, because no container has StartBroker in its command or pinot in its image: name the brokers' workload, and pass --data-dir too if it is this one"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// Those of a sidecar that is there. It may see the temporary one at another path than the broker does.
 fn earlier_directories(live: &Live, broker: &Container) -> Option<Directories> {
     let spec = &live.workload.pod;
     let sidecar = pod::sidecar(spec)?;
-    let data = pod::flag(sidecar, "--data-dir")?;
-    let temp = Path::new(pod::flag(sidecar, "--temp-dir")?);
+    let data = pod::flag(sidecar, "--data-dir").unwrap_or("/tmp/broker/responseStore/data");
+    let temp =
+        Path::new(pod::flag(sidecar, "--temp-dir").unwrap_or("/tmp/broker/responseStore/temp"));
     let seen_through = pod::mount_over(sidecar, temp).filter(|it| it.mount_path == TEMP_ASIDE);
     let brokers_own = seen_through.and_then(|seen| {
         let broker = spec.containers.iter().find(|it| it.name == broker.name)?;
@@ -181,86 +169,27 @@ fn addition(
     let mut variables = broker.env.clone().unwrap_or_default();
     variables.retain(|variable| expressions.contains(&format!("$({})", variable.name)));
 
+    let earlier = live
+        .own_sidecar()
+        .map(|it| Access::of(&live.workload.pod, it));
     let in_policy = chosen.existing.and_then(|it| it.spec.sidecar.as_ref());
     let port = in_policy.map_or(SIDECAR_PORT, |sidecar| sidecar.port());
     let token_secret = in_policy.and_then(|sidecar| sidecar.token_secret.as_ref());
-    Ok(Addition {
+    let mut addition = Addition {
         broker: broker.name.clone(),
         kept_temp: kept_temp.cloned(),
         variables,
         image: sidecar::image(live, wishes)?,
-        listen: sidecar::address(live, original, port)?,
+        listen: sidecar::address(live, port),
         token_secret: token_secret.map_or(TOKEN_SECRET, Name::as_str).into(),
+        has_tls: chosen.has_tls() || earlier.is_some_and(|it| it.scheme == Scheme::Https),
         user: sidecar::user(original, broker),
+        footprint: sidecar::footprint(live, original, broker),
         directories,
         store,
-    })
-}
-
-fn notes(
-    live: &Live,
-    addition: Option<&Addition>,
-    chosen: &Chosen,
-    wishes: &Wishes,
-) -> Vec<String> {
-    let mut notes = Vec::new();
-    match addition {
-        None => notes.push(
-            "The pods have a sidecar that setup did not add, so it leaves them as they are, whatever the flags say.".into(),
-        ),
-        Some(addition) => notes.extend(notes_on_volumes(live, addition, wishes)),
+    };
+    if let Some(sidecar) = live.own_sidecar().filter(|_| addition.is_in(live)) {
+        addition.footprint = sidecar::present_footprint(live, sidecar);
     }
-    if chosen.existing.is_some_and(|policy| policy.spec.is_dry()) {
-        notes.push(format!("Policy {} is dry and stays so: it deletes nothing, and once a store is full, new cursors fail.", chosen.name));
-    }
-    if wishes.credentials_secret.is_some() && !chosen.is_own() {
-        notes.push(format!(
-            "--credentials-secret has no effect, because setup did not make policy {}.",
-            chosen.name
-        ));
-    }
-    if sidecar::operator(live).is_none() {
-        notes.push("With your rights, no running operator was seen to watch this namespace. If there is none, the policy never becomes Guarded.".into());
-    }
-    let mut owners = live.workload.metadata.owner_references.iter().flatten();
-    if let Some(owner) = owners.find(|owner| owner.controller == Some(true))
-        && Owned::of(&live.workload.metadata).is_nothing()
-    {
-        notes.push(format!(
-            "{} {} controls this workload, and may take the change back.",
-            owner.kind, owner.name
-        ));
-    }
-    notes
-}
-
-fn notes_on_volumes(live: &Live, addition: &Addition, wishes: &Wishes) -> Vec<String> {
-    const EVICTS: &str = "The store is on an emptyDir, so the kubelet may evict a broker that fills it while the guard cannot act.";
-    let mut notes = Vec::new();
-    let broker = (live.workload.pod.containers.iter()).find(|it| it.name == addition.broker);
-    let covered = broker.and_then(|it| pod::mount_over(it, &addition.directories.data));
-    if let Some(mount) = covered.filter(|it| !VOLUMES.contains(&it.name.as_str()))
-        && !matches!(addition.store, Store::Kept(_))
-    {
-        notes.push(format!("The store moves off the volume {}, which has no size. What is stored there stays, unseen, and brokers that share it will no longer see each other's cursors.", mount.name));
-    }
-    match &addition.store {
-        Store::Claim { .. } => {}
-        Store::EmptyDir { .. } => notes.push(EVICTS.into()),
-        Store::Kept(mount) => {
-            let name = &mount.name;
-            let volume = pod::volume(&live.workload.pod, name);
-            let empty_dir = volume.and_then(|volume| volume.empty_dir.as_ref());
-            if empty_dir.is_some_and(|dir| dir.medium.as_deref() != Some("Memory")) {
-                notes.push(EVICTS.into());
-            }
-            if wishes.shape_the_volume() {
-                notes.push(format!("--size, --storage-class and --empty-dir have no effect, because the store keeps its volume {name}."));
-            }
-            if addition.kept_temp.iter().any(|temp| temp.name == *name) {
-                notes.push(format!("The temporary directory is mounted from {name} too. If that fills, Pinot leaves files there that nothing removes: remove that mount, and run setup again."));
-            }
-        }
-    }
-    notes
+    Ok(addition)
 }

@@ -5,15 +5,22 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 
-use super::addition::{DATA_VOLUME, Store, quantity};
+use super::addition::{Store, quantity};
 use crate::{
     api::{Name, quantity_bytes},
-    setup::{live::Live, pod, wishes::Wishes, workload::Workload},
+    setup::{
+        live::{Live, Route},
+        pod::{self, DATA_VOLUME},
+        wishes::Wishes,
+        workload::Workload,
+    },
 };
 
 const DEFAULT_SIZE: u64 = 10 << 30;
 /// The guard does not believe the size of a smaller claim.
 const LEAST_CLAIM: u64 = 100 << 20;
+
+pub const CANNOT_WRITE: &str = "does not run as root and its pod has no fsGroup, so it could not write to a new volume: set securityContext.fsGroup (broker.podSecurityContext.fsGroup in Pinot's chart), or pass --empty-dir";
 
 /// `broker` is without what an earlier `setup` added.
 pub fn choose(
@@ -25,7 +32,7 @@ pub fn choose(
     if let Some(mount) = pod::mount_over(broker, data_dir) {
         let has_size = is_claim(&live.workload, mount)
             || pod::volume(&live.workload.pod, &mount.name)
-                .and_then(size_of)
+                .and_then(Store::of)
                 .is_some();
         if has_size && mount.read_only != Some(true) {
             return Ok(Store::Kept(mount.clone()));
@@ -49,7 +56,11 @@ pub fn choose(
                 "the guard does not believe the size of so small a volume: pass a --size of at least {}",
                 quantity(LEAST_CLAIM)
             );
-            ensure_writable(live, broker)?;
+            // Manifests do not show an fsGroup that admission adds, so with those it is only a note.
+            ensure!(
+                live.route == Route::Manifests || can_write(live, broker),
+                "the broker {CANNOT_WRITE}"
+            );
         }
         Store::EmptyDir { size } => ensure_within_limit(broker, size)?,
         Store::Kept(_) => {}
@@ -63,43 +74,30 @@ fn is_claim(workload: &Workload, mount: &VolumeMount) -> bool {
         || pod::volume(&workload.pod, &mount.name).is_some_and(is_claim)
 }
 
+/// Whether several brokers keep their store in one directory of one PVC.
+pub fn is_shared(live: &Live, broker: &Container, data_dir: &Path) -> bool {
+    let mount = pod::mount_over(broker, data_dir).filter(|it| it.sub_path_expr.is_none());
+    let mount = mount.filter(|it| !live.workload.claim_templates.contains(&it.name));
+    let volume = mount.and_then(|it| pod::volume(&live.workload.pod, &it.name));
+    volume.is_some_and(|it| it.persistent_volume_claim.is_some())
+        && (live.workload.replicas > 1 || live.own_autoscalers().next().is_some())
+}
+
 /// Whether the broker mounts a claim that does not hold the store.
 pub fn has_other_claim(workload: &Workload, broker: &Container, data_dir: &Path) -> bool {
     let mut elsewhere = pod::mounts(broker).filter(|it| !data_dir.starts_with(&it.mount_path));
     elsewhere.any(|mount| is_claim(workload, mount))
 }
 
-/// The size that an `emptyDir` or an ephemeral volume asks for.
-fn size_of(volume: &Volume) -> Option<u64> {
-    let size = match (&volume.empty_dir, &volume.ephemeral) {
-        (Some(dir), _) => dir.size_limit.as_ref()?,
-        (_, ephemeral) => {
-            let claim = &ephemeral.as_ref()?.volume_claim_template.as_ref()?.spec;
-            claim
-                .resources
-                .as_ref()?
-                .requests
-                .as_ref()?
-                .get("storage")?
-        }
-    };
-    quantity_bytes(&size.0).filter(|&bytes| bytes > 0)
-}
-
 /// What the flags say, and otherwise what the volume of an earlier `setup` has.
 fn wished(wishes: &Wishes, earlier: Option<&Volume>) -> Store {
+    let earlier = earlier.and_then(Store::of);
     let size = wishes.size.map(|size| size.0);
-    let size = size.or(earlier.and_then(size_of)).unwrap_or(DEFAULT_SIZE);
-    let was_empty_dir = earlier.is_some_and(|volume| volume.empty_dir.is_some());
-    if wishes.empty_dir || was_empty_dir && wishes.storage_class.is_none() {
-        return Store::EmptyDir { size };
-    }
-    let claim = earlier.and_then(|it| it.ephemeral.as_ref()?.volume_claim_template.as_ref());
-    let earlier_class = claim.and_then(|claim| claim.spec.storage_class_name.clone());
-    let class = wishes.storage_class.as_ref().map(Name::to_string);
-    Store::Claim {
-        size,
-        class: class.or(earlier_class),
+    let size = (size.or(earlier.as_ref().and_then(Store::size))).unwrap_or(DEFAULT_SIZE);
+    match (wishes.storage_class.as_ref().map(Name::to_string), earlier) {
+        _ if wishes.empty_dir => Store::EmptyDir { size },
+        (None, Some(Store::EmptyDir { .. })) => Store::EmptyDir { size },
+        (None, Some(Store::Claim { class, .. })) | (class, _) => Store::Claim { size, class },
     }
 }
 
@@ -112,7 +110,7 @@ pub fn user_of(pod: &PodSpec, container: &Container) -> Option<i64> {
 
 /// Only root can write to a new claim, unless the pod has an `fsGroup`. Admission may set either, as
 /// OpenShift's does, so the running pods count too.
-fn ensure_writable(live: &Live, broker: &Container) -> anyhow::Result<()> {
+pub fn can_write(live: &Live, broker: &Container) -> bool {
     let running = live.pods.iter().filter_map(|pod| pod.spec.as_ref());
     let specs: Vec<_> = running.chain([&live.workload.pod]).collect();
     let has_group = |pod: &&PodSpec| pod.security_context.iter().any(|it| it.fs_group.is_some());
@@ -122,11 +120,7 @@ fn ensure_writable(live: &Live, broker: &Container) -> anyhow::Result<()> {
         let is_required = own.or_else(|| pod.security_context.as_ref()?.run_as_non_root);
         is_required == Some(true) || user_of(pod, broker).is_some_and(|user| user != 0)
     };
-    ensure!(
-        specs.iter().any(has_group) || !specs.iter().any(is_not_root),
-        "the broker does not run as root and its pod has no fsGroup, so it could not write to a new volume: set securityContext.fsGroup (broker.podSecurityContext.fsGroup in Pinot's chart), or pass --empty-dir"
-    );
-    Ok(())
+    specs.iter().any(has_group) || !specs.iter().any(is_not_root)
 }
 
 /// An `emptyDir` counts against the pod's limit, beside the broker's logs.

@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{
-    fixture::{Cluster, DATA, TEMP, push},
+    fixture::{Cluster, DATA, DATA_DIR, TEMP, push, wishes},
     undo::removal,
 };
+use crate::setup::{patch::patch, yaml};
 
-const DATA_DIR: &str = "pinot.broker.cursor.response.store.file.data.dir";
+mod guessing;
+mod pods;
 
 fn names(list: &Value) -> Vec<&str> {
     let items = list.as_array().unwrap().iter();
@@ -62,10 +64,6 @@ fn the_sidecar_can_neither_write_nor_hold_the_broker_back() {
         "/var/run/secrets/kubernetes.io/serviceaccount"
     );
     assert_eq!(sidecar["restartPolicy"], "Always");
-    assert_eq!(
-        sidecar["resources"]["requests"],
-        sidecar["resources"]["limits"]
-    );
     assert!(!sidecar.to_string().contains("Probe"));
     assert_eq!(added["volumes"][2]["secret"]["optional"], true);
 }
@@ -81,7 +79,10 @@ fn a_proxy_beside_the_broker_gets_no_mount_even_if_it_declares_the_port() {
     assert_eq!(names(&cluster.added("")["containers"]), ["server"]);
 
     cluster.pod()["containers"] = json!([{"name": "a"}, {"name": "b"}]);
-    cluster.assert_refused("", "which of the pod's containers runs Pinot");
+    cluster.assert_refused(
+        "sts/pinot-broker --data-dir /a",
+        "which of the pod's containers runs Pinot",
+    );
 }
 
 #[test]
@@ -217,7 +218,7 @@ fn a_sidecar_that_was_added_by_hand_is_left_alone_and_the_policy_is_made_to_fit_
     let token = json!({"name": "token", "secret": {"secretName": "ours"}});
     push(&mut cluster.pod()["volumes"], token);
 
-    assert_eq!(cluster.plan("--image other").workload, None);
+    assert!(cluster.plan("--image other").addition.is_none());
     assert_eq!(
         cluster.policy_spec("")["sidecar"],
         json!({"tokenSecret": "ours", "port": 9100, "scheme": "https"})
@@ -276,15 +277,6 @@ fn what_cannot_work_is_refused_with_what_to_do() {
     let set = |line: &str| Cluster::new().configured(line);
     let object_storage = format!("{DATA_DIR}=s3://bucket/cursors");
     let login = "pinot.broker.access.control.class=BasicAuthAccessControlFactory";
-    let old = Cluster {
-        minor: "28",
-        ..Cluster::new()
-    };
-    let mut port_taken = Cluster::new();
-    push(
-        &mut port_taken.broker()["ports"],
-        json!({"containerPort": 8199}),
-    );
     for (cluster, flags, words) in [
         (
             set(&object_storage),
@@ -296,19 +288,20 @@ fn what_cannot_work_is_refused_with_what_to_do() {
             "",
             "pass --data-dir",
         ),
-        (set("include = store.conf"), "", "includes another file"),
+        (
+            set("include = store.conf"),
+            "",
+            "config/store.conf, which is in no ConfigMap",
+        ),
         (set(login), "", "pass --credentials-secret"),
         (
-            set("pinot.broker.client.access.protocols=https"),
+            Cluster {
+                config: "pinot.broker.client.access.protocols=https".into(),
+                ..Cluster::new()
+            },
             "",
             "only TLS",
         ),
-        (
-            old,
-            "",
-            "needs Kubernetes 1.29 or later, and this cluster has v1.28",
-        ),
-        (port_taken, "", "container broker has port 8199"),
         (Cluster::new(), "--size 50Mi", "at least 100Mi"),
         (
             Cluster::new(),
@@ -368,8 +361,8 @@ fn a_second_plan_keeps_all_that_the_first_chose_but_what_a_flag_changes() {
         let second = cluster.plan("");
 
         assert_eq!(
-            (second.workload, second.policy),
-            (first.workload, first.policy)
+            (second.addition.unwrap().template(), second.policy),
+            (first.addition.unwrap().template(), first.policy)
         );
     }
     let resized = Cluster::new().set_up("--storage-class fast");
@@ -403,7 +396,8 @@ fn a_policy_that_is_printed_keeps_what_the_user_has_set_in_it() {
     cluster.policies[0]["spec"]["dryRun"] = true.into();
     cluster.policies[0]["spec"]["guard"] = json!({"highPercent": 70});
 
-    let printed = cluster.plan("").whole_policy(&cluster.live()).unwrap();
+    let printed = patch(&cluster.live(), &wishes("")).unwrap().yaml;
+    let printed = yaml::read(yaml::documents(&printed)[1]).unwrap();
 
     assert_eq!(printed["spec"], cluster.policies[0]["spec"]);
 }

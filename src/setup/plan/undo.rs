@@ -1,15 +1,16 @@
 //! From the live objects, to what `setup --undo` removes.
 
-use kube::ResourceExt;
-
 use super::{
-    addition::TOKEN_VOLUME,
     policy::{has_brokers, is_own},
     sidecar::TOKEN_SECRET,
 };
 use crate::{
     api::{Name, ResponseStorePolicy},
-    setup::{live::Live, owner::Owned, pod},
+    setup::{
+        live::Live,
+        owner::Owned,
+        pod::{self, TOKEN_VOLUME},
+    },
 };
 
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub fn removal(live: &Live) -> Removal<'_> {
     let mounted = pod::volume(&live.workload.pod, TOKEN_VOLUME).and_then(pod::secret_name);
     let named = released.iter().find_map(|policy| token_secret(policy));
     let secret = mounted.or(named).unwrap_or(TOKEN_SECRET);
-    let original = pod::original(&live.workload);
+    let original = live.original();
     let pods = live.neighbours.iter().map(|it| &it.pod).chain([&original]);
     let volumes = pods.flat_map(|pod| &pod.volumes).flatten();
     let mut needed = (volumes.filter_map(pod::secret_name))
@@ -56,22 +57,4 @@ pub fn removal(live: &Live) -> Removal<'_> {
 fn token_secret(policy: &ResponseStorePolicy) -> Option<&str> {
     let sidecar = policy.spec.sidecar.as_ref()?;
     sidecar.token_secret.as_ref().map(Name::as_str)
-}
-
-impl Removal<'_> {
-    /// One line for each change to a workload or a policy.
-    pub fn lines(&self, live: &Live) -> Vec<String> {
-        let mut lines = Vec::new();
-        if self.from_workload {
-            let target = &live.workload.target;
-            lines.push(format!("Remove the sidecar and its volumes from {target}."));
-        }
-        for name in self.policies.iter().map(|policy| policy.name_any()) {
-            lines.push(format!("Delete policy {name}, with any changes that you made to it. Nothing will guard the brokers then."));
-        }
-        for name in self.sidecar_from.iter().map(|policy| policy.name_any()) {
-            lines.push(format!("Remove the sidecar from policy {name}."));
-        }
-        lines
-    }
 }

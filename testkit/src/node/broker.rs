@@ -106,9 +106,9 @@ impl Site {
     }
 }
 
-/// A broker's pod with no settings and no volume for its store.
-pub(super) async fn plain_pod() -> Value {
-    pod(pinot().await, "", None)
+/// A broker's pod with no volume for its store.
+pub(super) async fn plain_pod(settings: &str) -> Value {
+    pod(pinot().await, settings, None)
 }
 
 fn pod(pinot: &Pinot, settings: &str, empty_dir: Option<Value>) -> Value {
@@ -139,7 +139,7 @@ fn pod(pinot: &Pinot, settings: &str, empty_dir: Option<Value>) -> Value {
             "volumes": volumes,
             "containers": [{
                 "name": "broker",
-                "image": format!("busybox:{}", images::TAG),
+                "image": images::BROKER,
                 "command": words.collect::<Vec<_>>(),
                 "args": args.split_whitespace().collect::<Vec<_>>(),
                 "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],

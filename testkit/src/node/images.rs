@@ -9,6 +9,9 @@ use crate::cluster::{operator_binary, repository, scratch};
 /// The tag of both.
 pub(super) const TAG: &str = "local";
 
+/// Busybox too, under a name by which `setup` knows a broker.
+pub(super) const BROKER: &str = "pinot:local";
+
 pub(super) async fn import_busybox() {
     let busybox = ["bin/busybox", "usr/bin/busybox"].map(|path| packages().join(path));
     let busybox = busybox.into_iter().find(|path| path.exists());
@@ -17,6 +20,12 @@ pub(super) async fn import_busybox() {
         (settings("Dockerfile"), "context/Dockerfile"),
     ];
     import("busybox", &files).await;
+    let tag = format!("docker.io/library/busybox:{TAG} docker.io/library/{BROKER}");
+    run(
+        &format!("ctr --namespace=k8s.io images tag {tag}"),
+        Path::new("/"),
+    )
+    .await;
 }
 
 pub(super) async fn import_operator() {

@@ -20,4 +20,4 @@ pub use load::{Burst, Written};
 pub use network::Laptop;
 pub use sidecar::sidecar_by_hand;
 pub use site::Site;
-pub use workload::{CLAIM, STATEFUL_SET};
+pub use workload::{CLAIM, STATEFUL_SET, brokers_chart, real_broker_values};

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use super::programs::settings;
 use super::{Site, broker, images};
 use crate::cluster::{Kind, Namespace, Output, operator_binary};
+use crate::pinot::Authority;
+use crate::real::{key_stores, write_keys};
 
 /// `StatefulSet`.
 pub const STATEFUL_SET: Kind = Kind("apps/v1", "StatefulSet");
@@ -14,7 +16,7 @@ pub const STATEFUL_SET: Kind = Kind("apps/v1", "StatefulSet");
 pub const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
 
 /// The chart's folder. `values.yaml` there has its values.
-fn brokers_chart() -> String {
+pub fn brokers_chart() -> String {
     settings("brokers").display().to_string()
 }
 
@@ -37,6 +39,13 @@ impl Namespace {
         self.tool(helm, &args).await.succeeded();
     }
 
+    /// What `helm template` gives for that chart.
+    pub async fn rendered_brokers(&self, values: Value) -> String {
+        let (chart, values) = (brokers_chart(), Self::file(&values.to_string()));
+        let template = ["template", "pinot", &chart, "--values", &values];
+        self.tool("helm", &template).await.succeeded()
+    }
+
     /// The spec of the pods of StatefulSet `pinot-broker`.
     pub async fn broker_template(&self) -> Value {
         self.get(STATEFUL_SET, "pinot-broker").await["spec"]["template"]["spec"].take()
@@ -50,6 +59,18 @@ impl Namespace {
         let output = Output::of(command).await;
         println!("$ setup {flags}\n{}{}", output.stdout, output.stderr);
         output
+    }
+
+    /// Sets a quota that has room for so many pods, and waits until it counts.
+    pub async fn limit_pods(&self, count: u32) {
+        let (quota, hard) = (
+            Kind("v1", "ResourceQuota"),
+            json!({"pods": count.to_string()}),
+        );
+        self.apply(quota, "pods", json!({"spec": {"hard": hard}}))
+            .await;
+        self.until(quota, "pods", json!({"status": {"hard": hard}}))
+            .await;
     }
 
     /// The names of the policies, claims, Secrets and trial pods that `setup` may have made.
@@ -69,15 +90,43 @@ impl Namespace {
     }
 }
 
+/// The chart's values for one real broker with these settings.
+pub async fn real_broker_values(settings: &str) -> Value {
+    let mut pod = broker::plain_pod(settings).await;
+    json!({
+        "broker": pod["spec"]["containers"][0].take(),
+        "volumes": pod["spec"]["volumes"].take(),
+    })
+}
+
 impl Site {
     /// Installs so many real brokers, and waits until they are ready.
     pub async fn real_brokers(&self, replicas: u32) {
-        let mut pod = broker::plain_pod().await;
-        let values = json!({
-            "replicas": replicas,
-            "broker": pod["spec"]["containers"][0].take(),
-            "volumes": pod["spec"]["volumes"].take(),
-        });
+        let mut values = real_broker_values("").await;
+        values["replicas"] = replicas.into();
+        self.change_brokers(values).await;
+    }
+
+    /// Installs one that has HTTPS on port 8443 too, with a certificate for the name `pinot-broker`.
+    pub async fn real_broker_on_https(&self, authority: &Authority) {
+        let keys = write_keys(authority, "pinot-broker");
+        let listeners = "pinot.broker.client.access.protocols";
+        let listener = format!("{listeners}=https {listeners}.https.port=8443");
+        let settings = format!("{listener} {}", key_stores(&keys).await.join(" "));
+        let mut values = real_broker_values(&settings).await;
+        for (list, item) in [
+            (
+                "/volumes",
+                json!({"name": "keys", "hostPath": {"path": keys}}),
+            ),
+            (
+                "/broker/volumeMounts",
+                json!({"name": "keys", "mountPath": keys}),
+            ),
+        ] {
+            let list = values.pointer_mut(list).and_then(Value::as_array_mut);
+            list.expect("a list").push(item);
+        }
         self.change_brokers(values).await;
     }
 
@@ -87,7 +136,7 @@ impl Site {
             format!("{script} && /busybox touch /keystore/ready && exec /busybox sleep inf");
         let is_ready = json!({"command": ["/busybox", "test", "-e", "/keystore/ready"]});
         let broker = &mut values["broker"];
-        broker["image"] = format!("busybox:{}", images::TAG).into();
+        broker["image"] = images::BROKER.into();
         broker["command"] = json!(["/busybox", "sh", "-c", script]);
         broker["readinessProbe"] =
             json!({"exec": is_ready, "periodSeconds": 1, "timeoutSeconds": 20});

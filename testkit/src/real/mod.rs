@@ -28,4 +28,5 @@ pub use directory::{Directory, ROWS};
 pub(crate) use jvm::java;
 pub use jvm::{Tuning, home};
 pub use options::Options;
+pub(crate) use options::{key_stores, write_keys};
 pub use tap::{Exchange, Tap};

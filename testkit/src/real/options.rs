@@ -85,15 +85,7 @@ impl Options {
     /// Beside its plain port it has one for TLS, and one for clients that `authority` has
     /// certified. Its own certificate is from the same authority, for its address.
     pub fn tls(mut self, authority: &Authority) -> Self {
-        let (folder, certificate) = (scratch(), authority.certify(self.ip));
-        for (name, pem) in [
-            ("ca.crt", authority.pem()),
-            ("tls.crt", certificate.pem),
-            ("tls.key", certificate.key_pem),
-        ] {
-            fs::write(folder.join(name), pem).expect("a writable folder");
-        }
-        self.keys = Some(folder);
+        self.keys = Some(write_keys(authority, self.ip));
         self
     }
 
@@ -109,16 +101,7 @@ impl Options {
         ];
         let mut listeners = vec![("plain", "http", PORT)];
         if let Some(keys) = &self.keys {
-            let mut java = jvm::java(Tuning::Quick);
-            java.arg("KeyStores").arg(keys).arg(PASSWORD);
-            Output::of(java).await.succeeded();
-            for (store, file) in [("keystore", "keys.p12"), ("truststore", "trust.p12")] {
-                settings.extend([
-                    format!("pinot.broker.tls.{store}.type=PKCS12"),
-                    format!("pinot.broker.tls.{store}.path={}/{file}", keys.display()),
-                    format!("pinot.broker.tls.{store}.password={PASSWORD}"),
-                ]);
-            }
+            settings.extend(key_stores(keys).await);
             listeners.push(("secure", "https", TLS_PORT));
             listeners.push(("mutual", "https", MUTUAL_TLS_PORT));
             settings.push(format!("{LISTENERS}.mutual.tls.client.auth.enabled=true"));
@@ -135,4 +118,33 @@ impl Options {
         }
         [settings, self.settings.clone()].concat()
     }
+}
+
+/// A new folder with a certificate for `name`, its key and its authority, as PEM.
+pub(crate) fn write_keys(authority: &Authority, name: impl ToString) -> PathBuf {
+    let (folder, certificate) = (scratch(), authority.certify(name));
+    for (name, pem) in [
+        ("ca.crt", authority.pem()),
+        ("tls.crt", certificate.pem),
+        ("tls.key", certificate.key_pem),
+    ] {
+        fs::write(folder.join(name), pem).expect("a writable folder");
+    }
+    folder
+}
+
+/// Turns such a folder into Java's key stores, and returns the settings with which a broker uses them.
+pub(crate) async fn key_stores(keys: &Path) -> Vec<String> {
+    let mut settings = Vec::new();
+    let mut java = jvm::java(Tuning::Quick);
+    java.arg("KeyStores").arg(keys).arg(PASSWORD);
+    Output::of(java).await.succeeded();
+    for (store, file) in [("keystore", "keys.p12"), ("truststore", "trust.p12")] {
+        settings.extend([
+            format!("pinot.broker.tls.{store}.type=PKCS12"),
+            format!("pinot.broker.tls.{store}.path={}/{file}", keys.display()),
+            format!("pinot.broker.tls.{store}.password={PASSWORD}"),
+        ]);
+    }
+    settings
 }

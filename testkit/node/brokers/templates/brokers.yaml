@@ -19,6 +19,7 @@ spec:
   replicas: {{ .Values.replicas }}
   {{- if eq .Values.kind "StatefulSet" }}
   serviceName: pinot-broker-headless
+  podManagementPolicy: Parallel
   {{- end }}
   selector:
     matchLabels: {app: pinot, component: broker}
