@@ -42,6 +42,8 @@ impl Watcher {
                 if self.watches.note_opened(id, at_ms, written_ms) {
                     self.index.lock().note_page(id, at_ms);
                 }
+                // A backup reads every response, and each look at one adds to the kernel's queue.
+                self.collect_changes();
             }
             Activity::Closed => self.watches.note_closed(id),
         }

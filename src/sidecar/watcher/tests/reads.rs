@@ -208,6 +208,10 @@ fn reading_a_whole_store_does_not_overflow_the_queue_with_the_sidecars_own_reads
     store.tick();
 
     store.watcher.scan(Depth::Contents, Instant::now()).unwrap();
+    for id in 1..=4000 {
+        store.read(id);
+        store.watcher.collect_changes();
+    }
     (0..20).for_each(|_| store.tick());
 
     assert!(store.watcher.scans.has_lost_nothing());
