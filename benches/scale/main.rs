@@ -63,6 +63,8 @@ enum Scenario {
     Tables,
     /// A real broker with 200,000 small responses and its sidecar: idle, and through a burst
     Sidecar,
+    /// How many second pages the sidecar sees, if they follow their query at once
+    Pages,
     /// The sidecar with a million responses
     SidecarMillion,
     /// The operator with 30 sidecars of 200,000 responses, all evicting
@@ -104,6 +106,7 @@ impl Scenario {
             Self::Guards => guarding::of_500_brokers(report).await,
             Self::Tables => guarding::of_many_tables(report).await,
             Self::Sidecar => sidecar::beside_a_real_broker(report).await,
+            Self::Pages => sidecar::with_quick_pages(report).await,
             Self::SidecarMillion => sidecar::with_a_million(report).await,
             Self::Sidecars => sidecar::thirty_at_once(report).await,
             Self::Sweep => deleting::against_the_limit(report).await,

@@ -155,6 +155,30 @@ async fn burst(broker: &RealBroker, small: &mut Vec<String>) -> (f64, u64) {
     (5.0 * written as f64 / started.elapsed().as_secs_f64(), peak)
 }
 
+/// Three clients make cursors of 1 MiB, and fetch a page of every second one at once.
+pub async fn with_quick_pages(report: &mut Report) -> Result<()> {
+    const CURSORS: usize = 1000;
+    let broker = &Pinot::tuned(Tuning::Chart).await.broker().await;
+    let sidecar = broker.sidecar().await;
+    let queries = stream::iter(0..CURSORS).map(|number| async move {
+        let id = broker.cursor(None, 1 << 20).await;
+        let is_paged = number % 2 == 0 && broker.page(&id, 0).await.status == 200;
+        (id, is_paged)
+    });
+    let cursors: Vec<_> = queries.buffer_unordered(3).collect().await;
+    sleep(SECOND).await;
+
+    let seen = sidecar.paged().await;
+    let percent_seen = |is_paged: bool| {
+        let side = cursors.iter().filter(|cursor| cursor.1 == is_paged);
+        let count = side.filter(|(id, _)| seen.contains(id)).count();
+        100.0 * count as f64 / (CURSORS / 2) as f64
+    };
+    report.at_least("second pages seen", percent_seen(true), "%", 99.0);
+    report.at_most("unpaged taken for paged", percent_seen(false), "%", 1.0);
+    Ok(())
+}
+
 /// A store of tiny responses, with no broker. Each takes 8 KiB, since its result is empty.
 fn store_of(responses: usize) -> Result<std::path::PathBuf> {
     let data = scratch();
