@@ -74,6 +74,7 @@ async fn it_names_the_run_and_the_rule_of_a_regular_run_and_of_free() {
     assert!(text(&aged.status["deleted"]["age"]).starts_with("10m"));
     freed.exited(0).says("by run pinot-free-").says("pressure");
     freed.says("a larger target than the 2.0Mi");
+    freed.says("Last read  not known");
     assert_eq!(recorded(&ns.get(Kind::RUN, text(&regular)).await), [&old]);
 }
 

@@ -67,6 +67,7 @@ async fn paged_cursors_outlast_a_burst_and_an_abandoned_one_is_explained_after_t
         .has("/deleted/run", text(&run["metadata"]["name"]));
     deleted
         .has("/deleted/rule", "pressure")
+        .has("/deleted/watched", true)
         .has("/deleted/tables", json!(["exports"]));
     why("42").await.exited(1).has("/unasked", json!([]));
 }
