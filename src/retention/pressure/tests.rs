@@ -277,9 +277,6 @@ fn of_the_paged_and_the_unpaged_the_side_that_holds_more_pays() {
         ([part(10, PAGED_5), part(30, 120)], (0, 10)),
         ([part(30, PAGED_2), part(10, 300)], (10, 0)),
         ([part(22, PAGED_2), part(18, 300)], (7, 3)),
-        // A tie is the unpaged side's to pay, so it pays for the odd one too.
-        ([part(20, PAGED_5), part(21, 120)], (5, 6)),
-        ([part(21, PAGED_5), part(20, 120)], (6, 5)),
         // The unpaged are picked, and then spared for being young. The paged do not pay for that.
         ([part(10, PAGED_5), part(35, YOUNG)], (0, 5)),
     ];
@@ -288,6 +285,12 @@ fn of_the_paged_and_the_unpaged_the_side_that_holds_more_pays() {
         let paged = taken.range(..=parts[0].1 as u64).count();
         assert_eq!((paged, taken.len() - paged), expected, "{parts:?}");
     }
+}
+
+#[test]
+fn in_a_tie_the_unpaged_side_pays() {
+    let store = store(&[("a", 1, PAGED_5, 40 * MI), ("a", 1, 120, 40 * MI)]);
+    assert_eq!(taken(&store, &rules(&[]), 100 * MI, 1), [2].into());
 }
 
 /// One of a sidecar's batches of 2Mi responses, which were last used two minutes ago.

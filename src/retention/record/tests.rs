@@ -165,19 +165,20 @@ fn it_holds_30_000_ids_of_a_broker_on_which_one_query_in_10_000_is_a_cursor() {
 #[test]
 fn no_id_leaves_a_record_that_grows_past_its_room_and_the_rest_are_counted() {
     let rng = &mut Rng::with_seed(1);
-    let mut records = [(); 3].map(|()| Record::default());
+    let mut records = Vec::new();
     let (mut named, mut added) = (BTreeSet::new(), 0);
-    for round in 0..6 {
-        // The first broker joins late, and the others change places in who loses more.
-        let counts = [round / 3 * 1000, 500 + 800 * round, 3000 - 500 * round];
-        for (record, count) in records.iter_mut().zip(counts) {
+    // The first broker has most of the room before the second needs any. The third joins too late.
+    let rounds: [&[u64]; 4] = [&[3000], &[4000, 10], &[100, 9000], &[100, 100, 9000]];
+    for (round, counts) in rounds.into_iter().enumerate() {
+        records.resize_with(counts.len(), Record::default);
+        for (record, &count) in records.iter_mut().zip(counts) {
             let random = |_| deleted(rng.u64(1..FIRST_ID), Verdict::Pressure, rng.u32(12..9000));
             add(record, (0..count).map(random));
             added += count;
         }
 
         // A report has clones of the records.
-        let deletions = status(&records.clone().each_ref());
+        let deletions = status(&Vec::from_iter(&records.clone()));
 
         let now_named = all_ids(&deletions);
         assert!(now_named.is_superset(&named), "round {round}");
