@@ -9,22 +9,27 @@ pub const MANAGER: &str = "response-store";
 /// The fields that `setup` has applied to one object.
 pub struct Owned(Value);
 
-fn fields(metadata: &ObjectMeta, operation: &str) -> Option<Value> {
+fn fields(metadata: &ObjectMeta, manager: &str, operation: &str) -> Option<Value> {
     let mut entries = metadata.managed_fields.iter().flatten();
     let own = entries.find(|entry| {
-        entry.manager.as_deref() == Some(MANAGER) && entry.operation.as_deref() == Some(operation)
+        entry.manager.as_deref() == Some(manager) && entry.operation.as_deref() == Some(operation)
     });
     Some(own?.fields_v1.clone()?.0)
 }
 
 /// Whether `setup` has created the object whole, and not by applying fields.
 pub fn has_created(metadata: &ObjectMeta) -> bool {
-    fields(metadata, "Update").is_some()
+    fields(metadata, MANAGER, "Update").is_some()
+}
+
+/// Helm 4 applies on the server's side, and Helm 3 does not.
+pub fn is_from_helm_3(metadata: &ObjectMeta) -> bool {
+    fields(metadata, "helm", "Update").is_some()
 }
 
 impl Owned {
     pub fn of(metadata: &ObjectMeta) -> Self {
-        Self(fields(metadata, "Apply").unwrap_or_default())
+        Self(fields(metadata, MANAGER, "Apply").unwrap_or_default())
     }
 
     pub fn is_nothing(&self) -> bool {

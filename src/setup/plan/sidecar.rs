@@ -17,6 +17,7 @@ use crate::{
     api::{SIDECAR_PORT, Scheme},
     setup::{
         live::{Live, Route},
+        owner,
         pod::{self, NO_ACCOUNT_VOLUME},
         wishes::Wishes,
         workload::Workload,
@@ -90,11 +91,18 @@ pub fn footprint(live: &Live, original: &PodSpec, broker: &Container) -> Footpri
         requests_its_limits: pod::is_guaranteed(original) || classes.any(|it| it == "Guaranteed"),
         has_seccomp_profile: has_seccomp_profile(broker),
         has_second_empty_dir: false,
-        // The annotation is one text, so `setup` cannot add to what the user has written there.
-        is_marked_safe_to_evict: safe_to_evict(live)
-            .iter()
-            .all(|it| pod::is_addition_name(it)),
+        is_marked_safe_to_evict: can_mark_safe_to_evict(live),
     }
+}
+
+fn can_mark_safe_to_evict(live: &Live) -> bool {
+    // Pinot's chart renders no annotations as null. Helm 3 would then remove the mark at the next
+    // upgrade, and so restart every broker.
+    let is_fleeting = live.route == Route::Apply
+        && live.workload.pod_metadata.annotations.is_none()
+        && owner::is_from_helm_3(&live.workload.metadata);
+    // The annotation is one text, so `setup` cannot add to what the user has written there.
+    !is_fleeting && safe_to_evict(live).into_iter().all(pod::is_addition_name)
 }
 
 /// That of the addition which the workload has.

@@ -78,6 +78,18 @@ fn every_empty_dir_is_marked_safe_to_evict_unless_the_user_has_that_annotation()
 }
 
 #[test]
+fn a_mark_that_helm_3_would_remove_again_is_left_to_the_user() {
+    let mut cluster = Cluster::new();
+    cluster.set["metadata"]["managedFields"] =
+        json!([{"manager": "helm", "operation": "Update", "fieldsV1": {}}]);
+    assert!(marked(&cluster, "").is_null());
+    assert!(cluster.notes("").contains("Add response-store-temp to"));
+
+    cluster.set["spec"]["template"]["metadata"]["annotations"]["team"] = "data".into();
+    assert_eq!(marked(&cluster, ""), "response-store-temp");
+}
+
+#[test]
 fn an_addition_of_release_0_3_0_stays_until_the_pods_restart_for_another_reason() {
     let mut cluster = Cluster::new().set_up("");
     cluster.set["spec"]["template"]["metadata"]["annotations"].take();
