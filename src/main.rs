@@ -8,6 +8,7 @@ mod apiserver;
 mod cli;
 mod controller;
 mod discovery;
+mod engine;
 mod guard;
 mod kubeconfig;
 mod leader;
@@ -18,9 +19,11 @@ mod run;
 mod setup;
 #[cfg(target_os = "linux")]
 mod sidecar;
-mod source;
+#[cfg(test)]
+mod simulation;
 mod sweep;
 mod telemetry;
+mod words;
 
 fn main() -> std::process::ExitCode {
     cli::main()

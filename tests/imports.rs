@@ -135,7 +135,7 @@ fn in_circles(mut graph: Graph) -> Vec<String> {
 #[test]
 fn no_file_of_the_product_imports_itself_by_way_of_others() {
     let graph = Sources::read("src").graph();
-    assert!(graph[&module("guard/store")].contains(&module("pinot/classify")));
+    assert!(graph[&module("guard/store")].contains(&module("engine/store")));
     assert_eq!(in_circles(graph), [""; 0]);
 }
 
@@ -157,4 +157,31 @@ fn the_rules_need_neither_the_network_nor_a_runtime() {
     let ours = BTreeSet::from_iter(imports.iter().filter(is_ours).map(|path| &path[1]));
     assert_eq!(Vec::from_iter(ours), ["api", "protocol", "retention"]);
     assert!(imports.iter().all(|path| path[0] != "tokio"));
+}
+
+/// From the bottom up. A module imports only from the floors below its own.
+const FLOORS: [&[&str]; 9] = [
+    &["api", "protocol", "apiserver", "words"],
+    &["retention", "kubeconfig", "leader"],
+    &["pinot"],
+    &["engine", "sidecar"],
+    &["guard", "sweep", "discovery", "telemetry"],
+    &["run", "setup"],
+    &["controller"],
+    &["cli"],
+    &["simulation"],
+];
+
+#[test]
+fn each_module_imports_only_from_the_floors_below_it() {
+    let floor = |name: &str| {
+        let floor = FLOORS.iter().position(|floor| floor.contains(&name));
+        floor.unwrap_or_else(|| panic!("the module {name} is on no floor"))
+    };
+    for (module, needs) in Sources::read("src").graph() {
+        let Some(from) = module.first() else { continue };
+        for to in needs.iter().filter_map(|it| it.first()) {
+            assert!(to == from || floor(to) < floor(from), "{module:?} imports {to}");
+        }
+    }
 }

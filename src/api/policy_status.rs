@@ -38,9 +38,12 @@ pub struct PolicyStatus {
     pub brokers: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fullest: Option<Fullest>,
-    /// The most that the guard has seen written to one store within its reaction time, in the last hour. A store needs twice as much above its high mark.
+    /// The most that the guard has seen written to one store within its reaction time, in the last 25 hours. A store needs twice as much above its high mark.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surge: Option<String>,
+    /// When that surge was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surge_time: Option<Time>,
     /// Other policies that delete from some of the same brokers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overlaps_with: Vec<String>,
@@ -120,6 +123,20 @@ pub struct Scheduling {
     #[schemars(description = "What Ready would be, while an unknown capacity makes it False.")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_by_runs: Option<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surge: Option<RememberedSurge>,
+}
+
+/// The surge that a new leader or a changed spec starts from. One that was measured over Pinot's slow lists is left out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RememberedSurge {
+    /// Its size on disk.
+    pub bytes: u64,
+    /// When it was seen.
+    pub time: Time,
+    /// A hash of `spec.brokers`, since it says nothing of other brokers.
+    pub brokers: String,
 }
 
 impl PolicyStatus {

@@ -203,6 +203,19 @@ impl RunStatus {
             .any(|reason| self.ended_as(reason))
     }
 
+    /// What it did. Its notes were true of its own time, and stay with it.
+    pub fn message_without_notes(&self) -> &str {
+        // The message may have been cut short within the first note.
+        let start = |note: &String| format!("; {}", String::from_iter(note.chars().take(40)));
+        let place = self
+            .notes
+            .first()
+            .and_then(|note| self.message.find(&start(note)));
+        &self.message[..place
+            .filter(|_| self.phase == Phase::Succeeded)
+            .unwrap_or(self.message.len())]
+    }
+
     pub fn ended_as(&self, reason: Reason) -> bool {
         self.reason == reason.to_string()
     }

@@ -1,21 +1,20 @@
 //! Events on a policy, for `kubectl describe`.
 
 use k8s_openapi::{
-    api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
 };
 use kube::{
-    Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{ObjectMeta, PostParams},
 };
 use tracing::warn;
 
-use super::{
-    operator::Operator,
-    runs::{naming::stem, records::Records},
-};
+use super::{operator::Operator, runs::naming::stem};
 use crate::{
     api::{CleanupRun, Phase, Reason, ResponseStorePolicy, clip},
-    apiserver::call,
+    apiserver::{Error, call},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -28,6 +27,8 @@ pub enum EventReason {
     BrokerLeft,
     /// A guard has begun to evict or, if it is dry, would have.
     Evicting,
+    /// A guard has found a store full.
+    Overrun,
     PolicyOverlap,
     ForeignRun,
     InvalidSpec,
@@ -74,19 +75,33 @@ impl Operator {
         self.emit(policy, EventReason::ForeignRun, &note).await;
     }
 
+    pub(super) async fn emit(&self, policy: &ResponseStorePolicy, reason: EventReason, note: &str) {
+        if let Err(error) = self.record(&policy.object_ref(&()), reason, note).await {
+            let (namespace, policy) = (policy.namespace(), policy.name_any());
+            warn!(namespace, policy, "cannot record an event: {error}");
+        }
+    }
+
     /// Not kube's `Recorder`: it folds events into a series that keeps the first one's note, and
     /// these notes carry counts.
-    pub(super) async fn emit(&self, policy: &ResponseStorePolicy, reason: EventReason, note: &str) {
+    pub(super) async fn record(
+        &self,
+        policy: &ObjectReference,
+        reason: EventReason,
+        note: &str,
+    ) -> Result<(), Error> {
+        let [namespace, name] =
+            [&policy.namespace, &policy.name].map(|it| it.as_deref().unwrap_or_default());
         let normal = matches!(
             reason,
             EventReason::RunSucceeded | EventReason::RunStopped | EventReason::BrokerLeft
         );
         let event = Event {
             metadata: ObjectMeta {
-                generate_name: Some(format!("{}-", stem(&policy.name_any()))),
+                generate_name: Some(format!("{}-", stem(name))),
                 ..ObjectMeta::default()
             },
-            regarding: Some(policy.object_ref(&())),
+            regarding: Some(policy.clone()),
             type_: Some(if normal { "Normal" } else { "Warning" }.into()),
             reason: Some(format!("{reason:?}")),
             action: Some("Clean".into()),
@@ -96,18 +111,9 @@ impl Operator {
             reporting_instance: Some(clip(&self.settings.identity, 120)),
             ..Event::default()
         };
-        if let Err(error) = call(
-            Records::beside(&self.client, policy)
-                .api::<Event>()
-                .create(&PostParams::default(), &event),
-        )
-        .await
-        {
-            warn!(
-                namespace = policy.namespace(),
-                policy = policy.name_any(),
-                "cannot record an event: {error}"
-            );
-        }
+        let events = Api::<Event>::namespaced(self.client.clone(), namespace);
+        call(events.create(&PostParams::default(), &event))
+            .await
+            .map(drop)
     }
 }

@@ -1,25 +1,28 @@
 //! A policy's guard, at work for as long as its generation and the term last.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
-use kube::ResourceExt;
-use tokio::task::AbortHandle;
-use tracing::{Instrument, error_span};
+use kube::{Resource, ResourceExt};
+use tokio::{task::AbortHandle, time::sleep};
+use tracing::{Instrument, error_span, warn};
 
-use super::{operator::Operator, watch::cache::PolicyRef};
+use super::{events::EventReason, operator::Operator, surge, watch::cache::PolicyRef};
 use crate::{
     api::{Connection, ResponseStorePolicy, Runner},
     discovery::Discovery,
+    engine::Fleet,
     guard::{Connect, Guard},
     pinot::Network,
-    run::{Overrides, ResolvedSpec, clients},
-    source::Stores,
+    run::{LastSecrets, Overrides, ResolvedSpec, clients},
 };
+
+/// A store fills most easily while the API server is away, so its event is tried again.
+const EVENT_RETRY: Duration = Duration::from_secs(5);
 
 /// It stops looking when it is dropped, so a guard run keeps it until its deletes are counted.
 pub struct HostedGuard {
-    pub guard: Guard,
+    pub guard: Arc<Guard>,
     task: AbortHandle,
 }
 
@@ -30,7 +33,7 @@ impl HostedGuard {
         operator: &Arc<Operator>,
         runner: &Runner,
         policy: &ResponseStorePolicy,
-        stores: &Arc<Stores>,
+        (fleet, secrets): (&Arc<Fleet>, &LastSecrets),
         wake: mpsc::UnboundedSender<PolicyRef>,
     ) -> Option<Self> {
         let is_off = policy.spec.is_suspended() || policy.metadata.deletion_timestamp.is_some();
@@ -45,26 +48,44 @@ impl HostedGuard {
         let spec = ResolvedSpec::new(&policy.spec, Overrides::default(), environment).ok()?;
         let (namespace, name) = (policy.namespace()?, policy.name_any());
         let span = error_span!("guard", namespace, policy = name);
-        let (guard, task) = Guard::new();
-        let (mut state, stores) = (guard.state(), stores.clone());
+        let (resources, surge) = (environment.resources.clone(), surge::carried_over(policy));
+        let (guard, mut overruns) =
+            Guard::new(&spec.settings, fleet.clone(), resources, write_rate, surge);
+        let guard = Arc::new(guard);
         let host = Host {
             operator: operator.clone(),
             runner: runner.to_string(),
             connection: policy.spec.connection.clone().unwrap_or_default(),
+            secrets: secrets.clone(),
             namespace,
             spec,
         };
+        let (working, regarding) = (guard.clone(), policy.object_ref(&()));
         let work = async move {
-            let resources = &host.operator.settings.environment.resources;
             let tell = async {
+                let mut state = working.state();
                 while state.changed().await.is_ok() {
                     let _ = wake.unbounded_send(PolicyRef::new(&name).within(&host.namespace));
                 }
             };
-            let (context, connect) = (resources.context(&host.spec.settings, &stores), &host);
+            let record_overruns = async {
+                while let Some(note) = overruns.recv().await {
+                    warn!("{note}");
+                    let record = || {
+                        host.operator
+                            .record(&regarding, EventReason::Overrun, &note)
+                    };
+                    while record().await.is_err_and(|error| error.is_transient()) {
+                        sleep(EVENT_RETRY).await;
+                    }
+                }
+            };
+            let connect = &host;
             tokio::select! {
+                biased;
                 () = tell => {}
-                never = task.run(context, write_rate, &connect) => never,
+                () = record_overruns => {}
+                never = working.run(&connect) => never,
             }
         };
         let task = tokio::spawn(work.instrument(span)).abort_handle();
@@ -77,6 +98,7 @@ struct Host {
     operator: Arc<Operator>,
     runner: String,
     connection: Connection,
+    secrets: LastSecrets,
     namespace: String,
     spec: ResolvedSpec,
 }
@@ -89,10 +111,12 @@ impl<'a> Connect for &'a Host {
             operator,
             runner,
             connection,
+            secrets,
             namespace,
             spec,
         } = *self;
-        let secrets = operator.secrets(namespace, spec);
+        // The guard tries again by itself, and says meanwhile what is wrong.
+        let secrets = operator.secrets(namespace, Duration::ZERO, secrets.clone());
         let credentials = secrets.credentials(connection, spec.sidecar_token()).await;
         let credentials = credentials.map_err(|cause| cause.message)?;
         let (environment, cluster) = (

@@ -16,6 +16,7 @@ mod runs;
 mod schedule;
 mod scope;
 mod step;
+mod surge;
 mod watch;
 
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! What lives as long as the process.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     api::ResponseStorePolicy,
-    run::{Environment, Overrides, ResolvedSpec, Secrets},
-    source::Overlaps,
+    engine::Overlaps,
+    run::{Environment, LastSecrets, Overrides, ResolvedSpec, Secrets},
     telemetry::Metrics,
 };
 
@@ -52,13 +52,19 @@ impl Operator {
         })
     }
 
-    pub(super) fn secrets(&self, namespace: &str, spec: &ResolvedSpec) -> Secrets {
+    pub(super) fn secrets(
+        &self,
+        namespace: &str,
+        retry_for: Duration,
+        last: LastSecrets,
+    ) -> Secrets {
         let withheld =
             "the operator runs without access to Secrets (--no-secrets): ask its administrator";
         let api = || Api::namespaced(self.client.clone(), namespace);
         Secrets {
             api: self.settings.read_secrets.then(api).ok_or(withheld.into()),
-            retry_for: spec.settings.retry_for,
+            retry_for,
+            last,
         }
     }
 

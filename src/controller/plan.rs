@@ -14,7 +14,7 @@ use super::{
     step::Step,
 };
 use crate::{
-    api::{CleanupRun, Fullest, Phase, Reason, ResponseStorePolicy, Runner},
+    api::{CleanupRun, Fullest, Phase, PolicyStatus, Reason, ResponseStorePolicy, Runner},
     run::{Cause, run_timeout},
 };
 
@@ -49,6 +49,20 @@ pub struct Memory {
     pub announced: bool,
     /// The last of the guard's sizes that has reached the status.
     pub fullest: Option<Fullest>,
+    /// The last status that was written, and what the API server kept of it, if that was not all.
+    pub pruned: Option<Box<(PolicyStatus, PolicyStatus)>>,
+}
+
+impl Memory {
+    /// Whether writing this status would change nothing. An API server with older CRDs drops the
+    /// fields that it does not know, however often they are written.
+    pub fn is_stored(&self, status: &PolicyStatus, policy: &ResponseStorePolicy) -> bool {
+        let kept = match self.pruned.as_deref() {
+            Some((written, kept)) if written == status => kept,
+            _ => status,
+        };
+        policy.status.as_ref() == Some(kept)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -81,7 +95,7 @@ pub fn plan(observed: &Observed) -> Plan {
         unfit,
         regular,
         observed.preempt(&queue, &mut plan),
-        (policy.status.as_ref() != Some(status)).then_some(Step::WriteStatus),
+        (!observed.memory.is_stored(status, policy)).then_some(Step::WriteStatus),
         (observed.activity.filter(|_| !observed.memory.announced))
             .map(|it| Step::Announce(it.into())),
         observed.explain_wait(&queue),

@@ -19,16 +19,17 @@ use super::{
     schedule::trigger::{Lane, Trigger},
     scope::{PolicyState, Scope},
     step::Step,
+    surge,
     watch::cache::{Policy, PolicyRef},
 };
 use crate::{
     api::{
-        CleanupRun, Condition, Fullest, Phase, PolicyStatus, READY, Reason, ResponseStorePolicy,
-        Truth, clip, show_bytes, whole_second,
+        CleanupRun, Condition, Phase, PolicyStatus, READY, Reason, ResponseStorePolicy, Truth,
+        clip, whole_second,
     },
     apiserver::Error,
+    engine::overlap_note,
     guard::GuardState,
-    source::overlap_note,
 };
 
 /// The wall clock can be stepped, and timers do not follow it.
@@ -124,34 +125,23 @@ impl Reconcile<'_> {
             .guard
             .as_ref()
             .map(|hosted| hosted.guard.state().borrow().clone());
+        let mut scheduler = operator.scheduler(&self.policy);
+        surge::remember(&mut scheduler.status, &self.policy, guard.as_ref());
         let GuardState {
             condition,
             wanted,
             activity,
             fullest,
-            surge,
+            brokers,
+            ..
         } = guard.unwrap_or_default();
-        let mut scheduler = operator.scheduler(&self.policy);
         if let Some(guarded) = condition {
             scheduler.set_guarded(guarded.status, guarded.reason, &guarded.message);
         }
         scheduler.summarize(activity.as_deref());
-        if let Some(others) = self
-            .state
-            .stores
-            .overlaps()
-            .filter(|_| !*operator.old_crds.borrow())
-        {
+        scheduler.status.brokers = brokers.or(scheduler.status.brokers);
+        if let Some(others) = self.state.fleet.overlaps() {
             scheduler.status.overlaps_with = others;
-        }
-        // An API server with older CRDs would drop these, and each reconcile would write them again.
-        let has_old_crds = *operator.old_crds.borrow();
-        let fullest = fullest.map(|it| Fullest {
-            high_mark: it.high_mark.filter(|_| !has_old_crds),
-            ..it
-        });
-        if self.guard.is_none() || surge.is_some() && !has_old_crds {
-            scheduler.status.surge = surge.map(show_bytes);
         }
         let mut memory = self.state.memory.lock();
         // A run that ends writes a size too, and that stands until the guard has news.
@@ -349,7 +339,7 @@ impl Reconcile<'_> {
     }
 
     async fn write_status(&mut self, status: PolicyStatus) -> Result<(), Error> {
-        if self.policy.status.as_ref() == Some(&status) {
+        if self.state.memory.lock().is_stored(&status, &self.policy) {
             return Ok(());
         }
         let complaint = |policy: &ResponseStorePolicy| {
@@ -358,12 +348,16 @@ impl Reconcile<'_> {
         };
         let (before, operator) = (complaint(&self.policy), &self.scope.operator);
         let known = self.policy.status.clone().unwrap_or_default().overlaps_with;
-        let has_message = !status.message.is_empty();
-        self.policy = self.records.write_policy(&self.policy, status).await?;
+        self.policy = self
+            .records
+            .write_policy(&self.policy, status.clone())
+            .await?;
         let written = self.policy.status.clone().unwrap_or_default();
-        if has_message && written.message.is_empty() {
+        let pruned = (written != status).then(|| Box::new((status, written.clone())));
+        if pruned.is_some() {
             operator.old_crds.send_replace(true);
         }
+        self.state.memory.lock().pruned = pruned;
         let is_news = written.overlaps_with.iter().any(|it| !known.contains(it));
         if let Some(note) = overlap_note(&written.overlaps_with).filter(|_| is_news) {
             (operator.emit(&self.policy, EventReason::PolicyOverlap, &note)).await;

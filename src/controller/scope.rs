@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     api::{ResponseStorePolicy, Runner},
+    engine::{Fleet, Membership},
     leader::Term,
-    source::{Member, Stores},
+    run::LastSecrets,
 };
 
 /// One watched namespace, or all of them, for one term.
@@ -36,7 +37,8 @@ pub struct PolicyState {
     uid: Option<String>,
     pub memory: Mutex<Memory>,
     pub pauses: Mutex<Pauses>,
-    pub stores: Arc<Stores>,
+    pub fleet: Arc<Fleet>,
+    pub secrets: LastSecrets,
     /// The latest generation that has been seen, and its guard.
     guard: Mutex<(Option<i64>, Option<Arc<HostedGuard>>)>,
 }
@@ -78,16 +80,16 @@ impl Scope {
                 ..PolicyState::default()
             });
             let (namespace, name) = (policy.namespace().unwrap_or_default(), policy.name_any());
-            *state.stores.member.lock() =
-                Some(Member::new(&self.operator.overlaps, &namespace, &name));
+            *state.fleet.membership.lock() =
+                Some(Membership::new(&self.operator.overlaps, &namespace, &name));
         }
         if policy.0.as_ref().is_ok_and(|it| it.spec.is_suspended()) {
             state
-                .stores
-                .member
+                .fleet
+                .membership
                 .lock()
                 .iter_mut()
-                .for_each(Member::leave);
+                .for_each(Membership::leave);
         }
         match &policy.0 {
             Ok(policy) => drop(self.guard_of(state, policy)),
@@ -106,8 +108,14 @@ impl Scope {
         if *generation < policy.metadata.generation {
             let (runner, wake) = (self.runner(), self.wake.clone());
             *generation = policy.metadata.generation;
-            *guard = HostedGuard::start(&self.operator, &runner, policy, &state.stores, wake)
-                .map(Arc::new);
+            *guard = HostedGuard::start(
+                &self.operator,
+                &runner,
+                policy,
+                (&state.fleet, &state.secrets),
+                wake,
+            )
+            .map(Arc::new);
         }
         guard
             .clone()

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     api::{Capacity, show_bytes},
+    engine::Member,
     retention::Volume,
-    source::Broker,
 };
 
 /// On NFS a claim's size is only a token, and believing it would delete everything.
@@ -24,7 +24,7 @@ pub struct PodStore {
 }
 
 impl PodStore {
-    pub fn apply_to(self, broker: &mut Broker, capacity: Option<Capacity>) {
+    pub fn apply_to(self, broker: &mut Member, capacity: Option<Capacity>) {
         let claim = match &self.placement.room {
             Ok(Bound::Claim(claim)) => Some(claim),
             _ => None,
@@ -88,8 +88,8 @@ mod tests {
 
     const MI: u64 = 1 << 20;
 
-    fn broker(capacity: &str, room: Bound, mebibytes: u64, stores: u64) -> Broker {
-        let mut broker = Broker::new("b".into(), Err(Failure::new(Class::Fatal, "")));
+    fn broker(capacity: &str, room: Bound, mebibytes: u64, stores: u64) -> Member {
+        let mut broker = Member::new("b".into(), Err(Failure::new(Class::Fatal, "")));
         let pod_room = PodStore {
             placement: Placement {
                 room: Ok(room),

@@ -15,8 +15,8 @@ use url::Url;
 
 use crate::{
     api::{Capacity, ControllersSource, GuardSpec, Source},
+    engine::{Discover, Member, Members},
     pinot::{Access, Class, Controllers, Endpoint, Failure, Instance, clean},
-    source::{Broker, Discover, Members},
 };
 use address::base_url;
 pub use claims::Claims;
@@ -51,6 +51,7 @@ impl Discover for Discovery<'_> {
         };
         let Members {
             mut brokers,
+            waiting,
             missing,
         } = match self.source {
             Source::Service(service) => namespace()?.behind_service(service, stores).await?,
@@ -79,7 +80,11 @@ impl Discover for Discovery<'_> {
         brokers.sort_by(|a, b| a.name.cmp(&b.name));
         brokers.dedup_by(|a, b| a.name == b.name);
         let missing = missing.or_else(|| brokers.is_empty().then(|| explain_empty(self.source)));
-        Ok(Members { brokers, missing })
+        Ok(Members {
+            brokers,
+            waiting,
+            missing,
+        })
     }
 
     async fn notes(&self) -> Vec<String> {
@@ -97,7 +102,7 @@ impl Discovery<'_> {
     async fn named_by_controllers(
         &self,
         source: &ControllersSource,
-    ) -> Result<Vec<Broker>, Failure> {
+    ) -> Result<Vec<Member>, Failure> {
         let instances = self
             .controllers
             .brokers(
@@ -126,7 +131,7 @@ fn note_untagged(names: &[String]) -> Option<String> {
     ))
 }
 
-fn named(source: &ControllersSource, instances: Vec<Instance>) -> Vec<Broker> {
+fn named(source: &ControllersSource, instances: Vec<Instance>) -> Vec<Member> {
     let mut owners = HashMap::new();
     let mut url_of = |name: &str, instance: Instance| {
         let own_port = instance.port.and_then(|port| port.try_into().ok());
@@ -166,8 +171,8 @@ fn explain_empty(source: &Source) -> String {
     }
 }
 
-fn at_url(name: String, url: Result<Url, Failure>) -> Broker {
-    Broker::new(name, url.map(|url| Endpoint { url, address: None }))
+fn at_url(name: String, url: Result<Url, Failure>) -> Member {
+    Member::new(name, url.map(|url| Endpoint { url, address: None }))
 }
 
 #[cfg(test)]

@@ -18,8 +18,8 @@ use super::{
 use crate::{
     api::{GuardSpec, Port, Scheme, Selector, ServiceSource},
     apiserver::{self, call},
+    engine::{Member, Members, Waiting},
     pinot::{Class, Endpoint, Failure},
-    source::{Broker, Members},
 };
 
 /// What a policy says of its brokers' stores.
@@ -122,9 +122,17 @@ impl Namespace<'_> {
             room.apply_to(&mut broker, guard.map(GuardSpec::capacity));
             Some(broker)
         });
+        let starting = pending
+            .iter()
+            .filter(|it| it.metadata.deletion_timestamp.is_none());
+        let waiting = Vec::from_iter(starting.map(|pod| Waiting {
+            name: pod.name_any(),
+            transition: readiness::transition(pod),
+        }));
         Ok(Members {
             brokers: found.collect(),
-            missing: readiness::stuck_behind_sidecar(&pending),
+            missing: readiness::first_obstacle(&waiting),
+            waiting,
         })
     }
 }
@@ -181,7 +189,7 @@ fn target_port(ports: &[ServicePort], wanted: Option<&Port>) -> Result<Port, Str
 }
 
 /// `None` for a pod that has no address.
-fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Option<Broker> {
+fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Option<Member> {
     let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
     let address: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
 
@@ -218,10 +226,12 @@ fn broker(pod: &Pod, port: &Port, scheme: Scheme, cluster_domain: &str) -> Optio
         .map(|statuses| statuses.as_deref().unwrap_or_default());
     let lacks_only_a_sidecar =
         !main.is_empty() && main.iter().all(|it| it.ready) && sidecars.iter().any(|it| !it.ready);
-    Some(Broker {
+    let is_staying = pod.metadata.deletion_timestamp.is_none();
+    Some(Member {
         own_hosts,
-        confirmed: (ready || lacks_only_a_sidecar) && pod.metadata.deletion_timestamp.is_none(),
-        ..Broker::new(pod.name_any(), endpoint)
+        confirmed: (ready || lacks_only_a_sidecar) && is_staying,
+        transition: (!ready || !is_staying).then(|| readiness::transition(pod)),
+        ..Member::new(pod.name_any(), endpoint)
     })
 }
 

@@ -1,10 +1,12 @@
 //! Says from its status whether a pod is ready, and why not.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::ResourceExt;
 
 use super::containers::is_sidecar;
-use crate::pinot::clean;
+use crate::{
+    engine::{Transition, Waiting},
+    pinot::clean,
+};
 
 /// A broker that lost a race with ZooKeeper may fail once or twice, and then start.
 const RESTARTS: i32 = 3;
@@ -44,29 +46,58 @@ pub fn trouble(pod: &Pod) -> Option<Trouble> {
     })
 }
 
-/// Names the first of the pods whose broker cannot start because its sidecar has not, and says why.
-pub fn stuck_behind_sidecar(pods: &[Pod]) -> Option<String> {
-    let cause = |pod: &Pod| {
-        let mut inits = pod.spec.as_ref()?.init_containers.iter().flatten();
-        let sidecar = inits.find(|container| is_sidecar(container))?;
-        let mut statuses = pod
-            .status
-            .as_ref()?
-            .init_container_statuses
-            .iter()
-            .flatten();
-        let status = statuses.find(|it| it.name == sidecar.name && it.started != Some(true))?;
-        Some(of_container(status, false)?.cause)
-    };
-    let mut stuck = pods.iter().filter_map(|pod| Some((pod, cause(pod)?)));
-    let (pod, cause) = stuck.next()?;
-    let who = match stuck.count() {
-        0 => format!("{} is", pod.name_any()),
-        more => format!("{} and {more} more are", pod.name_any()),
-    };
+/// For a pod that is not Ready, or is being deleted.
+pub fn transition(pod: &Pod) -> Transition {
+    let metadata = &pod.metadata;
+    // A deletion is dated by the end of its grace period.
+    let grace_ms = 1000 * metadata.deletion_grace_period_seconds.unwrap_or(0);
+    let deleted_ms = metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|it| it.0.as_millisecond() - grace_ms);
+    let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
+    let changed = conditions
+        .find(|it| it.type_ == "Ready")
+        .and_then(|it| it.last_transition_time.as_ref());
+    let changed_ms = changed
+        .or(metadata.creation_timestamp.as_ref())
+        .map(|it| it.0.as_millisecond());
+    let in_trouble = || Some(format!("cannot start: {}", clean(&trouble(pod)?.cause)));
+    Transition {
+        since_ms: deleted_ms.or(changed_ms).unwrap_or(0),
+        is_stopping: deleted_ms.is_some(),
+        obstacle: stuck_behind_sidecar(pod).or_else(in_trouble),
+    }
+}
+
+/// Names the first of the pods that say what keeps them from starting.
+pub fn first_obstacle(pods: &[Waiting]) -> Option<String> {
+    let mut stuck = pods
+        .iter()
+        .filter_map(|pod| Some((&pod.name, pod.transition.obstacle.as_ref()?)));
+    let (name, obstacle) = stuck.next()?;
+    Some(match stuck.count() {
+        0 => format!("{name} {obstacle}"),
+        more => format!("{name} {obstacle} (and {more} more cannot start)"),
+    })
+}
+
+/// For a pod whose broker waits for its sidecar. This continues a sentence that begins with its name.
+fn stuck_behind_sidecar(pod: &Pod) -> Option<String> {
+    let mut inits = pod.spec.as_ref()?.init_containers.iter().flatten();
+    let sidecar = inits.find(|container| is_sidecar(container))?;
+    let status = pod
+        .status
+        .as_ref()
+        .filter(|it| it.phase.as_deref() != Some("Running"))?;
+    if sidecar.restart_policy.as_deref() != Some("Always") {
+        return Some("is stuck in Init behind the sidecar, which has lost its restartPolicy: a client or webhook that is older than Kubernetes 1.29 drops that, so upgrade it, and run `setup` again".into());
+    }
+    let mut statuses = status.init_container_statuses.iter().flatten();
+    let status = statuses.find(|it| it.name == sidecar.name && it.started != Some(true))?;
     Some(format!(
-        "{who} stuck in Init behind the sidecar, which `setup --image` replaces and `setup --undo` removes: {}",
-        clean(&cause)
+        "is stuck in Init behind the sidecar, which `setup --image` replaces and `setup --undo` removes: {}",
+        clean(&of_container(status, false)?.cause)
     ))
 }
 
@@ -162,28 +193,63 @@ mod tests {
         }
     }
 
+    fn pod(image: &str, restart_policy: Option<&str>, status: Value) -> Pod {
+        let init = json!({"name": "c", "image": image, "args": ["sidecar"], "restartPolicy": restart_policy});
+        let spec = json!({"containers": [], "initContainers": [init]});
+        from_value(json!({"metadata": {"name": "b"}, "spec": spec, "status": status})).unwrap()
+    }
+
     #[test]
-    fn only_a_sidecar_that_fails_to_start_is_said_to_hold_its_broker_back() {
-        let pod = |image: &str, status: Value| -> Pod {
-            let init = json!({"name": "c", "image": image, "args": ["sidecar"]});
-            let spec = json!({"containers": [], "initContainers": [init]});
-            from_value(json!({"metadata": {"name": "b"}, "spec": spec, "status": status})).unwrap()
-        };
-        let ours = |status| pod("response-store-operator", status);
-        let mut recovered = crashed(1);
-        recovered["initContainerStatuses"][0]["started"] = true.into();
+    fn a_pod_that_does_not_start_says_whether_it_waits_for_the_sidecar_or_for_something_else() {
+        let ours = |status| pod("response-store-operator", Some("Always"), status);
+        let mut running = container(json!({"state": {"running": {}}}));
+        running["initContainerStatuses"][0]["started"] = true.into();
         let starting = container(json!({"state": {"waiting": {"reason": "PodInitializing"}}}));
-        let others = [pod("busybox", crashed(3)), ours(recovered), ours(starting)];
-        assert_eq!(stuck_behind_sidecar(&others), None);
+        let unbound =
+            json!([{"type": "PodScheduled", "status": "False", "message": "unbound PVC"}]);
+        for (pod, start, end) in [
+            (ours(running.clone()), "", ""),
+            (ours(starting), "", ""),
+            (
+                ours(waiting("ErrImagePull")),
+                "is stuck in Init",
+                "cannot be pulled: no",
+            ),
+            (
+                pod("response-store-operator", None, running),
+                "is stuck in Init",
+                "run `setup` again",
+            ),
+            (
+                pod("busybox", None, crashed(3)),
+                "cannot start",
+                "OOMKilled",
+            ),
+            (
+                ours(json!({"conditions": unbound})),
+                "cannot start",
+                "unbound PVC",
+            ),
+        ] {
+            let said = transition(&pod).obstacle.unwrap_or_default();
+            assert!(said.starts_with(start) && said.ends_with(end), "{said}");
+            assert_eq!(said.is_empty(), start.is_empty(), "{said}");
+        }
+    }
 
-        let said = stuck_behind_sidecar(&[ours(waiting("ErrImagePull")), ours(crashed(3))]);
+    #[test]
+    fn a_transition_is_dated_by_the_deletion_or_else_by_readiness_or_else_by_the_creation() {
+        let at = |second: u32| format!("1970-01-01T00:00:{second:02}Z");
+        let mut pod = json!({"metadata": {"creationTimestamp": at(1)}});
+        let since = |pod: &Value| transition(&from_value(pod.clone()).unwrap()).since_ms;
+        assert_eq!(since(&pod), 1000);
 
-        let said = said.unwrap();
-        assert!(said.starts_with("b and 1 more are stuck in Init"), "{said}");
-        assert!(
-            said.ends_with("the image i:1 cannot be pulled: no"),
-            "{said}"
-        );
+        pod["status"] = json!({"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": at(5)}]});
+        assert_eq!(since(&pod), 5000);
+
+        pod["metadata"]["deletionTimestamp"] = at(39).into();
+        pod["metadata"]["deletionGracePeriodSeconds"] = 30.into();
+        assert_eq!(since(&pod), 9000);
     }
 
     #[test]

@@ -1,23 +1,13 @@
 //! What a look's listings come to, given how the store has fared since the last one.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-    time::Duration,
-};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    look::{Brokers, Look},
-    pace::Pace,
-    policy::Policy,
-    sender::MAX_IN_FLIGHT,
-    surge::WriteLog,
-};
+use super::{Surge, pace::Pace, shared::Shared, surge::WriteLog};
 use crate::{
-    retention::{Burst, Fullness, Recent, Shortage, Summary, Unlisted, Usage, reaction_time},
-    source::{Settings, join_shared, judge_store},
+    engine::{Link, Look, MAX_IN_FLIGHT, Settings, join_shared, judge_store},
+    retention::{Burst, Fullness, Recent, Shortage, Unlisted, Usage, reaction_time},
 };
 
 /// How many deletes a second a broker is taken to manage, until that has been measured.
@@ -29,6 +19,13 @@ const FREEING_TIME: Duration = Duration::from_secs(10);
 pub struct Judgement {
     /// When the look began and ended.
     pub time: Range<Instant>,
+    /// When it ended, by the operator's clock.
+    pub at_ms: i64,
+    is_from_sidecars: bool,
+    /// What the marks were set for.
+    pub surge: Surge,
+    /// Since when every look has found the store at a high mark.
+    pub pressed_since: Option<Instant>,
     /// `None` if the capacity is unknown.
     pub fullness: Option<Fullness>,
     /// What the guard deletes for: a high mark that was reached now, or on the way down from one.
@@ -40,18 +37,27 @@ pub struct Judgement {
     pub slow_looks: u32,
 }
 
+impl Judgement {
+    /// Until when a sidecar that has fallen silent can be waited for, in place of a costly list.
+    pub fn can_wait_for_sidecar(&self) -> Option<Instant> {
+        (self.is_from_sidecars).then(|| self.time.start + self.pace.surely_below_high_mark())
+    }
+
+    /// Whether the next look is likely to find something to delete.
+    pub fn could_be_short_soon(&self) -> bool {
+        let expected = self.pace.size + self.pace.rate_seen * self.pace.gap().as_secs_f64();
+        self.shortage.is_any() || self.fullness.is_some() && expected >= self.pace.high_mark
+    }
+}
+
 /// What is carried from one look at a store to the next. It names no response.
 #[derive(Debug, Default)]
 pub struct History {
     /// Of the last look that had listings to judge.
     pub last: Option<Judgement>,
-    /// What the rules selected then, and the table that rule 4 picked the most from.
-    pub picked: Usage,
-    pub picked_table: Option<String>,
-    /// How many of those picks each broker has yet to delete.
-    owed: BTreeMap<String, u64>,
-    /// What has been deleted since.
-    deleted: Usage,
+    /// How many responses that look has left to be deleted, and what has been deleted since.
+    pub owed: u64,
+    pub deleted: Usage,
     /// The disk size of what was deleted before each of the last looks.
     deleted_before: VecDeque<(Instant, u128)>,
     pub writes: WriteLog,
@@ -60,44 +66,8 @@ pub struct History {
 }
 
 impl History {
-    pub fn fullness(&self) -> Option<&Fullness> {
+    fn fullness(&self) -> Option<&Fullness> {
         self.last.as_ref()?.fullness.as_ref()
-    }
-
-    /// Whether the store was at a high mark.
-    pub fn is_pressed(&self) -> bool {
-        self.fullness().is_some_and(|it| it.shortage().is_any())
-    }
-
-    pub fn note_picked(&mut self, summary: &Summary) {
-        self.picked += summary.selected();
-        let table = summary.picked_table.as_ref().map(ToString::to_string);
-        self.picked_table = self.picked_table.take().or(table);
-    }
-
-    pub fn owe(&mut self, broker: &str, responses: u64) {
-        self.owed.insert(broker.into(), responses);
-    }
-
-    pub fn is_owed(&self, broker: &str) -> bool {
-        self.owed
-            .get(broker)
-            .is_some_and(|&responses| responses > 0)
-    }
-
-    pub fn keep_owed(&mut self, is_kept: impl Fn(&String) -> bool) {
-        self.owed.retain(|broker, _| is_kept(broker));
-    }
-
-    pub fn deleted(&mut self, broker: &str, usage: Usage) {
-        self.deleted += usage;
-        if let Some(owed) = self.owed.get_mut(broker) {
-            *owed = owed.saturating_sub(1);
-        }
-    }
-
-    pub fn has_deleted(&self) -> bool {
-        self.deleted.responses > 0
     }
 
     /// Applies rule 4 to the look's listings, and starts afresh from there.
@@ -105,61 +75,58 @@ impl History {
         &mut self,
         now: Instant,
         look: &mut Look,
-        brokers: &Brokers,
-        policy: &mut Policy,
+        links: &[Arc<Link>],
+        shared: &Shared,
     ) -> Judgement {
-        let settings = policy.settings.clone();
-        let times = ListTimes::of(look, brokers);
-        let reaction_time = times.reaction_time;
-        let is_unseen =
-            |name: &String| !look.listings.contains_key(name) && !look.covered.contains(name);
-        let unseen = brokers
+        let settings = &*shared.context.settings;
+        let (list_time, is_costly) = list_time(look);
+        let reaction_time = reaction_time(list_time);
+        let unseen = links
             .iter()
-            .filter(|(name, _)| is_unseen(name))
-            .map(|(_, it)| it.held)
+            .filter(|it| !look.shows(it))
+            .map(|it| last_held(it))
             .sum();
-
-        let unlisted = unlisted(look, brokers).unwrap_or_default();
-        let mut listings = Vec::from_iter(look.listings.values_mut());
+        let unlisted = unlisted(look).unwrap_or_default();
         if settings.shared_store {
-            join_shared(&mut listings);
+            join_shared(&mut Vec::from_iter(
+                look.parts.iter_mut().map(|it| &mut it.listing),
+            ));
         }
-        self.writes
-            .learn(now, &listings, reaction_time, &mut policy.surges);
+
+        let at_ms = links.first().map_or(0, |link| link.network.now_ms());
+        let surge = {
+            let mut surges = shared.surges.lock();
+            self.writes.learn(&look.parts, reaction_time, &mut surges);
+            surges.within(at_ms, reaction_time)
+        };
         self.deleted_before
             .retain(|(at, _)| now < *at + FREEING_TIME);
         self.deleted_before.push_back((now, self.deleted.disk));
         let before = self.fullness().copied();
         let recent = Recent {
-            surge: policy.surges.within(now, reaction_time),
+            surge: surge.bytes,
             unseen,
             deleted: self.deleted_before.iter().map(|(_, disk)| disk).sum(),
             others: before.map_or(0, |it| it.others),
             unlisted,
         };
-        let was_behind = self.owed.values().any(|&responses| responses > 0);
-        let elapsed = self.last.as_ref().map(|last| look.since - last.time.start);
+        let was_behind = self.owed > self.deleted.responses;
+        let elapsed = self.last.as_ref().map(|last| look.began - last.time.start);
+        let unfinished = self.last.as_ref().filter(|_| was_behind);
         let burst = Burst {
-            unfinished: self
-                .last
-                .as_ref()
-                .filter(|_| was_behind)
-                .map(|it| it.shortage)
-                .unwrap_or_default(),
+            unfinished: unfinished.map(|it| it.shortage).unwrap_or_default(),
             size_before: before.map(|it| it.disk.used),
-            deletes_per_second: self.delete_rate(elapsed, was_behind, &settings),
+            deletes_per_second: self.delete_rate(elapsed, was_behind, settings),
         };
-        let found = brokers.values().map(|it| &it.broker);
-        let fullness = judge_store(&settings, found, &mut listings, recent, burst);
+        let members = links.iter().map(|link| &link.member);
+        let mut listings = Vec::from_iter(look.parts.iter_mut().map(|it| &mut it.listing));
+        let fullness = judge_store(settings, members, &mut listings, recent, burst);
 
-        let shortage = fullness
-            .map(|it| it.shortage().or(burst.unfinished))
-            .unwrap_or_default();
-        let is_outgrown = was_behind
-            && fullness
-                .zip(before)
-                .is_some_and(|(it, before)| it.disk.used > before.disk.used);
-        self.concurrency = self.next_concurrency(is_outgrown, shortage, &settings);
+        let shortage = fullness.map(|it| it.shortage().or(burst.unfinished));
+        let shortage = shortage.unwrap_or_default();
+        let has_grown = |(it, before): (Fullness, Fullness)| it.disk.used > before.disk.used;
+        let is_outgrown = was_behind && fullness.zip(before).is_some_and(has_grown);
+        self.concurrency = self.next_concurrency(is_outgrown, shortage, settings);
         let size = fullness.map_or(0.0, |it| it.disk.used as f64);
         let pace = Pace {
             size,
@@ -167,20 +134,26 @@ impl History {
             high_mark: fullness.map_or(0.0, |it| it.disk.high as f64),
             capacity: fullness.map_or(f64::INFINITY, |it| size + it.free() as f64),
             rate_seen: self.write_rate(size, elapsed),
-            surge_rate: recent.surge as f64 / reaction_time.as_secs_f64(),
-            max_rate: policy.max_write_rate,
+            surge_rate: surge.bytes as f64 / reaction_time.as_secs_f64(),
+            max_rate: shared.max_write_rate,
             has_sidecar: settings.sidecar,
-            took: times.took,
-            is_costly: times.is_costly,
+            took: list_time.unwrap_or_default(),
+            is_costly,
         };
         let is_losing =
-            is_outgrown && before.is_some_and(|it| is_in_danger(&it, self.deleted.disk, &settings));
+            is_outgrown && before.is_some_and(|it| is_in_danger(&it, self.deleted.disk, settings));
         let streak = |holds: bool, so_far: fn(&Judgement) -> u32| match holds {
             true => self.last.as_ref().map_or(0, so_far).saturating_add(1),
             false => 0,
         };
+        let is_pressed = fullness.is_some_and(|it| it.shortage().is_any());
+        let pressed_before = self.last.as_ref().and_then(|last| last.pressed_since);
         let judgement = Judgement {
-            time: look.since..now,
+            time: look.began..now,
+            at_ms,
+            is_from_sidecars: look.parts.iter().all(|part| part.is_sidecars),
+            surge,
+            pressed_since: is_pressed.then(|| pressed_before.unwrap_or(look.began)),
             fullness,
             shortage,
             pace,
@@ -189,10 +162,8 @@ impl History {
         };
 
         self.last = Some(judgement.clone());
-        self.picked = Usage::default();
-        self.picked_table = None;
+        self.owed = 0;
         self.deleted = Usage::default();
-        self.owed.clear();
         judgement
     }
 
@@ -204,7 +175,9 @@ impl History {
         settings: &Settings,
     ) -> usize {
         match settings.max_concurrency {
-            None if is_outgrown && self.has_deleted() => (2 * self.concurrency).min(MAX_IN_FLIGHT),
+            None if is_outgrown && self.deleted.responses > 0 => {
+                (2 * self.concurrency).min(MAX_IN_FLIGHT)
+            }
             None if shortage.is_any() => self.concurrency.max(settings.concurrency()),
             _ => settings.concurrency(),
         }
@@ -230,39 +203,43 @@ impl History {
     }
 }
 
-/// How long the listings of a look usually take.
-struct ListTimes {
-    /// The slowest of them.
-    took: Duration,
-    reaction_time: Duration,
-    /// See [`Pace::is_costly`].
-    is_costly: bool,
+/// How long the slowest of a look's lists from Pinot usually takes, and whether any of them has been
+/// timed more than once.
+fn list_time(look: &Look) -> (Option<Duration>, bool) {
+    let by_pinot = look.parts.iter().filter(|part| !part.is_sidecars);
+    let timings = by_pinot.map(|part| part.link.broker.known().lists.timing);
+    let is_settled = timings.clone().any(|it| it.is_settled());
+    (
+        timings.map(|it| it.usual().unwrap_or_default()).max(),
+        is_settled,
+    )
 }
 
-impl ListTimes {
-    fn of(look: &Look, brokers: &Brokers) -> Self {
-        let listed = || look.listings.keys().filter_map(|name| brokers.get(name));
-        let by_pinot = listed().filter(|it| !it.uses_sidecar());
-        Self {
-            took: listed().map(|it| it.usual_time()).max().unwrap_or_default(),
-            reaction_time: reaction_time(by_pinot.map(|it| it.usual_time()).max()),
-            is_costly: listed().any(|it| it.is_costly()),
-        }
-    }
+/// What a broker that gave no listing had written to a shared store when it was last seen.
+fn last_held(link: &Link) -> Usage {
+    let known = link.broker.known();
+    let last = known.last_listing.as_ref();
+    let own = last.map(|it| it.remaining() - it.summary.foreign_kept - it.summary.foreign_selected);
+    own.unwrap_or_default()
 }
 
 /// A sidecar that stops answering does not make the disk any larger, or any emptier.
-fn unlisted(look: &Look, brokers: &Brokers) -> Option<Unlisted> {
+fn unlisted(look: &Look) -> Option<Unlisted> {
     if look
-        .listings
-        .values()
-        .any(|it| it.origin().overview.is_some())
+        .parts
+        .iter()
+        .any(|it| it.listing.origin().overview.is_some())
     {
         return None;
     }
-    look.listings.iter().find_map(|(name, listing)| {
-        let sighted = brokers.get(name)?.evidence.sighted.as_ref()?;
-        Some(sighted.unlisted(listing.broker_id()))
+    look.parts.iter().find_map(|part| {
+        let known = part.link.broker.known();
+        Some(
+            known
+                .last_from_sidecar
+                .as_ref()?
+                .unlisted(part.listing.broker_id()),
+        )
     })
 }
 

@@ -8,10 +8,10 @@ const HURRIED: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(60);
 /// After a look or a delete that failed.
 const RETRY: Duration = Duration::from_secs(2);
-/// In bytes a second, unless the policy has a `maxWriteRate`.
-const DEFAULT_WRITE_RATE: u64 = 100 << 20;
-/// A sidecar's listings are cheap enough to allow for the fastest broker that has been measured.
-const FASTEST_WRITE_RATE: f64 = (500 << 20) as f64;
+/// The default of `maxWriteRate`, in bytes a second. A sidecar's listings are cheap enough that
+/// even 500 MiB a second, more than any broker that was measured, cannot fill the room between two.
+const WITHOUT_SIDECAR: u64 = 100 << 20;
+const WITH_SIDECAR: u64 = 250 << 20;
 
 /// Sizes are disk sizes, and rates are bytes a second.
 #[derive(Debug, Clone, Copy, Default)]
@@ -26,7 +26,7 @@ pub struct Pace {
     /// The policy's `maxWriteRate`.
     pub max_rate: Option<u64>,
     pub has_sidecar: bool,
-    /// How long a listing takes.
+    /// How long Pinot's list takes. A sidecar's listing counts as taking no time.
     pub took: Duration,
     /// Whether any of it is Pinot's list, and that has been timed more than once.
     pub is_costly: bool,
@@ -49,19 +49,23 @@ impl Pace {
     }
 
     fn max_rate(self) -> f64 {
-        self.max_rate.unwrap_or(DEFAULT_WRITE_RATE) as f64
+        let default = if self.has_sidecar {
+            WITH_SIDECAR
+        } else {
+            WITHOUT_SIDECAR
+        };
+        self.max_rate.unwrap_or(default) as f64
+    }
+
+    fn assumed_rate(self) -> f64 {
+        self.max_rate()
+            .max(self.surge_rate)
+            .max(2.0 * self.rate_seen)
     }
 
     /// Before half of the room can be written, if listing allows.
     pub fn gap(self) -> Duration {
-        let mut rate = self
-            .max_rate()
-            .max(self.surge_rate)
-            .max(2.0 * self.rate_seen);
-        if self.has_sidecar && self.max_rate.is_none() {
-            rate = rate.max(FASTEST_WRITE_RATE / 2.0);
-        }
-        seconds(self.room() / 2.0 / rate)
+        seconds(self.room() / 2.0 / self.assumed_rate())
             .clamp(self.shortest(), LONGEST)
             .max(self.least_gap())
     }
@@ -76,6 +80,19 @@ impl Pace {
     /// When something is left undone.
     pub fn retry_gap(self) -> Duration {
         self.gap().min(RETRY).max(self.least_gap())
+    }
+
+    /// After a look that gave no listing. A list that failed has its rest from the broker's budget.
+    pub fn retry_gap_after_failure(self) -> Duration {
+        let took = Duration::ZERO;
+        Self { took, ..self }.retry_gap()
+    }
+
+    /// How long after a look began the store cannot have reached its high mark. It is less if the
+    /// next look would be long overdue by then.
+    pub fn surely_below_high_mark(self) -> Duration {
+        let to_high_mark = seconds((self.high_mark - self.size).max(0.0) / self.assumed_rate());
+        to_high_mark.min(self.gap() * 3 / 2)
     }
 
     /// How long after a look began it still says anything: until the store could be full. The

@@ -3,133 +3,97 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::Span;
 
-use super::events::Pick;
+use super::view::View;
 use crate::{
-    api::add_counts,
-    pinot::{Class, Failure},
-    retention::{Evicted, EvictedByTable, Record, Rules, Summary, Usage, Verdict},
-    run::GRACE,
-    source::Broker,
-    sweep::{BrokerReport, Ending, Fate, Fates, Report},
+    api::show_bytes,
+    engine::{BrokerReport, Ending, Fate, Link, Report, Settings, Tally},
+    pinot::{Class, Fence},
+    words::{count, few},
 };
 
 /// A burst is over when no broker has needed a delete for this long.
 const QUIET: Duration = Duration::from_secs(60);
 
 pub struct GuardRun {
-    last_needed: Instant,
+    settings: Arc<Settings>,
+    fence: Arc<dyn Fence>,
+    /// Names the run in log lines.
+    span: Span,
     /// No delete is sent after this.
-    pub deadline: Instant,
-    brokers: BTreeMap<String, Tally>,
+    deadline: Mutex<Instant>,
+    last_needed: Mutex<Instant>,
+    brokers: Mutex<BTreeMap<String, Evicting>>,
 }
 
-#[derive(Default)]
-struct Tally {
-    first: Option<Summary>,
+/// A broker that the run has sent a delete to.
+struct Evicting {
+    tally: Arc<Mutex<Tally>>,
     capacity: Option<Result<u64, String>>,
-    listed: u64,
-    remaining: Usage,
-    fates: Fates,
-    reclaimed: u64,
-    failure: Option<Failure>,
-    evicted: EvictedByTable,
-    record: Arc<Record>,
+}
+
+impl Fence for GuardRun {
+    fn is_open(&self) -> bool {
+        Instant::now() < self.end() && self.fence.is_open()
+    }
 }
 
 impl GuardRun {
-    pub fn new(now: Instant, timeout: Duration) -> Self {
+    /// It logs in the span that is current.
+    pub fn new(settings: Arc<Settings>, fence: Arc<dyn Fence>, timeout: Duration) -> Self {
         Self {
-            last_needed: now,
-            deadline: now + timeout,
-            brokers: BTreeMap::new(),
+            settings,
+            fence,
+            span: Span::current(),
+            deadline: Mutex::new(Instant::now() + timeout),
+            last_needed: Instant::now().into(),
+            brokers: Mutex::default(),
         }
     }
 
-    pub fn is_open(&self, now: Instant) -> bool {
-        now < self.deadline.min(self.last_needed + QUIET)
-    }
-
-    /// When it ends, even if deletes are still in flight.
+    /// When it closes, unless it is needed again or is stopped.
     pub fn end(&self) -> Instant {
-        self.deadline.min(self.last_needed + QUIET) + GRACE
+        (*self.deadline.lock()).min(*self.last_needed.lock() + QUIET)
     }
 
-    /// A delete is sent to a broker, whose last listing was `summary`.
-    pub fn sending(&mut self, now: Instant, broker: &Broker, summary: &Summary) {
-        self.last_needed = now;
-        if !self.brokers.contains_key(&broker.name) {
-            self.brokers.insert(broker.name.clone(), Tally::default());
-            self.listed(broker, summary);
-        }
+    pub fn close(&self) {
+        *self.deadline.lock() = Instant::now();
     }
 
-    pub fn listed(&mut self, broker: &Broker, summary: &Summary) {
-        if let Some(tally) = self.brokers.get_mut(&broker.name) {
-            tally.first.get_or_insert_with(|| summary.clone());
-            tally.capacity = broker.capacity.clone();
-            tally.remaining = summary.total();
-            tally.listed = tally
-                .listed
-                .max((tally.fates.removed() + summary.total()).responses);
-        }
+    /// Deletes are about to be sent to a broker of this store. Returns where they are counted.
+    pub fn join(&self, link: &Link, store: &View) -> Arc<Mutex<Tally>> {
+        *self.last_needed.lock() = Instant::now();
+        let mut brokers = self.brokers.lock();
+        let broker = brokers.entry(link.name().into()).or_insert_with(|| {
+            let mut tally = Tally::new(link.name(), self.settings.clone(), self.span.clone());
+            store
+                .brokers
+                .get(link.name())
+                .inspect(|it| tally.listed(&it.summary));
+            Evicting {
+                tally: Mutex::new(tally).into(),
+                capacity: None,
+            }
+        });
+        broker.capacity = link.member.capacity.clone();
+        broker.tally.clone()
     }
 
-    fn tally(&mut self, pick: &Pick) -> &mut Tally {
-        self.brokers.entry(pick.broker.to_string()).or_default()
+    /// `None` for a broker that it has sent no delete to.
+    pub fn tally_of(&self, broker: &str) -> Option<Arc<Mutex<Tally>>> {
+        Some(self.brokers.lock().get(broker)?.tally.clone())
     }
 
-    pub fn count(&mut self, pick: &Pick, fate: Fate) {
-        let (tally, response) = (self.tally(pick), &pick.response);
-        // It was picked, so a look has found it, even if an earlier one did not.
-        Arc::make_mut(&mut tally.record).forget(&response.id);
-        tally.fates.transfer(
-            response.verdict as usize,
-            None,
-            Some(fate),
-            response.usage(),
-        );
-        if matches!(fate, Fate::Deleted | Fate::Gone) {
-            tally.remaining = tally.remaining - response.usage();
-        }
-        if fate == Fate::Deleted {
-            tally.reclaimed += u64::from(response.foreign);
-            tally.evicted.merge(&eviction(pick));
-        }
-    }
-
-    /// Undoes [`count`](Self::count), when more has become known.
-    pub fn take_back(&mut self, pick: &Pick, fate: Fate) {
-        let (tally, response) = (self.tally(pick), &pick.response);
-        tally.fates.transfer(
-            response.verdict as usize,
-            Some(fate),
-            None,
-            response.usage(),
-        );
-        if fate == Fate::Deleted {
-            tally.reclaimed -= u64::from(response.foreign);
-            tally.evicted.take_back(&eviction(pick));
-        }
-    }
-
-    /// A look has shown that a response which counts as deleted is gone. Only now may it be named.
-    pub fn confirm(&mut self, pick: &Pick, rules: &Rules) {
-        let record = Arc::make_mut(&mut self.tally(pick).record);
-        // Its delete followed the look that picked it at once.
-        record.add(&pick.response, &pick.details, Duration::ZERO, rules);
-    }
-
-    pub fn blame(&mut self, pick: &Pick, failure: &Failure) {
-        self.tally(pick).failure = Some(failure.clone());
-    }
-
+    /// `found` is how many brokers the policy has.
     pub fn report(&self, found: usize) -> Report {
-        let brokers = self.brokers.iter();
+        let brokers = self.brokers.lock();
         Report {
             found: Some(found),
             brokers: brokers
+                .iter()
                 .map(|(name, it)| (name.clone(), it.report()))
                 .collect(),
             ..Report::default()
@@ -137,53 +101,38 @@ impl GuardRun {
     }
 }
 
-/// What a pick's tables lose by it, unless it has expired.
-fn eviction(
-    Pick {
-        response, details, ..
-    }: &Pick,
-) -> EvictedByTable {
-    let mut by_table = EvictedByTable::default();
-    if response.verdict != Verdict::Expired {
-        let evicted = Evicted {
-            usage: response.usage(),
-            youngest: details.age(response),
-        };
-        by_table.add(details.sets.names(response.tables), evicted);
-    }
-    by_table
-}
-
-impl Tally {
+impl Evicting {
     fn report(&self) -> BrokerReport {
-        let mut report = BrokerReport::default();
-        let (counters, rules) = (&mut report.counters, &mut report.rules);
-        let deleted = self.fates.total(Fate::Deleted).amount();
-        [
-            rules.expired,
-            rules.too_old,
-            rules.over_budget,
-            rules.pressure,
-        ] = Verdict::RULES.map(|rule| self.fates.of(rule, Fate::Deleted).amount());
-        counters.deleted = deleted.responses;
-        counters.bytes_freed = deleted.bytes;
-        counters.already_gone = self.fates.total(Fate::Gone).responses;
-        counters.failed = self.fates.total(Fate::Failed).responses;
-        counters.reclaimed = self.reclaimed;
-        let tried = add_counts(self.fates.removed().responses, counters.failed);
-        counters.listed = self.listed.max(tried);
-        let failure = self.failure.clone().filter(|_| counters.failed > 0);
-        let refusal = failure.clone().filter(|it| it.class == Class::Unauthorized);
+        let tally = self.tally.lock();
+        let report = tally.report(tally.total(Fate::Retrying).responses);
+        // That others have removed the responses since does not mend what made the deletes fail.
+        let leaves_no_trace = report.counters.failed == 0 && report.counters.deleted == 0;
+        let failure = tally.unmended_failure();
+        let failure = failure.filter(|it| it.class == Class::Unauthorized || leaves_no_trace);
         BrokerReport {
-            first: self.first.clone(),
-            remaining: Some(self.remaining),
-            disk_left: self.remaining.disk,
             capacity: self.capacity.clone(),
-            evicted: self.evicted.clone(),
-            record: self.record.clone(),
-            failed_delete: failure.map(|failure| failure.message),
-            ending: Some(refusal.map_or(Ending::Swept, Ending::Failed)),
+            ending: Some(failure.cloned().map_or(Ending::Swept, Ending::Failed)),
             ..report
         }
     }
+}
+
+/// What a guard run has done so far, if anything.
+pub fn evicting(report: &Report) -> Option<String> {
+    let counters = Some(report.counters()).filter(|counters| counters.deleted > 0)?;
+    let brokers = report
+        .brokers
+        .iter()
+        .filter(|(_, it)| it.counters.deleted > 0);
+    let evicted = report.evicted();
+    let table = evicted
+        .worst()
+        .map(|table| format!(", most from table {table}"));
+    Some(format!(
+        "the guard is evicting on {}: it has deleted {} ({}){}",
+        few(brokers.map(|(name, _)| name.clone()), ", "),
+        count(counters.deleted, "response"),
+        show_bytes(counters.bytes_freed),
+        table.unwrap_or_default()
+    ))
 }

@@ -1,5 +1,6 @@
 //! What a guard tells the controller.
 
+use super::Surge;
 use crate::api::{Fullest, Reason, Truth};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -12,7 +13,11 @@ pub struct GuardState {
     pub activity: Option<String>,
     pub fullest: Option<Fullest>,
     /// `None` until a store has been judged.
-    pub surge: Option<u64>,
+    pub surge: Option<Surge>,
+    /// What a later guard should start from.
+    pub lasting_surge: Option<Surge>,
+    /// How many brokers there are. `None` until they have been found.
+    pub brokers: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,30 +1,37 @@
-//! One store under a guard: it rests, is looked at, and is evicted from.
+//! One store under a guard: look, judge, delete, and look again.
 //!
-//! A store is one broker's or, if they share one, all of theirs. No delete is sent while a look is
-//! under way, and each look replaces all picks, so every delete rests on the latest look. Every
-//! look ends in [`StoreGuard::end_look`], whether it worked or not.
+//! No delete is sent while a look is under way, and each look replaces all picks. So every delete
+//! rests on the latest look.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    future::pending,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use tokio::time::Instant;
+use futures::future::{join_all, select_all, try_join_all};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout_at},
+};
+use tracing::debug;
 
 use super::{
-    broker::{BrokerGuard, Change},
-    deletes::{ATTEMPTS, Claim, Deletes, Sight},
-    events::{Action, Checked, Listed, Pick, Ticket},
-    eviction::Eviction,
     judgement::{History, Judgement},
-    look::{Brokers, Look},
-    pace::Pace,
-    policy::Policy,
-    sender::{Attempt, DeleteHealth},
+    shared::Shared,
+    view::View,
 };
 use crate::{
-    pinot::{Class, Deletion},
-    retention::{Response, pick_substitute},
-    source::Doubt,
+    api::show_bytes,
+    engine::{Ask, Detail, Halt, Link, Look, Part, Picks, Store},
+    pinot::Fence,
+    retention::{Fullness, Response, Summary, Usage, pick_substitute, storable},
 };
 
+/// About how many responses a sidecar names when there may be something to delete, and otherwise.
+const MANY_NAMES: Detail = Detail::Sample(1024);
+const FEW_NAMES: Detail = Detail::Sample(16);
 /// The least time between the end of one look and the start of the next.
 const LEAST_REST: Duration = Duration::from_millis(75);
 /// After a look that has failed, if none has ever worked.
@@ -34,383 +41,280 @@ const SUBSTITUTE_EVERY: Duration = Duration::from_secs(15);
 /// A connection is kept for the next look only if that is this near.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
-enum Phase {
-    Resting { until: Instant },
-    Looking(Look),
-    Evicting(Eviction),
-}
+pub type Links = watch::Receiver<Vec<Arc<Link>>>;
 
-pub struct StoreGuard {
-    pub brokers: Brokers,
-    pub history: History,
-    phase: Phase,
-    deletes: Deletes,
-    /// No look begins before this, whatever calls for one.
-    not_before: Instant,
+struct StoreGuard<'a> {
+    shared: &'a Shared,
+    view: &'a Mutex<View>,
+    store: Store,
+    history: History,
+    /// What the next look asks a sidecar for.
+    detail: Detail,
     next_substitute: Instant,
+    /// Whether it has been found full since it was last below its high mark.
+    is_overrun: bool,
 }
 
-impl StoreGuard {
-    pub fn new(first_look: Instant) -> Self {
+/// What follows from one look.
+struct Plan {
+    picks: Vec<Picks>,
+    /// Whether a sidecar summed up some of what was selected, so that only another look can name it.
+    has_unnamed: bool,
+    look_again: Instant,
+}
+
+impl Plan {
+    fn rest_until(look_again: Instant) -> Self {
         Self {
-            brokers: BTreeMap::new(),
-            history: History::default(),
-            phase: Phase::Resting { until: first_look },
-            deletes: Deletes::default(),
-            not_before: first_look,
-            next_substitute: first_look,
+            picks: Vec::new(),
+            has_unnamed: false,
+            look_again,
         }
     }
+}
 
-    fn is_looking(&self) -> bool {
-        matches!(self.phase, Phase::Looking(_))
+/// Guards the store of these brokers, until it is dropped.
+pub async fn guard_store(shared: &Shared, view: &Mutex<View>, links: Links) -> ! {
+    let mut guard = StoreGuard {
+        shared,
+        view,
+        store: Store::default(),
+        history: History::default(),
+        detail: FEW_NAMES,
+        next_substitute: Instant::now(),
+        is_overrun: false,
+    };
+    tokio::select! {
+        biased;
+        never = guard.run(links.clone()) => never,
+        never = monitor(view, links) => never,
     }
+}
 
-    /// To be asked after connecting, in the poll that writes a delete.
-    pub fn may_delete(&self, now: Instant, pick: &Pick) -> bool {
-        let Phase::Evicting(eviction) = &self.phase else {
-            return false;
-        };
-        let is_fresh = |it: &BrokerGuard| it.sender.freshness.allows_deletes(now);
-        eviction.stands_by(pick) && self.brokers.get(&*pick.broker).is_some_and(is_fresh)
-    }
-
-    /// The brokers that need deletes.
-    pub fn wanted(&self) -> impl Iterator<Item = &String> {
-        let has_picks = |name: &String| match &self.phase {
-            Phase::Evicting(eviction) => eviction.waiting().any(|it| it == name),
-            _ => false,
-        };
-        self.brokers
-            .keys()
-            .filter(move |name| has_picks(name) || self.history.is_owed(name))
-    }
-
-    /// Drops a broker's picks, and looks again as soon as that is allowed.
-    pub fn doubt(&mut self, now: Instant, name: &str) {
-        match &mut self.phase {
-            Phase::Resting { until } => *until = now.min(*until),
-            Phase::Looking(look) => drop(look.listings.remove(name)),
-            Phase::Evicting(eviction) => eviction.drop_picks(now, name),
+async fn monitor(view: &Mutex<View>, mut found: Links) -> ! {
+    loop {
+        let links = found.borrow_and_update().clone();
+        let monitors = links.iter().map(|it| it.monitor(|| view.lock().is_resting));
+        tokio::select! {
+            biased;
+            Ok(()) = found.changed() => {}
+            _ = join_all(monitors) => {}
         }
     }
+}
 
-    /// The same, and does without a listing that was asked for when less was known of the broker.
-    pub fn reconsider(&mut self, now: Instant, name: &str) {
-        if let Phase::Looking(look) = &mut self.phase {
-            look.stop_waiting_for(name);
-        }
-        self.doubt(now, name);
-    }
-
-    pub fn forget_departed(&mut self) {
-        self.deletes
-            .keep_brokers(|name| self.brokers.contains_key(name));
-    }
-
-    pub fn end_run(&mut self) {
-        self.deletes.end_run();
-    }
-
-    /// Does all that is due.
-    pub fn step(&mut self, now: Instant, policy: &mut Policy) {
-        let is_looking = self.is_looking();
-        for broker in self.brokers.values_mut() {
-            broker.step(now, is_looking, policy);
-            for (pick, attempt) in broker.sender.take_stalled(now) {
-                self.deletes
-                    .stalled(now, &pick, attempt, &mut broker.sender);
-            }
-        }
-        if let Phase::Looking(look) = &mut self.phase {
-            look.follow_up(now, &mut self.brokers, policy);
-            if now >= look.deadline(&self.brokers) {
-                self.end_look(now, policy);
-            }
-        }
-        if let Phase::Evicting(eviction) = &mut self.phase
-            && policy.has_open_run(now)
-        {
-            eviction.send(now, &mut self.brokers, self.history.concurrency, policy);
-        }
-        if self.next_look().is_some_and(|due| now >= due) {
-            let watched = self.deletes.watched(now);
-            let since_ms = self.history.writes.since_ms;
-            self.phase = Phase::Looking(Look::begin(
-                now,
-                &mut self.brokers,
-                watched,
-                since_ms,
-                policy,
-            ));
-        }
-    }
-
-    /// `None` during a look, and while no broker can be asked.
-    fn next_look(&self) -> Option<Instant> {
-        let due = match &self.phase {
-            Phase::Resting { until } => *until,
-            Phase::Looking(_) => return None,
-            Phase::Evicting(eviction)
-                if eviction.needs_names(&self.brokers) && self.history.has_deleted() =>
-            {
-                self.not_before
-            }
-            Phase::Evicting(eviction) => eviction.look_again,
-        };
-        // The brokers that are well are waited for, and the others only if none is.
-        let has_sidecar = self.brokers.values().any(BrokerGuard::uses_sidecar);
-        let is_well =
-            |it: &BrokerGuard| it.evidence.error.is_none() && !(has_sidecar && it.lists_slowly());
-        let ready = || {
-            self.brokers
-                .values()
-                .filter_map(|it| Some((it, it.ready_at()?)))
-        };
-        let of_the_well = ready()
-            .filter(|(it, _)| is_well(it))
-            .map(|(_, at)| at)
-            .max();
-        let ready_at = of_the_well.or(ready().map(|(_, at)| at).min())?;
-        Some(due.max(ready_at).max(self.not_before))
-    }
-
-    /// When [`step`](Self::step) has something to do, if nothing happens. Stalls are noticed by the
-    /// machine's ticks.
-    pub fn wake(&self, now: Instant, policy: &Policy) -> Option<Instant> {
-        let of_phase = match &self.phase {
-            Phase::Looking(look) => Some(look.deadline(&self.brokers)),
-            Phase::Evicting(eviction) if policy.has_open_run(now) => {
-                let senders = eviction
-                    .waiting()
-                    .filter_map(|name| Some(&self.brokers.get(name)?.sender));
-                let ready = senders.filter_map(|it| it.ready_at(now, self.history.concurrency));
-                ready.filter(|&at| at > now).min()
-            }
-            _ => None,
-        };
-        let of_brokers = self
-            .brokers
-            .values()
-            .map(|it| it.wake(self.is_looking(), &policy.settings));
-        of_brokers.chain(of_phase).chain(self.next_look()).min()
-    }
-
-    pub fn checked(
-        &mut self,
-        now: Instant,
-        ticket: &Ticket,
-        checked: Checked,
-        policy: &mut Policy,
-    ) {
-        let Some(broker) = self.brokers.get_mut(&ticket.broker) else {
-            return;
-        };
-        match (broker.checked(now, ticket, checked, policy), &self.phase) {
-            (Change::None, _) | (Change::ListingInDoubt, Phase::Resting { .. }) => {}
-            _ => self.doubt(now, &ticket.broker),
-        }
-        self.hang_up_if_idle(now, policy);
-    }
-
-    pub fn listed(
-        &mut self,
-        now: Instant,
-        ticket: &Ticket,
-        mut listed: Listed,
-        policy: &mut Policy,
-    ) {
-        let still_there = mem::take(&mut listed.still_there);
-        let Some(broker) = self.brokers.get_mut(&ticket.broker) else {
-            return;
-        };
-        let Some(listing) = broker.listed(now, ticket, listed, policy) else {
-            return;
-        };
-        let watched = mem::take(&mut broker.watched);
-        let sight = Sight {
-            broker: &ticket.broker,
-            watched: &watched,
-            still_there: &still_there,
-            current_at: listing.origin().current_at.map(Instant::from_std),
-            shows_others: broker.uses_sidecar(),
-        };
-        self.deletes.settle(now, &sight, &mut broker.sender, policy);
-        if let Phase::Looking(look) = &mut self.phase {
-            look.add(&ticket.broker, listing);
-        }
-    }
-
-    fn end_look(&mut self, now: Instant, policy: &mut Policy) {
-        let Phase::Looking(mut look) = mem::replace(&mut self.phase, Phase::Resting { until: now })
-        else {
-            return;
-        };
-        look.listings
-            .retain(|name, _| self.brokers.contains_key(name));
-        self.not_before = now + LEAST_REST;
-        let is_shown =
-            |name: &String| look.listings.contains_key(name) || look.covered.contains(name);
-        let mut can_stand_in = false;
-        let mut is_whole = true;
-        for (name, broker) in &mut self.brokers {
-            if !is_shown(name) {
-                broker.distrust(now);
-                is_whole = false;
-            }
-            can_stand_in |= look.listings.contains_key(name) && broker.uses_sidecar();
-        }
-        self.history
-            .keep_owed(|name| look.listings.contains_key(name));
-        let took = self
-            .brokers
-            .values()
-            .map(BrokerGuard::usual_time)
-            .min()
-            .unwrap_or_default();
-        let pace = self
-            .history
-            .last
-            .as_ref()
-            .map(|last| Pace { took, ..last.pace });
-        let retry = pace.map_or(FIRST_RETRY, Pace::retry_gap);
-        let lacks_cover = !look.covered.is_empty() && !can_stand_in;
-        self.phase = if look.listings.is_empty() || lacks_cover {
-            Phase::Resting {
-                until: look.since + retry,
-            }
-        } else if !is_whole && can_stand_in {
-            // Picks from a part of the store would be unfair. The next look has all of it.
-            Phase::Resting { until: now }
-        } else {
-            self.judge(now, look, policy)
-        };
-        self.hang_up_if_idle(now, policy);
-    }
-
-    fn hang_up_if_idle(&self, now: Instant, policy: &mut Policy) {
-        if matches!(self.phase, Phase::Resting { until } if until > now + KEEP_ALIVE) {
-            for name in self.brokers.keys() {
-                policy.push(Action::HangUp(name.clone()));
-            }
-        }
-    }
-
-    /// Applies rule 4, and hands each broker its picks.
-    fn judge(&mut self, now: Instant, mut look: Look, policy: &mut Policy) -> Phase {
-        let Judgement { pace, shortage, .. } =
-            self.history.judge(now, &mut look, &self.brokers, policy);
-        let is_pressed = self.history.is_pressed();
-        let mut eviction = Eviction::new(look.number, look.since + pace.retry_gap());
-        for name in look.covered.iter() {
-            policy.push(Action::Covered(name.clone()));
-        }
-        for (name, mut listing) in look.listings {
-            let broker = &self.brokers[&name];
-            if is_pressed
-                && !broker.sender.is_working()
-                && !broker.has_just_failed(now)
-                && now >= self.next_substitute
-            {
-                let keeps_failing =
-                    |it: &Response| self.deletes.failures(now, it.key()) >= ATTEMPTS;
-                if pick_substitute(&mut listing, keeps_failing) {
-                    self.next_substitute = now + SUBSTITUTE_EVERY;
+impl StoreGuard<'_> {
+    async fn run(&mut self, mut found: Links) -> ! {
+        loop {
+            let links = found.borrow_and_update().clone();
+            let look = self.store.look(&links, self.ask()).await;
+            let rested = Instant::now() + LEAST_REST;
+            // A listing that was asked for when less was known of its broker is of no use.
+            if found.has_changed().is_ok_and(|has_changed| !has_changed) {
+                let outdated = until_outdated(&links, &look.parts);
+                let mut plan = self.plan(&links, look);
+                self.rest_connections(&links, &plan);
+                tokio::select! {
+                    biased;
+                    () = outdated => {}
+                    _ = found.changed() => {}
+                    _ = timeout_at(plan.look_again, self.evict(&mut plan.picks, plan.has_unnamed)) => {}
                 }
+                self.history.deleted += plan.picks.iter().map(|it| it.answered).sum();
+                self.view.lock().is_resting = false;
             }
-            let selection = listing.into_selection();
-            let summary = selection.summary.clone();
+            sleep_until(rested).await;
+        }
+    }
+
+    fn ask(&self) -> Ask {
+        Ask {
+            detail: self.detail,
+            since_ms: self.history.writes.since_ms,
+            sidecar_until: self
+                .history
+                .last
+                .as_ref()
+                .and_then(Judgement::can_wait_for_sidecar),
+        }
+    }
+
+    /// Applies rule 4, if the look has shown enough of the store.
+    fn plan(&mut self, links: &[Arc<Link>], mut look: Look) -> Plan {
+        let (now, began) = (Instant::now(), look.began);
+        self.view.lock().wanted.clear();
+        if look.parts.is_empty() {
+            let retry = self
+                .history
+                .last
+                .as_ref()
+                .map(|it| it.pace.retry_gap_after_failure());
+            return Plan::rest_until(began + retry.unwrap_or(FIRST_RETRY));
+        }
+        // Picks from a part of the store would be unfair. The next look has all of it.
+        if look.has_stand_in() && !links.iter().all(|link| look.shows(link)) {
+            return Plan::rest_until(now);
+        }
+        let judgement = self.history.judge(now, &mut look, links, self.shared);
+        self.note_overrun(links, judgement.fullness.as_ref());
+        let is_short = judgement.shortage.is_any();
+        // A few names show how full a store is, but not what it should lose.
+        let lacks_names = is_short && self.detail == FEW_NAMES && look.has_batches();
+        self.detail = if judgement.could_be_short_soon() {
+            MANY_NAMES
+        } else {
+            FEW_NAMES
+        };
+
+        let mut plan = Plan::rest_until(began + judgement.pace.retry_gap());
+        let mut view = self.view.lock();
+        view.picked = Usage::default();
+        view.picked_table = None;
+        for part in look.parts {
+            let (mut picks, summary) = self.select(part, &judgement);
+            let (name, selected) = (picks.link.name().to_owned(), summary.selected());
             // Below the high mark, what is expired or too old waits for a regular run.
-            if shortage.is_any() {
-                self.history.note_picked(&summary);
+            if is_short {
+                view.picked += selected;
+                let table = summary.picked_table.as_ref().map(ToString::to_string);
+                view.picked_table = view.picked_table.take().or(table);
             }
-            if shortage.is_any() && !policy.settings.dry_run && summary.selected().responses > 0 {
-                let owed = eviction.add(now, &name, selection, &self.brokers, &self.deletes);
-                self.history.owe(&name, owed);
+            if is_short && !lacks_names && !picks.link.settings().dry_run && selected.responses > 0
+            {
+                plan.has_unnamed |= selected.responses > picks.len() as u64;
+                let is_in_vain = |it: &&Response| self.store.standing(it).is_in_vain();
+                self.history.owed +=
+                    selected.responses - picks.queue.iter().filter(is_in_vain).count() as u64;
+                picks.sift(&self.store);
+                plan.look_again = plan.look_again.max(picks.link.ready_at());
+                view.wanted.extend((picks.len() > 0).then(|| name.clone()));
+                plan.picks.push(picks);
             }
-            if let Some(broker) = self.brokers.get_mut(&name) {
-                if let Some(run) = &mut policy.run {
-                    run.listed(&broker.broker, &summary);
-                }
-                policy.push(Action::Judged(
-                    broker.broker.clone().into(),
-                    summary.clone().into(),
-                ));
-                broker.held = summary.total() - summary.foreign_kept - summary.foreign_selected;
-                if summary.origin.overview.is_some() {
-                    broker.evidence.sighted = Some(summary.clone());
-                }
-                broker.evidence.summary = summary;
+            if let Some(broker) = view.brokers.get_mut(&name) {
+                broker.summary = summary;
             }
         }
-        // Nothing can show that deletes work again while there is nothing to delete.
-        for (name, broker) in &mut self.brokers {
-            if !eviction.includes(name) {
-                broker.sender.health = DeleteHealth::Working;
-            }
+        let has_failed = !look.failures.is_empty();
+        if lacks_names {
+            plan.look_again = now;
+        } else if plan.picks.is_empty() && !has_failed && !self.store.is_unsettled() {
+            plan.look_again = began + judgement.pace.gap();
         }
+        if is_short || view.last.is_none() {
+            self.shared.news.notify_one();
+        }
+        view.last = Some(judgement);
+        plan
+    }
 
-        let has_failed = self.brokers.values().any(|it| it.evidence.error.is_some());
-        if !eviction.is_empty() {
-            Phase::Evicting(eviction)
-        } else if has_failed || self.deletes.has_claims() {
-            Phase::Resting {
-                until: eviction.look_again,
+    /// Takes one broker's picks from its part of the look.
+    fn select(&mut self, mut part: Part, judgement: &Judgement) -> (Picks, Summary) {
+        let (link, now, is_sidecars) = (part.link.clone(), Instant::now(), part.is_sidecars);
+        let is_failing = {
+            let known = link.broker.known();
+            known.deletes.failures(now).is_some() && !known.has_just_failed(now)
+        };
+        if is_failing && judgement.pressed_since.is_some() && now >= self.next_substitute {
+            let keeps_failing = |it: &Response| self.store.standing(it).keeps_failing;
+            if pick_substitute(&mut part.listing, keeps_failing) {
+                self.next_substitute = now + SUBSTITUTE_EVERY;
             }
-        } else {
-            Phase::Resting {
-                until: look.since + pace.gap(),
-            }
+        }
+        let tally = self
+            .shared
+            .run
+            .borrow()
+            .as_ref()
+            .and_then(|run| run.tally_of(link.name()));
+        tally
+            .iter()
+            .for_each(|it| it.lock().forget_reused_ids(&part.listing));
+        let (picks, summary) = Picks::new(part, true);
+        tally.iter().for_each(|it| it.lock().listed(&summary));
+        if is_sidecars {
+            link.broker.known().last_from_sidecar = Some(summary.clone().into());
+        }
+        let (disk_bytes, took) = (summary.store_bytes(), summary.origin.took);
+        debug!(broker = link.name(), disk_bytes, ?took, "looked");
+        (picks, summary)
+    }
+
+    /// Sends the deletes, once a guard run is open. It returns only if a look is needed at once.
+    async fn evict(&self, picks: &mut [Picks], has_unnamed: bool) {
+        let rounds = picks.iter_mut().map(|picks| self.evict_from(picks));
+        let is_outdated = try_join_all(rounds).await.is_err();
+        let has_progressed = picks.iter().any(|it| it.answered.responses > 0);
+        if !is_outdated && !(has_unnamed && has_progressed) {
+            pending().await
         }
     }
 
-    pub fn answered(&mut self, now: Instant, pick: Pick, deletion: Deletion, policy: &mut Policy) {
-        let name = pick.broker.clone();
-        let Some(broker) = self.brokers.get_mut(&*name) else {
+    /// Fails if the broker may have restarted since the look.
+    async fn evict_from(&self, picks: &mut Picks) -> Result<(), ()> {
+        let mut runs = self.shared.run.subscribe();
+        while !picks.queue.is_empty() {
+            let open = runs
+                .wait_for(|run| run.as_ref().is_some_and(|run| run.is_open()))
+                .await;
+            let Some(run) = open.ok().and_then(|run| run.clone()) else {
+                return Ok(());
+            };
+            let tally = run.join(&picks.link, &self.view.lock());
+            let fence: Arc<dyn Fence> = run;
+            match self
+                .store
+                .delete(picks, &tally, &fence, self.history.concurrency)
+                .await
+            {
+                Err(Halt::Paused(until, _)) => sleep_until(until).await,
+                Err(Halt::Fenced) => {}
+                Err(Halt::Outdated | Halt::Unsettled) => return Err(()),
+                Err(Halt::Failed(failure)) if failure.class.is_unreachable() => return Err(()),
+                Ok(()) | Err(Halt::Failed(_) | Halt::Retry(..)) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn rest_connections(&self, links: &[Arc<Link>], plan: &Plan) {
+        if plan.picks.is_empty() && plan.look_again > Instant::now() + KEEP_ALIVE {
+            self.view.lock().is_resting = true;
+            links.iter().for_each(|link| link.hang_up());
+        }
+    }
+
+    /// A store that is full is told of once, even if the next look finds it healed.
+    fn note_overrun(&mut self, links: &[Arc<Link>], fullness: Option<&Fullness>) {
+        let Some(fullness) = fullness else { return };
+        self.is_overrun &= fullness.shortage().is_any();
+        if !fullness.is_nearly_full() || std::mem::replace(&mut self.is_overrun, true) {
             return;
-        };
-        let attempt = broker.sender.answered(pick.response.key());
-        let claim = match deletion {
-            Deletion::Deleted => Claim::Deleted,
-            Deletion::Gone => Claim::Gone,
-            Deletion::Doubtful(said) => Claim::Doubtful(said),
-            // It was not sent, so it is still owed, and the next look picks it again.
-            Deletion::Fenced => return,
-            Deletion::Dropped => return self.lose_touch(now, &name),
-            Deletion::Unreachable(failure) | Deletion::Failed(failure) => {
-                let class = failure.class;
-                broker.sender.back_off(now, &failure);
-                self.deletes
-                    .failed(now, pick, failure, attempt, &mut broker.sender, policy);
-                if class == Class::Unauthorized {
-                    policy.push(Action::ReadSecrets);
-                } else if class.is_unreachable() {
-                    self.lose_touch(now, &name);
-                }
-                return;
-            }
-        };
-        let attempt = attempt.unwrap_or(Attempt {
-            sent: now,
-            worked: [None; 2],
-        });
-        broker.sender.freshness.hear(now);
-        broker.evidence.answered = Some(now);
-        if !pick.response.foreign {
-            broker.held = broker.held - pick.response.usage();
         }
-        self.history.deleted(&name, pick.response.usage());
-        self.deletes
-            .claimed(now, attempt, pick, claim, &mut broker.sender, policy);
+        let store = match links {
+            [only] => format!("the store of {}", only.name()),
+            _ => "the shared store".into(),
+        };
+        let [used, capacity] =
+            [fullness.disk.used, fullness.disk.capacity].map(|it| show_bytes(storable(it)));
+        let inodes = match fullness.inodes.filter(|it| it.is_nearly_full()) {
+            Some(inodes) => format!(" and {} of {} inodes", inodes.used, inodes.capacity),
+            None => String::new(),
+        };
+        self.shared.context.fleet.overruns.fetch_add(1, Relaxed);
+        let _ = self.shared.overruns.send(format!(
+            "{store} was found full, with {used} of {capacity}{inodes}, so cursors may have failed: give it more room"
+        ));
     }
+}
 
-    /// The broker may have restarted, and Pinot 1.3 and 1.4 then reuse ids.
-    fn lose_touch(&mut self, now: Instant, name: &str) {
-        if let Some(broker) = self.brokers.get_mut(name) {
-            broker.sender.freshness.doubt(Doubt::Grave);
-        }
-        if !self.is_looking() {
-            self.doubt(now, name);
-        }
-    }
+/// Ends when one of the brokers has restarted, has thawed, or has another source than for its part.
+fn until_outdated(links: &[Arc<Link>], parts: &[Part]) -> impl Future<Output = ()> + use<> {
+    let change = |link: &Arc<Link>| {
+        let part = parts.iter().find(|it| it.link.name() == link.name());
+        let before = part.map_or_else(|| link.broker.known().generation, |it| it.generation);
+        let broker = link.broker.clone();
+        Box::pin(async move { broker.until(|known| known.generation != before).await })
+    };
+    let changes = select_all(links.iter().map(change));
+    async { drop(changes.await) }
 }

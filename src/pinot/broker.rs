@@ -23,7 +23,7 @@ const MAX_PROBE: Duration = Duration::from_secs(5);
 const SLOW_CONNECTION: Duration = Duration::from_secs(4);
 
 /// "May I still delete?" There is no way to delete without one.
-pub trait Fence: Sync {
+pub trait Fence: Send + Sync {
     fn is_open(&self) -> bool;
 
     /// The last check, made in the poll that writes the request.
@@ -120,15 +120,6 @@ impl BrokerClient {
         let reply = self.ask(&["uptime"]).await.ok()?;
         let seconds: u32 = reply.body.trim().parse().ok()?;
         (reply.status == StatusCode::OK).then(|| Duration::from_secs(seconds.into()))
-    }
-
-    /// Whether the broker's store has this response, and not only another with its id.
-    pub async fn has(&self, id: &ResponseId, submitted_ms: i64) -> Result<bool, Failure> {
-        match self.ask(&["responseStore", &id.to_string()]).await {
-            Ok(reply) => reply.shows(id, submitted_ms, &self.access.login_advice),
-            Err(Probe::Unreachable(failure)) => Err(failure),
-            Err(_) => Err(Failure::new(Class::TimedOut, "it does not answer")),
-        }
     }
 
     /// A request that costs the broker next to nothing.

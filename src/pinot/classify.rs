@@ -10,7 +10,6 @@ use std::{
 };
 
 use http::StatusCode;
-use serde_json::Value;
 
 use super::{ResponseId, clean, list::ListError, tls_errors};
 
@@ -212,6 +211,9 @@ impl From<ListError> for Failure {
     }
 }
 
+/// Pinot's ids have at least ten digits, and a status, a port or a line number has fewer.
+const SHORTEST_ID: usize = 10;
+
 /// An error can have the path of any response, in which a directory is named by its id. `known` is
 /// the id that was asked for, which need not be a number.
 fn without_ids(text: &str, known: Option<&ResponseId>) -> String {
@@ -220,18 +222,18 @@ fn without_ids(text: &str, known: Option<&ResponseId>) -> String {
         text = text.replace(&format!("/{id}"), "/<id>");
         text = text.replace(&format!("for {id}"), "for <id>");
     }
-    let mask = |part: &str| {
-        let rest = part.trim_start_matches(|it: char| it.is_ascii_digit());
-        let digits = part.len() - rest.len();
-        let is_address = digits <= 3 && rest.starts_with('.');
-        match digits == 0 || is_address {
-            true => part.to_owned(),
-            false => format!("<id>{rest}"),
+    let mut masked = String::new();
+    for piece in text.split_inclusive(|it: char| !it.is_ascii_digit()) {
+        let rest = piece.trim_start_matches(|it: char| it.is_ascii_digit());
+        let digits = piece.len() - rest.len();
+        let is_address = digits <= 3 && rest == ".";
+        let is_in_path = digits > 0 && masked.ends_with('/') && !is_address;
+        match is_in_path || digits >= SHORTEST_ID {
+            true => masked.extend(["<id>", rest]),
+            false => masked.push_str(piece),
         }
-    };
-    let mut parts = text.split('/');
-    let before_any_path = parts.next().map(str::to_owned);
-    Vec::from_iter(before_any_path.into_iter().chain(parts.map(mask))).join("/")
+    }
+    masked
 }
 
 pub(super) fn refused_login(advice: &str) -> Failure {
@@ -336,32 +338,6 @@ impl Reply {
         }
     }
 
-    /// Whether the reply to `GET /responseStore/{id}` shows the response that was submitted then.
-    pub fn shows(
-        &self,
-        id: &ResponseId,
-        submitted_ms: i64,
-        login_advice: &str,
-    ) -> Result<bool, Failure> {
-        match self.status.as_u16() {
-            // Only the start of a long body is read, and then the id has to do.
-            200 if self.body.starts_with('{') => {
-                let metadata = serde_json::from_str(&self.body).unwrap_or(Value::Null);
-                let time = metadata["submissionTimeMs"].as_i64();
-                Ok(time.is_none_or(|time| time == submitted_ms))
-            }
-            // Pinot checks access to the tables only once it has found the response.
-            403 => Ok(true),
-            404 if self.body.contains(&format!(" {id} not found")) => Ok(false),
-            401 => Err(refused_login(login_advice)),
-            // The body may name the response, whose id is a secret while it is stored.
-            _ => Err(Failure::new(
-                Class::Unknown,
-                format!("HTTP {}", self.status),
-            )),
-        }
-    }
-
     fn said(&self) -> String {
         match self.quote.as_str() {
             "" => format!("HTTP {}", self.status),
@@ -391,6 +367,11 @@ mod tests {
         let known = ResponseId::parse("a-7");
         for (said, masked) in [
             ("502 Bad Gateway", "502 Bad Gateway"),
+            (
+                "HTTP 500: 236490978000000006/response.json",
+                "HTTP 500: <id>/response.json",
+            ),
+            ("236490978000000006 is corrupt", "<id> is corrupt"),
             ("/data/1224773396000000004: busy", "/data/<id>: busy"),
             (
                 "cannot open /data/1224773396000000004.",

@@ -1,4 +1,4 @@
-//! Asks a broker about one response, for somebody who knows only its id.
+//! Asks a broker about one response. That costs it one file, whatever the size of its store.
 
 use http::StatusCode;
 
@@ -17,20 +17,37 @@ pub enum Lookup {
 impl BrokerClient {
     pub async fn look_up(&self, id: &ResponseId) -> Result<Lookup, Failure> {
         let reply = self.metadata(id).await?;
-        match reply.status.as_u16() {
-            200 if reply.body.starts_with('{') => Ok(Lookup::Stored(entry(&reply.body).into())),
+        let found = match reply.status.as_u16() {
+            200 if reply.body.starts_with('{') => Some(entry(&reply.body)),
             // Pinot checks access to the tables only once it has found the response.
-            // A gateway that refuses every id says nothing of this one.
-            403 if self.metadata(&ResponseId::UNUSED).await?.status == StatusCode::NOT_FOUND => {
-                Ok(Lookup::Stored(Box::default()))
+            403 => Some(Entry::default()),
+            404 if reply.body.contains(&format!(" {id} not found")) => return Ok(Lookup::Absent),
+            401 => return Err(refused_login(&self.access.login_advice)),
+            _ => None,
+        };
+        match found {
+            Some(entry) if entry.id.is_some() || self.tells_ids_apart().await? => {
+                Ok(Lookup::Stored(entry.into()))
             }
-            404 if reply.body.contains(&format!(" {id} not found")) => Ok(Lookup::Absent),
-            401 => Err(refused_login(&self.access.login_advice)),
-            status => {
-                let message = format!("it answered with HTTP {status}");
+            // The body may name the response, whose id is a secret while it is stored.
+            _ => {
+                let message = format!("it answered with HTTP {}", reply.status.as_u16());
                 Err(Failure::new(Class::Unknown, message))
             }
         }
+    }
+
+    /// Whether the broker's store has this response, and not only another with its id.
+    pub async fn has(&self, id: &ResponseId, submitted_ms: i64) -> Result<bool, Failure> {
+        Ok(match self.look_up(id).await? {
+            Lookup::Stored(entry) => entry.submitted_ms.is_none_or(|time| time == submitted_ms),
+            Lookup::Absent => false,
+        })
+    }
+
+    /// A gateway that gives the same answer for every id says nothing of any.
+    async fn tells_ids_apart(&self) -> Result<bool, Failure> {
+        Ok(self.metadata(&ResponseId::UNUSED).await?.status == StatusCode::NOT_FOUND)
     }
 
     async fn metadata(&self, id: &ResponseId) -> Result<Reply, Failure> {

@@ -17,6 +17,9 @@ pub trait Network: Send + Sync {
 
     /// The operator's own clock.
     fn now_ms(&self) -> i64;
+
+    /// A fingerprint of the credentials, which is only ever compared.
+    fn credentials(&self) -> u64;
 }
 
 /// One broker, at one address.
@@ -55,6 +58,7 @@ pub trait BrokerApi: Send + Sync {
 pub struct Http {
     pub brokers: Arc<Access>,
     pub sidecars: Option<(SidecarSpec, Arc<Access>)>,
+    pub credentials: u64,
 }
 
 struct Clients {
@@ -73,6 +77,10 @@ impl Network for Http {
 
     fn now_ms(&self) -> i64 {
         Timestamp::now().as_millisecond()
+    }
+
+    fn credentials(&self) -> u64 {
+        self.credentials
     }
 }
 

@@ -40,10 +40,14 @@ impl EvictedByTable {
     }
 
     /// For responses that prove not to have been deleted.
-    pub fn take_back(&mut self, undeleted: &Self) {
-        for (table, evicted) in &undeleted.0 {
-            if let Some(sum) = self.0.get_mut(table) {
-                sum.usage = sum.usage - evicted.usage;
+    pub fn take_back<'a>(
+        &mut self,
+        tables: impl Iterator<Item = TableName<&'a str>>,
+        usage: Usage,
+    ) {
+        for table in tables {
+            if let Some(sum) = self.0.get_mut(&table.owned()) {
+                sum.usage = sum.usage - usage;
             }
         }
         self.0.retain(|_, evicted| evicted.usage.responses > 0);

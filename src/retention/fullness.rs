@@ -136,6 +136,11 @@ impl Gauge {
         self.capacity.saturating_sub(self.used)
     }
 
+    /// Whether it is within 2 % of its capacity.
+    pub fn is_nearly_full(self) -> bool {
+        self.free() <= self.capacity / 50
+    }
+
     pub fn headroom(self) -> u128 {
         self.capacity.saturating_sub(self.high)
     }
@@ -247,6 +252,10 @@ impl Fullness {
             disk: self.disk.used >= self.disk.high,
             inodes: self.inodes.is_some_and(|inodes| inodes.used >= inodes.high),
         }
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.disk.is_nearly_full() || self.inodes.is_some_and(Gauge::is_nearly_full)
     }
 
     /// Whether so little can be deleted that the store cannot be kept below its capacity.

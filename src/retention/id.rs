@@ -43,7 +43,7 @@ impl ResponseId {
         BuildHasherDefault::<DefaultHasher>::new().hash_one((self, submitted_ms))
     }
 
-    /// Pinot's own ids are numbers.
+    /// `None` for an id that is not a plain number, as all of Pinot's own are.
     pub fn number(&self) -> Option<u64> {
         match self.0 {
             Repr::Number(number) => Some(number),

@@ -104,16 +104,13 @@ impl Listing {
             .is_being_read(self.read_ms(response), self.now_ms())
     }
 
-    /// The responses that were submitted since a time, and are still there. A sidecar's batches
-    /// count only if `with_batches`, and only those that were written within a second.
-    pub fn writes_since(&self, since_ms: i64, with_batches: bool) -> Writes {
+    /// The responses that were submitted since a time, and are named in the listing.
+    pub fn writes_since(&self, since_ms: i64) -> Writes {
         let mut writes = Writes::default();
-        for response in self.held.iter().filter(|it| it.submitted_ms >= since_ms) {
-            let extra = self.extras.of(response);
-            let is_brief = extra.used_ms - response.submitted_ms <= 1000;
-            if extra.responses == 1 || with_batches && is_brief {
-                writes.add(response.submitted_ms, response.usage().disk_bytes());
-            }
+        let is_wanted =
+            |it: &&Response| it.submitted_ms >= since_ms && self.extras.of(it).responses == 1;
+        for response in self.held.iter().filter(is_wanted) {
+            writes.add(response.submitted_ms, response.usage().disk_bytes());
         }
         writes
     }

@@ -33,7 +33,7 @@ pub use fullness::{
 };
 pub use id::ResponseId;
 pub use idle::IdleTimes;
-pub use listing::{Listing, Owner, Selection};
+pub use listing::{Listing, Owner};
 pub use memory::{Memory, MemoryPermit};
 pub use record::Record;
 pub use response::{Response, Usage, Verdict, size_class, storable};

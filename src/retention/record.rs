@@ -7,7 +7,7 @@ mod compact;
 
 use std::{cmp::Reverse, collections::HashSet, time::Duration};
 
-use super::{Details, IdleTimes, Response, ResponseId, Rules, Verdict, tables::OTHER_TABLES};
+use super::{Details, IdleTimes, Response, ResponseId, Verdict, tables::OTHER_TABLES};
 use crate::api::{ApiDuration, DeletedResponse, Deletions, RuleName, clip};
 use compact::{Log, time};
 
@@ -49,13 +49,22 @@ struct Detailed {
 }
 
 impl Record {
+    /// Whether somebody may miss this response once it is deleted.
+    pub fn is_missed(response: &Response, details: &Details) -> bool {
+        rule_of(response, details).is_some()
+    }
+
+    pub fn names(&self, id: &ResponseId) -> bool {
+        self.log.has(id)
+    }
+
     /// Whether [`Self::add`] may name this response. If not, it will not later either.
-    pub fn would_name(&self, response: &Response, details: &Details, _: &Rules) -> bool {
-        rule_of(response, details).is_some() && self.log.has_room()
+    pub fn would_name(&self, response: &Response, details: &Details) -> bool {
+        Self::is_missed(response, details) && self.log.has_room()
     }
 
     /// Notes a response that is gone. It was deleted `after` the listing that `details` are of.
-    pub fn add(&mut self, response: &Response, details: &Details, after: Duration, _: &Rules) {
+    pub fn add(&mut self, response: &Response, details: &Details, after: Duration) {
         let Some(rule) = rule_of(response, details) else {
             return;
         };

@@ -1,10 +1,6 @@
 //! What a listing came to, once its responses have been let go.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Fullness, Unlisted, Usage, Verdict, response::storable};
 use crate::{
@@ -49,8 +45,6 @@ pub struct Summary {
 #[derive(Debug, Clone, Default)]
 pub struct Origin {
     pub took: Duration,
-    /// Whatever was deleted before this time is not in the listing.
-    pub current_at: Option<Instant>,
     /// How far the broker's clock is ahead of ours, if that is more than a little.
     pub clock_ahead_ms: Option<i64>,
     /// What the sidecar said of the directory, if the listing is a sidecar's or both are empty.

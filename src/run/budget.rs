@@ -1,10 +1,9 @@
 //! Whether a run left its brokers within their budgets, and if not, why.
 
-use super::words::{count, few};
+use crate::words::{count, few};
 use crate::{
     api::{ApiDuration, BudgetStatus, Reason, Truth, show_bytes},
-    source::Settings,
-    sweep::{BrokerReport, OverBudgetCause, Report},
+    engine::{BrokerReport, OverBudgetCause, Report, Settings},
 };
 
 /// `None` without a budget.

@@ -55,6 +55,7 @@ pub fn http_clients<'a>(
     let mut sidecar = access(credentials.sidecar, found_by);
     sidecar.tls = credentials.sidecar_tls.unwrap_or(sidecar.tls);
     let network = Http {
+        credentials: credentials.fingerprint,
         brokers: access(credentials.broker, found_by).into(),
         sidecars: (spec.sidecar.clone()).map(|it| (it, sidecar.into())),
     };

@@ -1,16 +1,22 @@
 //! A policy's `connection`, read from its Secrets.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
 
 use super::Cause;
 use crate::{
     api::{CREDENTIALS_LABEL, Connection, Name, Reason, SIDECAR_CERTIFICATE},
     apiserver::call,
+    engine::RetryWindow,
     pinot::{Authorization, Tls},
-    sweep::RetryWindow,
 };
 
 #[derive(Clone, Default)]
@@ -22,6 +28,8 @@ pub struct Credentials {
     pub sidecar_tls: Option<Tls>,
     pub tls: Tls,
     pub server_name: Option<String>,
+    /// A hash of the Secrets that they were read from.
+    pub fingerprint: u64,
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +44,26 @@ pub struct Secrets {
     /// If there is none, why not.
     pub api: Result<Api<Secret>, String>,
     pub retry_for: Duration,
+    pub last: LastSecrets,
+}
+
+/// A policy's Secrets as they were last read. They stay in use while the API server times out or
+/// fails, but not once it has said that they are gone or may not be used.
+#[derive(Clone, Default)]
+pub struct LastSecrets(Arc<Mutex<BTreeMap<String, Data>>>);
+
+impl LastSecrets {
+    /// Forgets all others, and returns a hash of these.
+    fn keep(&self, names: &[Option<&Name>]) -> u64 {
+        let mut secrets = self.0.lock();
+        secrets.retain(|name, _| names.iter().flatten().any(|it| it.as_str() == name));
+        let mut hasher = DefaultHasher::new();
+        for (name, data) in &*secrets {
+            data.iter()
+                .for_each(|(key, value)| (name, key, &value.0).hash(&mut hasher));
+        }
+        hasher.finish()
+    }
 }
 
 type Data = BTreeMap<String, ByteString>;
@@ -70,6 +98,12 @@ impl Secrets {
             sidecar_tls,
             tls,
             server_name: connection.server_name.as_ref().map(Name::to_string),
+            fingerprint: self.last.keep(&[
+                connection.credentials_secret.as_ref(),
+                connection.controller_credentials_secret.as_ref(),
+                connection.tls_secret.as_ref(),
+                sidecar_token,
+            ]),
         })
     }
 
@@ -101,6 +135,17 @@ impl Secrets {
     }
 
     async fn read(&self, name: &Name) -> Result<Data, Cause> {
+        let read = self.fetch(name).await;
+        let mut last = self.last.0.lock();
+        match &read {
+            Ok(data) => last.insert(name.to_string(), data.clone()),
+            Err(_) => last.remove(name.as_str()),
+        };
+        read
+    }
+
+    async fn fetch(&self, name: &Name) -> Result<Data, Cause> {
+        let last = || self.last.0.lock().get(name.as_str()).cloned();
         let api = self
             .api
             .as_ref()
@@ -114,6 +159,12 @@ impl Secrets {
                         name,
                         "was not found: create it in the policy's namespace",
                     ));
+                }
+                Err(error)
+                    if error.is_transient()
+                        && let Some(data) = last() =>
+                {
+                    return Ok(data);
                 }
                 Err(error) if error.is_transient() && budget.back_off(None).await => {}
                 Err(error) if error.code() == Some(403) => {

@@ -8,7 +8,6 @@ mod outcome;
 mod spec;
 mod status;
 mod stop;
-mod words;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,19 +16,18 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     api::{ApiDuration, Reason, RunStatus},
+    engine::{Context, Discover, Fleet, Settings, overlap_note},
+    guard::Guard,
     pinot::{Class, Network},
-    source::{Discover, Settings, Stores, overlap_note},
     sweep::{ListingObserver, Progress, Sweep},
 };
 pub use clients::{Cluster, clients, http_clients};
-pub use credentials::{Credentials, Login, Secrets};
-pub use outcome::evicting;
+pub use credentials::{Credentials, LastSecrets, Login, Secrets};
 pub use spec::{Environment, Overrides, ResolvedSpec, run_timeout};
 pub use stop::{Cause, Stop};
-pub use words::count;
 
 /// How long deletes that are in flight may take to be counted, once a run is cut short.
-pub const GRACE: Duration = Duration::from_millis(300);
+const GRACE: Duration = Duration::from_millis(300);
 
 /// One run of a [`ResolvedSpec`].
 #[derive(Clone, Copy)]
@@ -41,7 +39,7 @@ pub struct Run<'a> {
     pub runner: &'a str,
     pub stop: &'a Arc<Stop>,
     pub progress: &'a Progress,
-    pub stores: &'a Stores,
+    pub fleet: &'a Arc<Fleet>,
     pub observer: Option<&'a dyn ListingObserver>,
 }
 
@@ -113,8 +111,15 @@ impl Run<'_> {
         status
     }
 
-    /// A guard run says nothing of budgets, nor of the tables that its few brokers do not have.
-    pub fn conclude_for_guard(&self, status: RunStatus) -> RunStatus {
+    /// Lets the guard delete under this run until the burst is over, and makes `status` final. A
+    /// burst that outlasts `runTimeout` goes on under another run.
+    pub async fn evict(&self, guard: &Guard, status: RunStatus) -> RunStatus {
+        let progress = |report| self.progress.update(|progress| *progress = report);
+        let times = [self.spec.run_timeout, GRACE];
+        guard
+            .evict(self.stop.clone(), self.stop.stopped(), times, progress)
+            .await;
+        // It says nothing of budgets, nor of the tables that its few brokers do not have.
         let settings = Settings {
             rules: Arc::default(),
             ..(*self.spec.settings).clone()
@@ -126,12 +131,12 @@ impl Run<'_> {
         &self,
         (discovery, network): (impl Discover, Arc<dyn Network>),
     ) -> Result<(), Cause> {
+        let resources = self.environment.resources.clone();
         let sweep = Sweep {
-            settings: &self.spec.settings,
-            network: &network,
-            fence: &**self.stop,
-            resources: &self.environment.resources,
-            stores: self.stores,
+            context: Context::new(self.spec.settings.clone(), self.fleet.clone(), resources),
+            network,
+            fence: self.stop.clone(),
+            turns: &self.environment.turns,
             observer: self.observer,
         };
         (sweep
@@ -141,7 +146,7 @@ impl Run<'_> {
                 Class::Unauthorized => Cause::new(Reason::Unauthorized, failure.message),
                 _ => Cause::new(Reason::DiscoveryFailed, failure.message),
             })?;
-        let overlap = overlap_note(&self.stores.overlaps().unwrap_or_default());
+        let overlap = overlap_note(&self.fleet.overlaps().unwrap_or_default());
         self.progress.update(|report| report.notes.extend(overlap));
         self.progress
             .read(|report| match (&report.unmatched, report.found) {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::words::{count, few};
+use crate::words::{count, few};
 use crate::{
     api::{ApiDuration, TableName, show_bytes},
+    engine::{BrokerReport, Report, Settings, race},
     retention::Summary,
-    source::Settings,
-    sweep::{BrokerReport, Report, race},
 };
 
 pub fn notes(report: &Report, settings: &Settings) -> Vec<String> {

@@ -1,12 +1,11 @@
 //! How a run that was not cut short has ended: the only place that decides such a phase.
 
-use super::words::{count, few};
+use crate::words::{count, few};
 use crate::{
     api::{Phase, Reason, RunStatus, show_bytes},
+    engine::{BrokerReport, Ending, Report, Settings},
     pinot::Class,
     retention::{Summary, Usage},
-    source::Settings,
-    sweep::{BrokerReport, Ending, Report},
 };
 
 /// `status` has the final counts.
@@ -183,24 +182,4 @@ fn summary(status: &RunStatus, report: &Report) -> String {
         }
     }
     summary
-}
-
-/// What a guard run has done so far, if anything.
-pub fn evicting(report: &Report) -> Option<String> {
-    let counters = Some(report.counters()).filter(|counters| counters.deleted > 0)?;
-    let brokers = report
-        .brokers
-        .iter()
-        .filter(|(_, it)| it.counters.deleted > 0);
-    let evicted = report.evicted();
-    let table = evicted
-        .worst()
-        .map(|table| format!(", most from table {table}"));
-    Some(format!(
-        "the guard is evicting on {}: it has deleted {} ({}){}",
-        few(brokers.map(|(name, _)| name.clone()), ", "),
-        count(counters.deleted, "response"),
-        show_bytes(counters.bytes_freed),
-        table.unwrap_or_default()
-    ))
 }

@@ -10,10 +10,10 @@ use crate::{
         SourceKind,
     },
     discovery::Claims,
+    engine::{Resources, Settings},
     pinot::{AllowedHosts, Controllers, Tunnel},
     retention::Rules,
-    source::Settings,
-    sweep::Resources,
+    sweep::Turns,
 };
 
 /// What all runs of a process share, and what its administrator allows them.
@@ -26,7 +26,8 @@ pub struct Environment {
     pub cluster_domain: String,
     /// Whether expired responses are logged as they are deleted, like the others.
     pub log_expired: bool,
-    pub resources: Resources,
+    pub resources: Arc<Resources>,
+    pub turns: Turns,
     pub claims: Claims,
     pub controllers: Controllers,
 }
@@ -39,7 +40,8 @@ impl Default for Environment {
             tunnel: None,
             cluster_domain: "cluster.local".into(),
             log_expired: false,
-            resources: Resources::default(),
+            resources: Arc::default(),
+            turns: Turns::default(),
             claims: Claims::default(),
             controllers: Controllers::default(),
         }
@@ -57,6 +59,8 @@ pub struct Overrides {
     pub free_to: Option<Size>,
     /// Whether the policy's guard is at work beside this run.
     pub guarded: bool,
+    /// Whether a user has asked for this run, and no schedule.
+    pub by_user: bool,
 }
 
 /// A valid spec, with its overrides and defaults.
@@ -120,6 +124,7 @@ impl ResolvedSpec {
                 rules: rules.into(),
                 is_live_policy: !spec.is_dry() && !spec.is_suspended(),
                 guarded: overrides.guarded,
+                by_user: overrides.by_user,
                 sidecar: spec.sidecar.is_some(),
                 dry_run: overrides.dry_run || spec.is_dry(),
                 only: overrides.brokers.map(|names| {

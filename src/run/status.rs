@@ -7,9 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Cause, budget, notes::notes, outcome::outcome};
 use crate::{
     api::{ApiDuration, BrokerStatus, EvictedStatus, Phase, Reason, RunStatus, TableStatus, clip},
+    engine::{BrokerReport, Report, Settings},
     retention::{NO_TABLE, Usage},
-    source::Settings,
-    sweep::{BrokerReport, Report},
 };
 
 const MAX_BROKERS: usize = 50;

@@ -1,30 +1,15 @@
-//! A run's sweep: for each broker, side by side, list, select and delete. It knows nothing of
+//! A run's sweep: for each broker, side by side, look, select and delete. It knows nothing of
 //! Kubernetes.
 //!
-//! One broker's sweep is a pure state machine (`machine`, with `queue`, `retry`, `stats` and
-//! `ledger`). `drive` does its I/O, `fleet` runs many at once, and `survey` joins the listings of a
-//! shared store.
+//! `run` decides who is swept and when to stop waiting, and `broker` sweeps one of them.
 
-mod cache;
-mod context;
-mod drive;
-mod fates;
-mod fleet;
-mod ledger;
-mod machine;
+mod broker;
 mod progress;
-mod queue;
-mod report;
-mod retry;
-#[cfg(test)]
-mod simulation;
-mod stats;
-mod survey;
+mod run;
+mod shared;
+mod status;
 mod turns;
 
-pub use context::{ListingObserver, Sweep};
-pub use fates::{Fate, Fates};
 pub use progress::Progress;
-pub use report::{BrokerReport, Ending, OverBudgetCause, Report, race};
-pub use retry::RetryWindow;
-pub use turns::Resources;
+pub use shared::{ListingObserver, Sweep};
+pub use turns::Turns;

@@ -1,4 +1,4 @@
-//! What all sweeps in a process share: memory, sockets, and turns on each broker.
+//! What all sweeps in a process share: sockets, and turns on each broker.
 
 use std::{
     collections::HashMap,
@@ -10,9 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 use crate::{
+    engine::{Key, keys},
     pinot::Endpoint,
-    retention::Memory,
-    source::{Context, Key, Settings, StoreLocks, Stores, keys},
 };
 
 /// Brokers being swept, across all policies. A guard needs no slot.
@@ -25,9 +24,7 @@ pub(super) const STALL: (u64, Duration) = (16, Duration::from_secs(2));
 type Turn = tokio::sync::Mutex<()>;
 
 #[derive(Debug)]
-pub struct Resources {
-    memory: Memory,
-    locks: StoreLocks,
+pub struct Turns {
     slots: Arc<Semaphore>,
     stalled_slots: Arc<Semaphore>,
     turns: Mutex<HashMap<Key, Weak<Turn>>>,
@@ -40,11 +37,9 @@ pub(super) struct BrokerPermit {
     slot: Option<OwnedSemaphorePermit>,
 }
 
-impl Default for Resources {
+impl Default for Turns {
     fn default() -> Self {
         Self {
-            memory: Memory::default(),
-            locks: StoreLocks::default(),
             slots: Arc::new(Semaphore::new(BROKERS)),
             stalled_slots: Arc::new(Semaphore::new(STALLED_BROKERS)),
             turns: Mutex::default(),
@@ -52,16 +47,7 @@ impl Default for Resources {
     }
 }
 
-impl Resources {
-    pub fn context<'a>(&'a self, settings: &'a Arc<Settings>, stores: &'a Stores) -> Context<'a> {
-        Context {
-            settings,
-            stores,
-            memory: &self.memory,
-            locks: &self.locks,
-        }
-    }
-
+impl Turns {
     /// Waits for one of a run's `places`, for this broker's turn, then for a slot. Always in that
     /// order, so nobody deadlocks; and each goes to whoever has waited longest.
     pub(super) async fn admit(&self, places: &Arc<Semaphore>, endpoint: &Endpoint) -> BrokerPermit {

@@ -20,9 +20,8 @@ use prometheus_client::{
 
 use crate::{
     api::{CleanupRun, ResponseStorePolicy},
+    engine::{Fleet, Report},
     leader::Leadership,
-    source::Stores,
-    sweep::Report,
 };
 pub use series::Counted;
 use series::{Facts, Series};
@@ -83,7 +82,7 @@ impl Metrics {
         key: Key,
         metadata: &ObjectMeta,
         policy: Option<&ResponseStorePolicy>,
-        stores: &Arc<Stores>,
+        fleet: &Arc<Fleet>,
     ) {
         let mut policies = self.state.policies.lock();
         let series = policies.entry(key).or_default();
@@ -91,7 +90,7 @@ impl Metrics {
             *series = Series::default();
             series.uid = metadata.uid.clone();
         }
-        (series.policy, series.stores) = (Facts::new(metadata, policy), stores.clone());
+        (series.policy, series.fleet) = (Facts::new(metadata, policy), fleet.clone());
         series.policy.names_tables |= self.names_all_tables;
     }
 

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::sizing::Timeline;
 use crate::{
     api::{TableName, add_counts},
+    engine::Member,
     retention::{Listing, Verdict, Writes},
-    source::Broker,
     sweep::ListingObserver,
 };
 
@@ -92,10 +92,10 @@ impl Census {
 }
 
 impl ListingObserver for Census {
-    fn listed(&self, broker: &Broker, listing: &Listing) {
+    fn listed(&self, broker: &Member, listing: &Listing) {
         let mut count = Count {
             pod_limit: broker.pod_limit,
-            writes: listing.writes_since(1, false),
+            writes: listing.writes_since(1),
             ..Count::default()
         };
         let (mut writes, broker) = (BTreeMap::<_, WriteRate>::new(), &broker.name);

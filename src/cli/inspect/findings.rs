@@ -11,9 +11,9 @@ use super::{
 use crate::{
     api::{Reason, RunStatus, TableName, add_counts},
     cli::request::Request,
+    engine::{BrokerReport, Report},
     protocol::FileSystem,
     retention::{Fullness, Writes, reaction_time, storable},
-    sweep::{BrokerReport, Report},
 };
 
 #[derive(Serialize)]

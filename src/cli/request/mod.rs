@@ -18,9 +18,11 @@ use crate::{
         Brokers, Connection, ControllersSource, Name, Phase, PolicySpec, Reason, Retention,
         RunStatus, Source, quantity_bytes, whole_second,
     },
+    engine::Fleet,
     pinot::{Authorization, Tls},
-    run::{Credentials, Environment, Login, Overrides, ResolvedSpec, Run, Secrets, Stop},
-    source::Stores,
+    run::{
+        Credentials, Environment, LastSecrets, Login, Overrides, ResolvedSpec, Run, Secrets, Stop,
+    },
     sweep::{ListingObserver, Progress},
     telemetry::logs,
 };
@@ -254,8 +256,8 @@ impl Request {
 
         let (stop, progress) = (Arc::new(Stop::by_hand()), Progress::default());
         let cluster = (self.cluster.as_ref()).map(|cluster| (&cluster.client, &*cluster.namespace));
-        let stores = Stores::default();
-        *stores.surge.lock() = self.surge;
+        let fleet = Arc::<Fleet>::default();
+        *fleet.surge.lock() = self.surge;
         let run = Run {
             spec: &self.spec,
             environment: &self.environment,
@@ -263,7 +265,7 @@ impl Request {
             runner: command,
             stop: &stop,
             progress: &progress,
-            stores: &stores,
+            fleet: &fleet,
             observer,
         };
         let secrets = self.secrets(self.spec.settings.retry_for);
@@ -303,6 +305,7 @@ impl Request {
         Secrets {
             api: api.ok_or_else(|| "there is no cluster".to_owned()),
             retry_for,
+            last: LastSecrets::default(),
         }
     }
 

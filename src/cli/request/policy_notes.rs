@@ -10,7 +10,7 @@ use crate::{
     api::{GUARDED, Reason, ResponseStorePolicy},
     apiserver::call,
     cli::cluster::Cluster,
-    source::overlap_note,
+    engine::overlap_note,
 };
 
 /// An operator starts a run within seconds of its time. This also allows for a wrong clock here.

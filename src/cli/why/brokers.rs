@@ -14,9 +14,9 @@ use crate::{
         cluster::{Cluster, ClusterFlags},
         request::Flags,
     },
+    engine::{Discover, Member},
     pinot::{BrokerClient, Failure, Http, Lookup, Probe, ResponseId},
     retention::Usage,
-    source::{Broker, Discover},
 };
 
 const AT_ONCE: usize = 16;
@@ -59,7 +59,7 @@ pub async fn ask(
     Asked(asking.await)
 }
 
-async fn ask_one(broker: Broker, http: &Http, id: &ResponseId) -> Reply {
+async fn ask_one(broker: Member, http: &Http, id: &ResponseId) -> Reply {
     let mut started = None;
     let asking = async {
         let client = BrokerClient::new(broker.endpoint?, http.brokers.clone());

@@ -6,7 +6,7 @@ use super::answer::{Answer, Deleted, Outcome, Stored, Unasked, Unknown};
 use crate::{
     api::{DeletedResponse, RuleName, show_bytes},
     pinot::clean,
-    run::count,
+    words::count,
 };
 
 /// Of longer lists, `-o json` has the rest.

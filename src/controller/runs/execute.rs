@@ -17,10 +17,11 @@ use crate::{
     api::{CleanupRun, REQUESTED_BY_ANNOTATION, Reason, ResponseStorePolicy, RunStatus, Runner},
     apiserver::Error,
     controller::{events::EventReason, hosted_guard::HostedGuard, operator::Operator},
+    engine::{Fleet, Report},
+    guard::evicting,
     pinot::clean,
-    run::{ResolvedSpec, Run, evicting},
-    source::Stores,
-    sweep::{Progress, Report},
+    run::{LastSecrets, ResolvedSpec, Run},
+    sweep::Progress,
     telemetry::Counted,
 };
 
@@ -42,7 +43,8 @@ pub struct Executor {
     pub policy: ResponseStorePolicy,
     /// The record as last written or read.
     pub run: CleanupRun,
-    pub stores: Arc<Stores>,
+    pub fleet: Arc<Fleet>,
+    pub secrets: LastSecrets,
     pub counted: Counted,
 }
 
@@ -74,7 +76,7 @@ impl Executor {
         self.operator.metrics.count_run(&self.run);
         self.operator.metrics.time_run(started.elapsed());
         let findings =
-            progress.read(|report| Findings::of_report(report, &self.stores, &spec.settings));
+            progress.read(|report| Findings::of_report(report, &self.fleet, &spec.settings));
         let settle: Write<Findings> = |this, findings| Box::pin(this.settle(findings));
         self.until_it_lands("the policy's totals", settle, &findings)
             .await;
@@ -93,7 +95,7 @@ impl Executor {
             .then(|| format!("{name}: left during the run and did not come back: {left}"));
         // The lane is free first: the next run does not wait for events.
         self.registration.end();
-        for note in during.into_iter().chain(self.stores.take_departures()) {
+        for note in during.into_iter().chain(self.fleet.take_departures()) {
             self.operator
                 .emit(&self.policy, EventReason::BrokerLeft, &note)
                 .await;
@@ -112,7 +114,7 @@ impl Executor {
             self.run.status.clone().unwrap_or_default(),
         );
         let runner = self.run.runner().map(Runner::to_string).unwrap_or_default();
-        let stores = self.stores.clone();
+        let fleet = self.fleet.clone();
         let run = Run {
             spec,
             environment: &operator.settings.environment,
@@ -120,15 +122,15 @@ impl Executor {
             runner: &runner,
             stop: &execution.stop,
             progress,
-            stores: &stores,
+            fleet: &fleet,
             observer: None,
         };
-        let secrets = operator.secrets(&namespace, spec);
+        let secrets = operator.secrets(&namespace, spec.settings.retry_for, self.secrets.clone());
         let connection = self.policy.spec.connection.clone().unwrap_or_default();
 
         let deleting = async {
             match &guard {
-                Some(hosted) => hosted.guard.evict(&run, running.clone()).await,
+                Some(hosted) => run.evict(&hosted.guard, running.clone()).await,
                 None => {
                     run.run(
                         secrets.credentials(&connection, spec.sidecar_token()),

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{BudgetStatus, Fullest, Reason, Retention, RunStatus, Truth, show_bytes},
+    engine::{Fleet, LastListing, Report, Settings},
     retention::{Rules, Usage, storable},
-    source::{LastListing, Settings, Stores},
-    sweep::Report,
 };
 
 #[derive(Debug, Default)]
@@ -29,8 +28,8 @@ pub struct Store {
 }
 
 impl Findings {
-    pub fn of_report(report: &Report, stores: &Stores, settings: &Settings) -> Self {
-        let (brokers, last_listings) = (|| report.brokers.iter(), stores.last_listings());
+    pub fn of_report(report: &Report, fleet: &Fleet, settings: &Settings) -> Self {
+        let (brokers, last_listings) = (|| report.brokers.iter(), fleet.last_listings());
         let all: Usage = last_listings
             .values()
             .flatten()

@@ -106,7 +106,8 @@ impl Start<'_> {
             registration,
             policy: policy.clone(),
             run: run.clone(),
-            stores: state.stores.clone(),
+            fleet: state.fleet.clone(),
+            secrets: state.secrets.clone(),
             counted: Counted::default(),
         };
         let guard = guard.filter(|_| trigger == Trigger::Guard);
@@ -126,6 +127,7 @@ fn overrides(run: &CleanupRun, trigger: Trigger) -> Overrides {
             retention: run.spec.retention.clone(),
             free_to: run.spec.free_to,
             guarded: false,
+            by_user: trigger.is_users(),
         },
     }
 }

@@ -32,7 +32,6 @@ pub struct Scheduler<'a> {
     policy: &'a ResponseStorePolicy,
     /// Absent if no run may be scheduled.
     timing: Option<Timing>,
-    has_old_crds: bool,
     pub now: Timestamp,
     pub status: PolicyStatus,
 }
@@ -47,7 +46,6 @@ impl<'a> Scheduler<'a> {
         let mut this = Self {
             policy,
             timing: None,
-            has_old_crds: false,
             now,
             status: policy.status.clone().unwrap_or_default(),
         };
@@ -95,7 +93,6 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn with_old_crds(mut self, are_old: bool) -> Self {
-        self.has_old_crds = are_old;
         match are_old {
             true => self.set(CRDS_CURRENT, Truth::False, Reason::CrdsOutdated, OLD_CRDS),
             false => self.status.conditions.retain(|it| it.kind != CRDS_CURRENT),
@@ -188,8 +185,6 @@ impl<'a> Scheduler<'a> {
         let mut parts: Vec<_> = [guarded, activity, failing].into_iter().flatten().collect();
         parts.dedup();
         self.status.message = match parts.is_empty() {
-            // The API server would drop it, and each reconcile would write it again.
-            _ if self.has_old_crds => String::new(),
             true => ready.unwrap_or_default().into(),
             false => clip(&parts.join("; "), 1024),
         };
@@ -325,14 +320,12 @@ impl<'a> Scheduler<'a> {
             return Some(Duration::ZERO);
         }
 
+        let said = result.message_without_notes();
         if succeeded && trigger == Trigger::Trial && !self.policy.spec.is_dry() {
-            let message = format!(
-                "{}; deleting begins at the next scheduled time",
-                result.message
-            );
+            let message = format!("{said}; deleting begins at the next scheduled time");
             self.set_ready(Truth::True, Reason::Succeeded, &message);
         } else {
-            self.set_ready(succeeded.into(), &result.reason, &result.message);
+            self.set_ready(succeeded.into(), &result.reason, said);
         }
         (!succeeded)
             .then(|| (FIRST_RETRY * 2u32.pow(setbacks.min(10) as u32 - 1)).min(LONGEST_RETRY))

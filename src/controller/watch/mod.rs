@@ -103,7 +103,7 @@ fn on_policy(scope: &Scope, policy: &Policy) {
     }
     let state = scope.observe(policy);
     let key = (policy.namespace().unwrap_or_default(), policy.name_any());
-    (operator.metrics).observe(key, policy.meta(), policy.0.as_ref().ok(), &state.stores);
+    (operator.metrics).observe(key, policy.meta(), policy.0.as_ref().ok(), &state.fleet);
 }
 
 fn on_deleted_policy(scope: &Scope, policy: &Policy) {

@@ -85,6 +85,10 @@ impl Log {
         chunk.added += 1;
     }
 
+    pub fn has(&self, id: &ResponseId) -> bool {
+        self.chunks.iter().any(|chunk| chunk.find(id).is_some())
+    }
+
     /// Returns whether the log had this id.
     pub fn forget(&mut self, id: &ResponseId) -> bool {
         for chunk in &mut self.chunks {

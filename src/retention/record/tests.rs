@@ -50,12 +50,7 @@ impl Deleted {
 
 fn add(record: &mut Record, all: impl IntoIterator<Item = Deleted>) {
     for Deleted { response, details } in all {
-        record.add(
-            &response,
-            &details,
-            Duration::from_secs(2),
-            &Rules::default(),
-        );
+        record.add(&response, &details, Duration::from_secs(2));
     }
 }
 

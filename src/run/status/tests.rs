@@ -3,8 +3,8 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     api::{Counters, Truth},
+    engine::{Ending, OverBudgetCause},
     pinot::{Class, Failure},
-    sweep::{Ending, OverBudgetCause},
 };
 
 const MI: u64 = 1 << 20;

@@ -47,7 +47,7 @@ impl Collector for State {
 
         let policies = self.policies.lock();
         let policies: Vec<_> = (policies.iter().filter(|_| leading))
-            .map(|(key, series)| (key, series, series.stores.last_listings()))
+            .map(|(key, series)| (key, series, series.fleet.last_listings()))
             .collect();
         let kinds = [
             (COUNTERS, MetricType::Counter),

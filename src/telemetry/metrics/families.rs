@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use super::series::Series;
 use crate::{
     api::{Phase, Reason},
+    engine::LastListing,
     retention::Usage,
-    source::LastListing,
 };
 
 const MAX_TABLES: usize = 10;
@@ -198,7 +198,7 @@ pub(super) const GAUGES: &[Family] = &[
     Family {
         name: "policy_surge_bytes",
         help: "The most written to one store within the guard's reaction time, in the last hour",
-        source: Source::Policy(|series| series.stores.surge.lock().map(whole)),
+        source: Source::Policy(|series| series.fleet.surge.lock().map(whole)),
     },
     Family {
         name: "broker_budget_bytes",

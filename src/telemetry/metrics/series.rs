@@ -8,9 +8,8 @@ use tokio::time::Instant;
 
 use crate::{
     api::{GUARDED, READY, ResponseStorePolicy, Truth},
+    engine::{Fleet, Report},
     retention::{IdleTimes, Rules},
-    source::Stores,
-    sweep::Report,
 };
 
 /// How long an eviction's age is shown: long enough for any scrape and alert to see it.
@@ -22,7 +21,7 @@ const MAX_EVICTED_TABLES: usize = 20;
 pub(super) struct Series {
     pub uid: Option<String>,
     pub policy: Facts,
-    pub stores: Arc<Stores>,
+    pub fleet: Arc<Fleet>,
     /// By phase and reason.
     pub runs: BTreeMap<(String, String), u64>,
     pub counted: Counted,
