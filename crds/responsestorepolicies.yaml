@@ -734,13 +734,36 @@ spec:
                     description: How many regular runs have ended. It numbers the next scheduled run.
                     minimum: 0
                     type: integer
+                  surge:
+                    description: The surge that a new leader or a changed spec starts from. One that was measured over Pinot's slow lists is left out.
+                    properties:
+                      brokers:
+                        description: A hash of `spec.brokers`, since it says nothing of other brokers.
+                        type: string
+                      bytes:
+                        description: Its size on disk.
+                        minimum: 0
+                        type: integer
+                      time:
+                        description: When it was seen.
+                        format: date-time
+                        type: string
+                    required:
+                    - brokers
+                    - bytes
+                    - time
+                    type: object
                   trial:
                     default: false
                     description: Runs before `regularRunTime` are dry, because this generation's schedule has not come yet.
                     type: boolean
                 type: object
               surge:
-                description: The most that the guard has seen written to one store within its reaction time, in the last hour. A store needs twice as much above its high mark.
+                description: The most that the guard has seen written to one store within its reaction time, in the last 25 hours. A store needs twice as much above its high mark.
+                type: string
+              surgeTime:
+                description: When that surge was seen.
+                format: date-time
                 type: string
               totals:
                 default:

@@ -181,7 +181,10 @@ fn each_module_imports_only_from_the_floors_below_it() {
     for (module, needs) in Sources::read("src").graph() {
         let Some(from) = module.first() else { continue };
         for to in needs.iter().filter_map(|it| it.first()) {
-            assert!(to == from || floor(to) < floor(from), "{module:?} imports {to}");
+            assert!(
+                to == from || floor(to) < floor(from),
+                "{module:?} imports {to}"
+            );
         }
     }
 }

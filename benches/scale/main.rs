@@ -59,6 +59,8 @@ enum Scenario {
     TenantsUnguarded,
     /// An idle guard on 500 simulated brokers
     Guards,
+    /// The same, with a real sidecar beside each
+    GuardsWithSidecars,
     /// 200 guarded simulated brokers, each with 3,000 responses on distinct tables
     Tables,
     /// A real broker with 200,000 small responses and its sidecar: idle, and through a burst
@@ -104,6 +106,7 @@ impl Scenario {
             Self::Tenants => tenants::beside_a_runaway(report, true).await,
             Self::TenantsUnguarded => tenants::beside_a_runaway(report, false).await,
             Self::Guards => guarding::of_500_brokers(report).await,
+            Self::GuardsWithSidecars => sidecar::five_hundred_idle(report).await,
             Self::Tables => guarding::of_many_tables(report).await,
             Self::Sidecar => sidecar::beside_a_real_broker(report).await,
             Self::Pages => sidecar::with_quick_pages(report).await,

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch};
-use testkit::pinot::{Fault, On, Response};
+use testkit::pinot::{Broker, Response};
 use testkit::real::{Pinot, RealBroker, Tuning, home};
 use testkit::sidecar::Sidecar;
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -180,7 +181,7 @@ pub async fn with_quick_pages(report: &mut Report) -> Result<()> {
 }
 
 /// A store of tiny responses, with no broker. Each takes 8 KiB, since its result is empty.
-fn store_of(responses: usize) -> Result<std::path::PathBuf> {
+fn store_of(responses: usize) -> Result<PathBuf> {
     let data = scratch();
     let now = jiff::Timestamp::now().as_millisecond();
     for id in 1..=responses as i64 {
@@ -210,16 +211,41 @@ pub async fn with_a_million(report: &mut Report) -> Result<()> {
     Ok(fs::remove_dir_all(data)?)
 }
 
-/// The 30 sidecars read one directory. The simulated brokers claim to have each of its responses,
-/// answer each delete with 404 and free nothing. So every store stays above its high mark, and the
-/// guard goes on looking and trying.
+/// Real sidecars that read one directory, beside simulated brokers that claim to have each of its
+/// responses.
+async fn all_on_one_directory(
+    ns: &Namespace,
+    count: usize,
+    data: &Path,
+) -> (Vec<Broker>, Vec<Sidecar>) {
+    let (brokers, mut sidecars) = (ns.brokers(count, 0, 0).await, Vec::new());
+    for broker in &brokers {
+        broker.deny_responses(true);
+        sidecars.push(Sidecar::start(broker.address().ip(), data, &scratch()).await);
+    }
+    (brokers, sidecars)
+}
+
+pub async fn five_hundred_idle(report: &mut Report) -> Result<()> {
+    let (data, ns) = (store_of(1000)?, namespace().await);
+    let (_brokers, sidecars) = all_on_one_directory(&ns, 500, &data).await;
+    let operator = guard(&ns, "10Gi").await;
+    ns.until_ready("pinot").await;
+    ns.until_condition("pinot", "Guarded", "True").await;
+    sleep(2 * SECOND).await;
+    let [cpu] = percents([operator.process], sleep(60 * SECOND)).await;
+
+    report.at_most("the operator's CPU", cpu, "%", 5.0);
+    report.at_most("its peak RSS", operator.process.peak_rss()?, "MiB", 64.0);
+    drop(sidecars);
+    Ok(fs::remove_dir_all(data)?)
+}
+
+/// The brokers answer each delete with 404 and free nothing. So every store stays above its high
+/// mark, and the guard goes on looking and trying.
 pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
     let (data, ns) = (store_of(RESPONSES)?, namespace().await);
-    let (brokers, mut sidecars) = (ns.brokers(30, 0, 0).await, Vec::new());
-    for broker in &brokers {
-        broker.fail(On::Response, Fault::status(403, ""));
-        sidecars.push(Sidecar::start(broker.address().ip(), &data, &scratch()).await);
-    }
+    let (brokers, sidecars) = all_on_one_directory(&ns, 30, &data).await;
     let operator = guard(&ns, "1800Mi").await;
     ns.until_ready("pinot").await;
     let [cpu] = percents([operator.process], sleep(45 * SECOND)).await;

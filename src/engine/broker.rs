@@ -14,9 +14,9 @@ use super::{
     Check, Member, Settings,
     breaker::CircuitBreaker,
     budget::{ListBudget, Timing},
-    check::PinotList,
     clock::Clock,
     epoch::{Process, Question},
+    finding::PinotList,
     throttle::Throttle,
 };
 use crate::{

@@ -144,6 +144,12 @@ impl<'a> Collector<'a> {
     /// The listing, with the first three rules applied.
     pub fn complete(mut self) -> (Listing, Sighting) {
         self.origin.took = self.began.elapsed();
+        if self.has_batches {
+            // A response that a sample does not name may still be stored.
+            for (&key, &read_ms) in self.reads_before.iter().take(MAX_READS - self.reads.len()) {
+                self.reads.entry(key).or_insert(read_ms);
+            }
+        }
         self.link.broker.known().reads = self.reads.into();
         self.sighting.only = match self.origin.overview {
             Some(seen) if seen.truncated => Some(BTreeSet::new()),

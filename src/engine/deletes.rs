@@ -151,16 +151,18 @@ impl Store {
     ) -> Result<(), Halt> {
         let (round, mut replies) = mpsc::unbounded_channel();
         let broker: Arc<str> = picks.link.name().into();
-        let (mut in_flight, mut halt, mut retry) = (0, None, None);
+        let (mut in_flight, mut halt, mut pause, mut retry) = (0, None, None, None);
         if picks.queue.is_empty() {
             picks.queue = std::mem::take(&mut picks.failed).into();
         }
         loop {
-            let mut pause = None;
-            while in_flight < concurrency && halt.is_none() && !picks.queue.is_empty() {
+            while in_flight < concurrency
+                && halt.is_none()
+                && pause.is_none()
+                && !picks.queue.is_empty()
+            {
                 match self.clear_next(picks, &**fence).await {
                     Ok(()) => {}
-                    // A delete that is in flight may yet end the pause.
                     Err(paused @ Halt::Paused(..)) => {
                         pause = Some(paused);
                         break;
@@ -197,7 +199,11 @@ impl Store {
             }
             in_flight -= 1;
             match replies.recv().await {
-                Some(Reply::Answered(usage)) => picks.answered += usage,
+                Some(Reply::Answered(usage)) => {
+                    picks.answered += usage;
+                    // It may have closed the circuit breaker.
+                    pause = None;
+                }
                 Some(Reply::NotSent(response, failure)) => {
                     picks.queue.push_front(response);
                     halt = halt.or(failure.map(Halt::Failed));

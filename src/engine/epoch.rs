@@ -4,7 +4,10 @@
 //! response. A listing therefore belongs to an [`Epoch`], which ends whenever a restart cannot be
 //! ruled out. After any sign of one, no delete is sent until the broker has given its start time.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -15,8 +18,16 @@ use crate::pinot::Probe;
 const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 /// A stretch of time in which a broker is known not to have restarted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Epoch(u64);
+
+impl Default for Epoch {
+    /// Unlike any other, also that of the same broker at another address.
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 /// A sign that a broker may have restarted.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -87,7 +98,7 @@ impl Process {
         let is_same = probe.started().zip(self.started).map(|(a, b)| a == b);
         let is_unbroken = self.grave <= self.settled && !self.is_silent(now);
         if !is_same.unwrap_or(is_unbroken) {
-            self.epoch.0 += 1;
+            self.epoch = Epoch::default();
             self.heard = None;
         }
         self.started = probe.started().or(self.started);

@@ -407,19 +407,15 @@ impl Ledger {
 
     /// For an entry of a listing that is current as of then. `None` if the ledger does not know it.
     pub fn treatment(&self, now: Instant, key: u64, as_of: Instant) -> Option<Treatment> {
+        let is_aside = |it: Tries| it.count >= TRIES && it.is_own_fault;
         let (fate, answered) = match self.rows.get(&key) {
+            Some(row) if row.tries(now).is_some_and(is_aside) => return Some(Treatment::SetAside),
             Some(Row {
                 state: State::Answered { at, .. },
                 counted,
                 ..
             }) => ((*counted)?, *at),
-            Some(row) => {
-                let is_aside = |it: Tries| it.count >= TRIES && it.is_own_fault;
-                return Some(match row.tries(now).is_some_and(is_aside) {
-                    true => Treatment::SetAside,
-                    false => Treatment::Count,
-                });
-            }
+            Some(_) => return Some(Treatment::Count),
             None => (
                 self.trusted[self.find_trusted(key)?].fate(),
                 self.trusted_in.as_ref()?.1,

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Check, Link, Via,
-    check::{PinotList, check, explain},
+    check::check,
     clock::Clock,
     collect::Collector,
     epoch::Epoch,
+    finding::{PinotList, explain},
     ledger::{Ledger, Sighting},
     lock::PATIENCE,
     race,

@@ -16,6 +16,7 @@ mod collect;
 mod context;
 mod deletes;
 mod epoch;
+mod finding;
 mod fleet;
 mod judge;
 mod ledger;
@@ -33,9 +34,9 @@ mod tally;
 mod throttle;
 
 pub use broker::{Broker, Knowledge, LastListing, Via};
-pub use check::Check;
 pub use context::{Context, Resources};
 pub use deletes::{Halt, Picks};
+pub use finding::Check;
 pub use fleet::Fleet;
 pub use judge::{join_shared, judge_store};
 pub use link::Link;

@@ -205,7 +205,7 @@ impl Store {
             );
             let is_well = |link: &&&Arc<Link>| {
                 let has_failed = link.broker.known().error.is_some();
-                !has_failed && !(has_sidecar && is_slow(link))
+                !(has_failed || has_sidecar && is_slow(link))
             };
             let of_the_well = free.iter().filter(is_well).map(|it| it.ready_at()).max();
             let Some(ready_at) = of_the_well.or(free.iter().map(|it| it.ready_at()).min()) else {

@@ -9,8 +9,12 @@ use tokio::{
 };
 
 use super::{
-    Connect, GuardState, Surge, discover::discover, news::News, run::GuardRun, shared::Shared,
-    surge::Surges,
+    Connect, GuardState, Surge,
+    discover::discover,
+    news::News,
+    run::GuardRun,
+    shared::Shared,
+    surge::{Rates, Surges},
 };
 use crate::{
     engine::{Context, Fleet, Report, Resources, Settings},
@@ -47,8 +51,10 @@ impl Guard {
         let (overruns, overrun_notes) = mpsc::unbounded_channel();
         let shared = Shared {
             context: Context::new(settings.into(), fleet, resources),
-            max_write_rate,
-            surges: Mutex::new(Surges::starting_from(surge)),
+            rates: Rates {
+                max: max_write_rate,
+                surges: Mutex::new(Surges::starting_from(surge)),
+            },
             views: Mutex::default(),
             condition: Mutex::default(),
             run: watch::Sender::default(),

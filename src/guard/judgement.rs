@@ -4,7 +4,11 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Surge, pace::Pace, shared::Shared, surge::WriteLog};
+use super::{
+    Surge,
+    pace::Pace,
+    surge::{Rates, WriteLog},
+};
 use crate::{
     engine::{Link, Look, MAX_IN_FLIGHT, Settings, join_shared, judge_store},
     retention::{Burst, Fullness, Recent, Shortage, Unlisted, Usage, reaction_time},
@@ -76,9 +80,9 @@ impl History {
         now: Instant,
         look: &mut Look,
         links: &[Arc<Link>],
-        shared: &Shared,
+        settings: &Settings,
+        rates: &Rates,
     ) -> Judgement {
-        let settings = &*shared.context.settings;
         let (list_time, is_costly) = list_time(look);
         let reaction_time = reaction_time(list_time);
         let unseen = links
@@ -95,7 +99,7 @@ impl History {
 
         let at_ms = links.first().map_or(0, |link| link.network.now_ms());
         let surge = {
-            let mut surges = shared.surges.lock();
+            let mut surges = rates.surges.lock();
             self.writes.learn(&look.parts, reaction_time, &mut surges);
             surges.within(at_ms, reaction_time)
         };
@@ -135,7 +139,7 @@ impl History {
             capacity: fullness.map_or(f64::INFINITY, |it| size + it.free() as f64),
             rate_seen: self.write_rate(size, elapsed),
             surge_rate: surge.bytes as f64 / reaction_time.as_secs_f64(),
-            max_rate: shared.max_write_rate,
+            max_rate: rates.max,
             has_sidecar: settings.sidecar,
             took: list_time.unwrap_or_default(),
             is_costly,

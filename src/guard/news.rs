@@ -82,7 +82,7 @@ impl News {
         let surge = surges
             .max_by_key(|it| (it.bytes, -it.at_ms))
             .or(state.surge);
-        let lasting = latest_ms.map(|now_ms| shared.surges.lock().lasting(now_ms));
+        let lasting = latest_ms.map(|now_ms| shared.rates.surges.lock().lasting(now_ms));
 
         let judged = stores
             .iter()

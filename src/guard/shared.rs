@@ -5,14 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::{condition::Condition, run::GuardRun, surge::Surges, view::View};
+use super::{condition::Condition, run::GuardRun, surge::Rates, view::View};
 use crate::engine::Context;
 
 pub struct Shared {
     pub context: Arc<Context>,
-    /// In bytes a second, if the policy sets it.
-    pub max_write_rate: Option<u64>,
-    pub surges: Mutex<Surges>,
+    pub rates: Rates,
     /// By the broker's name, or under an empty name if the brokers share a store.
     pub views: Mutex<BTreeMap<String, Arc<Mutex<View>>>>,
     pub condition: Mutex<Condition>,

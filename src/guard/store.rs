@@ -114,11 +114,13 @@ impl StoreGuard<'_> {
                 let outdated = until_outdated(&links, &look.parts);
                 let mut plan = self.plan(&links, look);
                 self.rest_connections(&links, &plan);
+                // However slow the look was, its deletes get their turn.
+                let look_again = plan.look_again.max(rested);
                 tokio::select! {
                     biased;
                     () = outdated => {}
                     _ = found.changed() => {}
-                    _ = timeout_at(plan.look_again, self.evict(&mut plan.picks, plan.has_unnamed)) => {}
+                    _ = timeout_at(look_again, self.evict(&mut plan.picks, plan.has_unnamed)) => {}
                 }
                 self.history.deleted += plan.picks.iter().map(|it| it.answered).sum();
                 self.view.lock().is_resting = false;
@@ -155,7 +157,8 @@ impl StoreGuard<'_> {
         if look.has_stand_in() && !links.iter().all(|link| look.shows(link)) {
             return Plan::rest_until(now);
         }
-        let judgement = self.history.judge(now, &mut look, links, self.shared);
+        let (settings, rates) = (&self.shared.context.settings, &self.shared.rates);
+        let judgement = self.history.judge(now, &mut look, links, settings, rates);
         self.note_overrun(links, judgement.fullness.as_ref());
         let is_short = judgement.shortage.is_any();
         // A few names show how full a store is, but not what it should lose.
@@ -244,7 +247,8 @@ impl StoreGuard<'_> {
         let rounds = picks.iter_mut().map(|picks| self.evict_from(picks));
         let is_outdated = try_join_all(rounds).await.is_err();
         let has_progressed = picks.iter().any(|it| it.answered.responses > 0);
-        if !is_outdated && !(has_unnamed && has_progressed) {
+        let needs_look = is_outdated || has_unnamed && has_progressed;
+        if !needs_look {
             pending().await
         }
     }

@@ -3,6 +3,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use parking_lot::Mutex;
+
 use crate::{
     engine::Part,
     protocol::SURGE_WINDOW,
@@ -91,6 +93,14 @@ fn largest(now_ms: i64, surges: impl Iterator<Item = Surge>) -> Surge {
     recent
         .max_by_key(|it| (it.bytes, -it.at_ms))
         .unwrap_or_default()
+}
+
+/// How fast a policy's stores are written to.
+#[derive(Debug)]
+pub struct Rates {
+    /// `maxWriteRate` in bytes a second, if the policy sets it.
+    pub max: Option<u64>,
+    pub surges: Mutex<Surges>,
 }
 
 /// The writes that have happened in one store while the guard has watched it.

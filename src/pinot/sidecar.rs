@@ -84,14 +84,7 @@ impl SidecarClient {
 
     async fn ask(&self, query: Query) -> Result<(Connection, Response<Incoming>), Failure> {
         let mut url = self.endpoint.join(&PATH);
-        if let Some(limit) = query.limit {
-            url.query_pairs_mut()
-                .append_pair("limit", &limit.to_string());
-        }
-        if let Some(since_ms) = query.since_ms {
-            url.query_pairs_mut()
-                .append_pair("since", &since_ms.to_string());
-        }
+        url.set_query(Some(&*query.to_string()).filter(|it| !it.is_empty()));
         let idle = self.idle.lock().take();
         if let Some(mut connection) = idle
             && connection.ready().await.is_ok()

@@ -4,11 +4,12 @@ use std::{ops::Range, time::Duration};
 
 use super::{
     story::{CAPACITY, Fault, Spell},
-    world::{Role, World},
+    world::{Deleted, Role, World},
 };
 use crate::{
     api::{Counters, Deletions, Phase, RunStatus, Truth, add_counts},
     guard::Guarded,
+    retention::model::MI,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -50,11 +51,17 @@ pub fn greatest_surge(world: &World) -> u64 {
     let window = reaction_time(world, Duration::ZERO) + 3 * delay + SECOND / 4;
     // A sidecar sees the bytes as they come. In Pinot's list, a response counts whole when it began.
     let is_measured = world.story.sidecar && harmful_spells(world).next().is_none();
-    let writes = world
-        .stores
-        .iter()
-        .map(|it| if is_measured { &it.growth } else { &it.writes });
-    let surges = writes.map(|it| it.most_within(window));
+    // It spreads each step of a slow write over the time since the one before.
+    let steps = world.story.writers.iter().map(|it| it.writing_ms / 3);
+    let step = Duration::from_millis(steps.max().unwrap_or(0));
+    let surges = world.stores.iter().map(|it| {
+        let listed = if is_measured {
+            0
+        } else {
+            it.writes.most_within(window)
+        };
+        listed.max(it.growth.most_within(window + step))
+    });
     surges.max().unwrap_or(0)
 }
 
@@ -101,12 +108,13 @@ fn end_of(world: &World, spell: &Spell) -> Duration {
     } else {
         1
     };
-    let rested = struck
-        .map(|it| it.start + 10 * requests * (it.end - it.start))
-        .max();
+    let rested = struck.map(|it| match spell.fault {
+        Fault::OutOfHeap => it.end + 600 * SECOND,
+        _ => it.start + 10 * requests * (it.end - it.start),
+    });
     match spell.fault {
         Fault::SlowDeletes(seconds) => end + SECOND * seconds as u32,
-        _ => end.max(rested.unwrap_or_default()),
+        _ => rested.fold(end, Duration::max),
     }
 }
 
@@ -114,7 +122,11 @@ fn end_of(world: &World, spell: &Spell) -> Duration {
 fn harmful_spells(world: &World) -> impl Iterator<Item = &Spell> {
     let second = world.time().as_secs();
     let spells = world.story.spells.iter();
-    spells.filter(move |it| it.fault.is_harmful(&world.story) && it.seconds.start <= second)
+    spells.filter(move |it| {
+        let is_overdue = second.min(it.seconds.end) >= it.seconds.start + 300;
+        it.fault == Fault::Replaced && is_overdue
+            || it.fault.is_harmful(&world.story) && it.seconds.start <= second
+    })
 }
 
 /// Whether nothing has gone wrong for 30 s, and the stores have the room for their surge.
@@ -125,7 +137,12 @@ fn is_calm(world: &World) -> bool {
         let surge = greatest_surge(world);
         2 * surge <= headroom(world, surge)
     };
+    let written: u64 = world.story.writers.iter().map(|it| it.rate).sum();
     (world.story.sidecar || !world.story.shared)
+        && world
+            .story
+            .deletes_per_second
+            .is_none_or(|limit| limit * MI >= written)
         && (0..world.story.brokers()).any(|broker| !is_being_replaced(world, broker))
         && harmful_spells(world).all(|spell| end_of(world, spell) + RECOVERY <= time)
         && overflows.all(|at| at + RECOVERY <= time)
@@ -282,17 +299,27 @@ pub fn counted(world: &World, runs: &[(Role, RunStatus)]) {
     for role in [Role::Guard, Role::Run, Role::Free] {
         let of_role = runs.iter().filter(|run| run.0 == role);
         let counted: Counters = of_role.map(|(_, status)| status.counters).sum();
-        let answered = || {
+        // After a lie, only a look confirms a delete, and a leader that stops makes no other.
+        let is_last = |it: &&Deleted| {
+            let left = world
+                .story
+                .new_leader_at
+                .and_then(|at| at.checked_sub(it.time.as_secs()));
+            !world.story.spells.is_empty() && left.is_some_and(|seconds| seconds <= 3)
+        };
+        let all = || {
             world
                 .deleted
                 .iter()
                 .filter(|it| it.role == role && it.is_answered)
         };
+        let answered = || all().filter(|it| !is_last(it));
         let lied_to = world.lies.keys().map(|(sender, _)| sender);
         let in_doubt = lied_to
             .chain(&world.unanswered)
             .filter(|&&it| it == role)
-            .count() as u64;
+            .count() as u64
+            + all().filter(is_last).count() as u64;
         let deleted = answered().count() as u64;
         assert!(
             (deleted..=deleted + in_doubt).contains(&counted.deleted),

@@ -28,7 +28,7 @@ pub struct Disk {
     stored: u64,
     pub index: Index,
     /// The responses that are gone, and when the index will know it.
-    unnoticed: BTreeMap<u64, Instant>,
+    pub unnoticed: BTreeMap<u64, (Instant, File)>,
     pub peak: u64,
     /// How many responses have ever been removed.
     pub removals: u64,
@@ -115,14 +115,17 @@ impl Disk {
 
     /// Brings the index as far up to date as a sidecar would be by now.
     pub fn catch_up(&mut self) {
-        for (id, _) in self.unnoticed.extract_if(.., |_, at| *at <= Instant::now()) {
+        for (id, _) in self
+            .unnoticed
+            .extract_if(.., |_, (at, _)| *at <= Instant::now())
+        {
             self.index.remove(id);
         }
     }
 
     pub fn remove(&mut self, id: u64, noticed: Instant) -> Option<File> {
         let file = self.responses.remove(&id)?;
-        self.unnoticed.insert(id, noticed);
+        self.unnoticed.insert(id, (noticed, file.clone()));
         self.stored -= file.disk;
         self.removals += 1;
         Some(file)

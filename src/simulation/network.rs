@@ -140,10 +140,22 @@ impl Client {
             world.brokers[broker].last_shown = world.held_by(broker);
         }
         let (disk, log) = (&world.disks[store], &mut world.stores[store]);
+        let is_guards = |id: u64| {
+            let mut deleted = world.deleted.iter().rev();
+            deleted.any(|it| (it.id, it.role) == (id, Role::Guard))
+        };
+        let lagging = disk
+            .unnoticed
+            .iter()
+            .filter(|(id, _)| is_sidecars && !is_guards(**id));
         let snapshot = || Snapshot {
             now_ms: asked_ms,
             taken: Mutex::default(),
             responses: disk.responses.clone(),
+            lagging: lagging
+                .clone()
+                .map(|(&id, (_, file))| (id, file.clone()))
+                .collect(),
             writing: disk.writing(),
             is_sidecars,
             is_sampled,

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{
     network::Client,
-    story::{CAPACITY, Fault},
+    story::{CAPACITY, Fault, PENDING, STOPPING},
     world::{EPOCH_MS, World},
 };
 use crate::{
@@ -15,9 +15,6 @@ use crate::{
     pinot::{Class, Endpoint, Failure, Network},
 };
 
-/// A pod that is replaced stops for so many seconds, and its successor is pending for some more.
-const STOPPING: u64 = 2;
-pub const PENDING: u64 = STOPPING + 3;
 /// A readiness probe takes this long to notice a change.
 const PROBE_PERIOD: u64 = 2;
 

@@ -165,6 +165,7 @@ fn take_in_any_view(
         responses.values_mut().for_each(|it| it.told_read_ms = None);
         let forgetful = Snapshot {
             responses,
+            lagging: snapshot.lagging.clone(),
             taken: Default::default(),
             ..*snapshot
         };
@@ -192,6 +193,7 @@ fn take(
     for (&id, file) in snapshot
         .responses
         .iter()
+        .chain(&snapshot.lagging)
         .filter(|(id, file)| !is_left_out(**id, file))
     {
         let read_ms = match snapshot.is_sidecars {
@@ -250,7 +252,9 @@ fn take(
     let failing = taken
         .iter()
         .filter(|id| world.stores[store].failed.contains(id));
-    let failing: BTreeSet<_> = failing.map(|id| snapshot.responses[id].table).collect();
+    let failing: BTreeSet<_> = failing
+        .filter_map(|id| Some(snapshot.responses.get(id)?.table))
+        .collect();
     let substitutes = kept
         .iter()
         .filter(|it| !it.is_being_read() && failing.contains(&*it.tables[0]));

@@ -7,6 +7,9 @@ use crate::{pinot::Class, protocol::FileSystem, retention::model::MI};
 pub const CAPACITY: u64 = 100 * MI;
 pub const FREE_TO: u64 = 20 * MI;
 pub const MAX_AGE_MS: i64 = 900_000;
+/// A pod that is replaced stops for so many seconds, and its successor is pending for some more.
+pub const STOPPING: u64 = 2;
+pub const PENDING: u64 = STOPPING + 3;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {

@@ -13,8 +13,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     disk::{Disk, File},
-    pods::PENDING,
-    story::{Fault, Story},
+    story::{Fault, PENDING, Story},
 };
 use crate::{engine::Fleet, guard::GuardState, retention::Writes};
 
@@ -43,6 +42,8 @@ pub struct Snapshot {
     /// By the broker's clock, when the listing was asked for.
     pub now_ms: i64,
     pub responses: BTreeMap<u64, File>,
+    /// What others have removed, and the sidecar still showed.
+    pub lagging: BTreeMap<u64, File>,
     pub writing: u64,
     /// Only a sidecar sees reads and writes in progress.
     pub is_sidecars: bool,

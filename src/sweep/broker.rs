@@ -173,7 +173,11 @@ impl<D: Discover> BrokerSweep<'_, D> {
             let (failure, is_brokers_fault) = match halt {
                 Halt::Fenced => return Err(Interruption::End(None)),
                 Halt::Failed(failure) => return Err(Interruption::of(failure)),
-                Halt::Retry(failure, is_brokers_fault) => (failure, is_brokers_fault),
+                // The last of several stuck responses has no later delete to clear the broker.
+                Halt::Retry(failure, is_brokers_fault) => {
+                    let has_stuck = tally.lock().total(Fate::Failed).responses > 0;
+                    (failure, is_brokers_fault && !has_stuck)
+                }
                 Halt::Paused(until, mut failure) => {
                     failure.retry_after = failure.retry_after.max(Some(until - Instant::now()));
                     let is_brokers = failure.class.is_refusal() || failure.class == Class::TimedOut;
@@ -185,7 +189,7 @@ impl<D: Discover> BrokerSweep<'_, D> {
                         continue;
                     }
                     // A listing that achieved nothing is repeated only after a pause.
-                    let what = "it may have restarted since it was listed, and GET /start-time does not rule that out";
+                    let what = "it may have restarted since it was listed, and GET /start-time does not rule that out: allow that request, and let the broker, or the proxy before it, keep connections open";
                     let known = tally.lock().unmended_failure().cloned();
                     (
                         known.unwrap_or(Failure::new(Class::Unreachable, what)),

@@ -234,7 +234,7 @@ async fn a_run_does_not_name_a_response_that_the_broker_reported_deleted_and_kep
 }
 
 #[tokio::test]
-async fn a_gateway_that_refuses_every_lookup_costs_a_run_neither_its_record_nor_another_list() {
+async fn behind_a_gateway_that_refuses_every_lookup_a_second_list_confirms_the_record() {
     let ns = Namespace::new().await;
     let broker = ns.broker(0, 0).await;
     let ids = broker.add(3, export().age(Duration::from_secs(600)));
@@ -250,5 +250,5 @@ async fn a_gateway_that_refuses_every_lookup_costs_a_run_neither_its_record_nor_
     ns.until_ready("pinot").await;
     let run = json!({"status": ns.last_run("pinot").await});
     assert_eq!(recorded(&run), ids);
-    assert_eq!(broker.lists().len(), 1);
+    assert_eq!(broker.lists().len(), 2);
 }

@@ -4,6 +4,7 @@ mod chart;
 mod eviction;
 mod forwarding;
 mod laptop;
+mod restarts;
 mod setup;
 mod sidecar;
 mod takeover;

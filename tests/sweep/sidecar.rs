@@ -36,6 +36,22 @@ async fn a_broker_whose_list_fails_is_swept_through_its_sidecar() {
 }
 
 #[tokio::test]
+async fn a_403_confirms_the_sidecar_only_if_an_unused_id_gets_404() {
+    for (tells_ids_apart, lists) in [(true, 0), (false, 1)] {
+        let broker = Broker::holding(3, 2);
+        let _sidecar = Sidecar::beside(&broker).await;
+        broker.deny_responses(tells_ids_apart);
+
+        through_sidecar([&broker], json!({}))
+            .run()
+            .await
+            .succeeded();
+
+        assert_eq!((broker.expired(), broker.lists().len()), (0, lists));
+    }
+}
+
+#[tokio::test]
 async fn one_response_that_pinot_cannot_read_does_not_discredit_the_sidecar() {
     let broker = Broker::holding(0, 5);
     let newest = broker

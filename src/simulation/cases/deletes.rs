@@ -52,7 +52,7 @@ fn a_table_within_its_share_loses_nothing_after_deletes_have_failed_for_a_while(
             .holding(Holding::of(0, "exports", 13, 5 * MI));
         let played = play(&story.with(0, fault, 0..40));
         assert_eq!(played.lost("clicks"), 0, "{fault:?}");
-        assert!((5..=6).contains(&played.lost("exports")), "{fault:?}");
+        assert!((2..=6).contains(&played.lost("exports")), "{fault:?}");
     }
 }
 

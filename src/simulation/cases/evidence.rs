@@ -189,3 +189,10 @@ fn a_sidecar_that_is_silent_for_a_moment_costs_no_list_while_the_store_cannot_be
         );
     }
 }
+
+#[test]
+fn a_sidecar_that_is_slower_than_the_gap_between_looks_leaves_time_for_deletes() {
+    let story = burst(60).set_up(1);
+    let played = play(&story.with(0, Fault::SidecarSlow(1200), ALWAYS));
+    assert!(played.peak() < 100, "{}", played.peak());
+}

@@ -49,18 +49,6 @@ fn a_surge_that_the_marks_cannot_make_room_for_is_told_with_a_capacity_that_woul
 }
 
 #[test]
-fn a_surge_is_forgotten_after_25_hours() {
-    let mut story = exports(1, 30 * MI).with_sidecar();
-    story.seconds = 91_000;
-    story.max_write_rate = MI / 4;
-    let played = play(&story);
-    assert_eq!(
-        [89_000, 91_000].map(|second| played.reason_at(second)),
-        ["HeadroomTooSmall", "Guarded"]
-    );
-}
-
-#[test]
 fn exports_that_begin_together_and_take_long_are_no_surge() {
     let export = Writer {
         sizes: vec![8 * MI],

@@ -77,9 +77,12 @@ fn a_new_leader_starts_from_the_surge_that_the_last_one_saw() {
 
 #[test]
 fn a_store_that_is_found_full_is_told_of_once_until_it_has_been_below_its_high_mark() {
-    let story = burst(120).with(0, Fault::FailingDeletes, 0..30);
+    let story = Story::lasting(140)
+        .written_by(Writer::steady(0, 4 * MI, 0..30))
+        .written_by(Writer::steady(0, 4 * MI, 100..130))
+        .with(0, Fault::FailingDeletes, 0..30);
 
-    let played = play(&story.with(0, Fault::FailingDeletes, 60..90));
+    let played = play(&story.with(0, Fault::FailingDeletes, 100..130));
 
     assert_eq!(played.overruns.len(), 2, "{:?}", played.overruns);
     assert!(played.overruns[0].contains("b0"));

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::endpoint::Endpoint;
+use super::fault::{Fault, On};
 use super::front::Resources;
 use super::list::Version;
 use super::log::Outcome;
@@ -232,6 +233,16 @@ impl Broker {
     pub fn run_cleaner(&self) -> usize {
         let now = self.routes.now();
         self.store().remove_expired(self.routes.owner, now)
+    }
+
+    /// Answers 403 to the GET of any response. Pinot does so only for one that it has, and so
+    /// `tells_ids_apart`. A gateway does so for an id that nobody uses too.
+    pub fn deny_responses(&self, tells_ids_apart: bool) {
+        if tells_ids_apart {
+            let unused = On::Path("/responseStore/9000000000000000000");
+            self.fail(unused, Fault::status(404, ""));
+        }
+        self.fail(On::Response, Fault::status(403, ""));
     }
 
     /// Lists every entry twice.
