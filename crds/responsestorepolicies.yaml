@@ -251,7 +251,7 @@ spec:
                     minimum: 0
                     type: integer
                   maxWriteRate:
-                    description: 'The most that a broker can write in one second. A higher value makes the guard check more often. Default: 100Mi.'
+                    description: 'The most that a broker can write in one second. A higher value makes the guard check more often. Default: 250Mi if the policy has a sidecar, and otherwise 100Mi.'
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: write a size of at least 1Mi, such as 500Mi or 10Gi (no B; a bare 20 is 20 bytes, and 500m is half a byte)

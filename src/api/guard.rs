@@ -45,7 +45,7 @@ pub struct GuardSpec {
     pub high_percent: Option<u64>,
     /// The low mark, as a percentage of the capacity. The guard stops here. Default: 60, or three quarters of a high mark that the guard has lowered.
     pub low_percent: Option<u64>,
-    /// The most that a broker can write in one second. A higher value makes the guard check more often. Default: 100Mi.
+    /// The most that a broker can write in one second. A higher value makes the guard check more often. Default: 250Mi if the policy has a sidecar, and otherwise 100Mi.
     pub max_write_rate: Option<Size>,
     /// Tables that may hold more, or less, than the others before the guard evicts from them.
     #[schemars(length(max = 100))]

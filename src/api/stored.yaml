@@ -153,3 +153,13 @@ spec: {brokers: {service: {name: pinot-broker}}, guard: {}}
 status:
   surge: 1.2Gi
   fullest: {broker: pinot-broker-2, used: 7.1Gi, limit: 10.0Gi, highMark: 7.6Gi}
+---
+kind: ResponseStorePolicy
+apiVersion: responsestore.dev/v1alpha1
+metadata: {name: remembering, namespace: pinot}
+spec: {brokers: {service: {name: pinot-broker}}, guard: {}}
+status:
+  surge: 60.0Mi
+  surgeTime: "2026-06-01T12:00:01Z"
+  scheduling:
+    surge: {bytes: 62914560, time: "2026-06-01T12:00:01Z", brokers: 0a1b2c3d4e5f6a7b}
