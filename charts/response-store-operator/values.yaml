@@ -272,6 +272,8 @@ metrics:
       ResponseStoreRunOverdue: {enabled: true, for: 90m, severity: warning}
       # A broker cannot be listed, so nothing on it is deleted.
       ResponseStoreBrokerNotListed: {enabled: true, for: 1h, severity: warning}
+      # A broker is listed through Pinot, though its policy has a sidecar and its store is not empty.
+      ResponseStoreSidecarNotUsed: {enabled: true, for: 15m, severity: warning}
       # Runs leave a broker over its budget.
       ResponseStoreOverBudget: {enabled: true, for: 30m, severity: warning}
       # Three or more runs in a row were interrupted.

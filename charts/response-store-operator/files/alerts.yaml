@@ -156,6 +156,18 @@
     summary: Broker {{ $labels.broker }} cannot be listed, so nothing on it is deleted.
     description: "For the cause: kubectl -n {{ $labels.policy_namespace }} describe rsp {{ $labels.policy }}"
 
+- alert: ResponseStoreSidecarNotUsed
+  for: 15m
+  labels: {severity: warning}
+  # A sidecar is trusted once it shows a response that its broker has, which takes a response.
+  expr: |-
+    max without ($replica) (response_store_broker_sidecar_used{$release}) == 0
+    and max without ($replica) (response_store_broker_responses{$release}) > 0
+    unless ignoring ($replica, broker) response_store_policy_suspended{$release} == 1
+  annotations:
+    summary: Broker {{ $labels.broker }} is listed through Pinot, because its sidecar cannot be used.
+    description: "For the cause: kubectl response-store inspect {{ $labels.policy }} -n {{ $labels.policy_namespace }}"
+
 - alert: ResponseStoreOverBudget
   for: 30m
   labels: {severity: warning}

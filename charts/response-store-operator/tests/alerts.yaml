@@ -119,6 +119,27 @@ tests:
               description: "For the cause: kubectl -n data describe rsp pinot"
               runbook_url: docs/operations.md#responsestorebrokernotlisted
 
+  - name: sidecar not used spares a store that is empty, and a sidecar that is back in time
+    interval: 1m
+    input_series:
+      - {series: 'response_store_leader{job="operator"}', values: 1+0x20}
+      - {series: 'response_store_broker_sidecar_used{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 0+0x20}
+      - {series: 'response_store_broker_responses{job="operator", policy_namespace="data", policy="pinot", broker="broker-0"}', values: 7+0x20}
+      - {series: 'response_store_broker_sidecar_used{job="operator", policy_namespace="data", policy="pinot", broker="empty"}', values: 0+0x20}
+      - {series: 'response_store_broker_responses{job="operator", policy_namespace="data", policy="pinot", broker="empty"}', values: 0+0x20}
+      - {series: 'response_store_broker_sidecar_used{job="operator", policy_namespace="data", policy="pinot", broker="back"}', values: 0+0x13 1+0x6}
+      - {series: 'response_store_broker_responses{job="operator", policy_namespace="data", policy="pinot", broker="back"}', values: 7+0x20}
+    alert_rule_test:
+      - {alertname: ResponseStoreSidecarNotUsed, eval_time: 14m, exp_alerts: []}
+      - alertname: ResponseStoreSidecarNotUsed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: *broker
+            exp_annotations:
+              summary: Broker broker-0 is listed through Pinot, because its sidecar cannot be used.
+              description: "For the cause: kubectl response-store inspect pinot -n data"
+              runbook_url: docs/operations.md#responsestoresidecarnotused
+
   - name: over budget fires for a real policy, not for a dry one
     interval: 1m
     input_series:
@@ -339,8 +360,11 @@ tests:
       - {series: 'response_store_policy_guarded{job="operator", policy_namespace="data", policy="pinot"}', values: 0+0x120}
       - {series: 'response_store_broker_capacity_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1e9+0x120}
       - {series: 'response_store_broker_disk_bytes{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 1e9+0x120}
+      - {series: 'response_store_broker_sidecar_used{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 0+0x120}
+      - {series: 'response_store_broker_responses{job="operator", policy_namespace="data", policy="pinot", broker="broker-1"}', values: 7+0x120}
     alert_rule_test:
       - {alertname: ResponseStoreNearCapacity, eval_time: 2h, exp_alerts: []}
+      - {alertname: ResponseStoreSidecarNotUsed, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreNotGuarded, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreMostlyOverBudget, eval_time: 2h, exp_alerts: []}
       - {alertname: ResponseStoreNoRecentSuccess, eval_time: 2h, exp_alerts: []}

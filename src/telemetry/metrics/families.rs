@@ -1,6 +1,6 @@
 //! Every metric of a policy or a broker: its name, its help, and where its value comes from.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::series::Series;
 use crate::{
@@ -87,6 +87,11 @@ pub(super) const COUNTERS: &[Family] = &[
         name: "freed_bytes",
         help: "The disk size of deleted responses",
         source: Source::Policy(|series| Some(whole(series.counted.bytes_freed))),
+    },
+    Family {
+        name: "overruns",
+        help: "Times that the guard found a store within 2 % of its capacity or of its inodes",
+        source: Source::Policy(|series| Some(whole(series.fleet.overruns.load(Relaxed)))),
     },
     Family {
         name: "retries",
@@ -197,7 +202,7 @@ pub(super) const GAUGES: &[Family] = &[
     },
     Family {
         name: "policy_surge_bytes",
-        help: "The most written to one store within the guard's reaction time, in the last hour",
+        help: "The most written to one store within the guard's reaction time, in the last 25 hours",
         source: Source::Policy(|series| series.fleet.surge.lock().map(whole)),
     },
     Family {
