@@ -129,9 +129,10 @@ impl Namespace<'_> {
             name: pod.name_any(),
             transition: readiness::transition(pod),
         }));
+        let brokers = Vec::from_iter(found);
         Ok(Members {
-            brokers: found.collect(),
-            missing: readiness::first_obstacle(&waiting),
+            missing: readiness::first_obstacle(&brokers, &waiting),
+            brokers,
             waiting,
         })
     }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
 use super::containers::is_sidecar;
 use crate::{
-    engine::{Transition, Waiting},
+    engine::{Member, Transition, Waiting},
     pinot::clean,
 };
 
@@ -70,12 +70,20 @@ pub fn transition(pod: &Pod) -> Transition {
     }
 }
 
-/// Names the first of the pods that say what keeps them from starting.
-pub fn first_obstacle(pods: &[Waiting]) -> Option<String> {
-    let mut stuck = pods
+/// Names the first of the pods that say what keeps them from starting, or else the first that is
+/// not running.
+pub fn first_obstacle(brokers: &[Member], waiting: &[Waiting]) -> Option<String> {
+    let running = brokers
         .iter()
-        .filter_map(|pod| Some((&pod.name, pod.transition.obstacle.as_ref()?)));
-    let (name, obstacle) = stuck.next()?;
+        .filter_map(|it| Some((&it.name, it.transition.as_ref()?)));
+    let mut stuck = (waiting.iter().map(|it| (&it.name, &it.transition)))
+        .chain(running.filter(|(_, transition)| !transition.is_stopping))
+        .filter_map(|(name, transition)| Some((name, transition.obstacle.as_ref()?)));
+    let Some((name, obstacle)) = stuck.next() else {
+        // With no broker running, there is more to say: what to check.
+        let first = waiting.first().filter(|_| !brokers.is_empty())?;
+        return Some(format!("{} is not running yet", first.name));
+    };
     Some(match stuck.count() {
         0 => format!("{name} {obstacle}"),
         more => format!("{name} {obstacle} (and {more} more cannot start)"),

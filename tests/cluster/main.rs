@@ -12,6 +12,7 @@ mod generated;
 mod guard;
 mod helm;
 mod history;
+mod inspecting;
 mod kubeconfig;
 mod leadership;
 mod monitoring;

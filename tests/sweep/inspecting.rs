@@ -50,7 +50,7 @@ async fn it_shows_the_store_and_whose_responses_would_go_and_deletes_nothing() {
         .says("largest response is 10.0Mi")
         .says("can act, is 60.0Mi");
     shown
-        .says("Suggested capacity: 10.0Gi")
+        .says("Suggested capacity: 240.0Mi")
         .says("only one moment");
     let exports = "exports 8 80.0Mi ████████████████ - 60.0Mi 20.0Mi -";
     assert_eq!(row(text, "exports"), exports);

@@ -1,19 +1,20 @@
 //! All that `inspect` has found, as `-o json` prints it.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, slice, time::Duration};
 
 use serde::Serialize;
 
 use super::{
     census::{Census, Count, Row, Table},
-    sizing::{Timeline, suggest_capacity},
+    sizing::{Advice, Timeline},
 };
 use crate::{
     api::{Reason, RunStatus, TableName, add_counts},
     cli::request::Request,
     engine::{BrokerReport, Report},
-    protocol::FileSystem,
+    protocol::{FileSystem, Version},
     retention::{Fullness, Writes, reaction_time, storable},
+    words::few,
 };
 
 #[derive(Serialize)]
@@ -27,9 +28,12 @@ pub struct Findings {
     pub tables: Vec<Table>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub responses: Option<Vec<Row>>,
-    /// A capacity that would serve the store that needs the most.
+    /// The capacity that the advice names, which is the present one if that is enough.
     pub suggested_capacity_bytes: u64,
-    /// What the policy's guard has learned. Without it, the suggestion rests on one moment.
+    /// For the store that needs it most.
+    #[serde(skip)]
+    pub advice: Advice,
+    /// What the policy's guard has learned. Without it, the advice rests on one moment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_surge_bytes: Option<u64>,
     pub notes: Vec<String>,
@@ -52,8 +56,10 @@ pub struct Store {
     pub high_mark_bytes: Option<u64>,
     #[serde(skip)]
     pub low_mark_bytes: Option<u64>,
+    #[serde(skip)]
+    fullness: Option<Fullness>,
     pub largest_response_bytes: u64,
-    /// The policy's, or that of the responses that are stored if it is larger.
+    /// The policy's or, until its guard has seen writes, that of the responses that are stored.
     pub surge_bytes: u64,
     #[serde(skip)]
     writes: Writes,
@@ -81,9 +87,11 @@ pub struct Store {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FromSidecar {
+    /// A sidecar before 0.4.0 does not say.
+    pub version: Option<Version>,
     /// The responses that a client has read within `minAge`.
     pub being_read: u64,
     /// Whether the kernel has refused it the watches by which it sees reads.
@@ -142,6 +150,7 @@ impl Findings {
                 tables.entry(name).or_default().merge(table);
             }
         }
+        notes.extend(old_sidecars(&brokers, Version::own()));
         notes.extend(
             status
                 .ended_as(Reason::TargetMissed)
@@ -156,7 +165,6 @@ impl Findings {
             store.judged(fullness);
         }
         let is_listed_by_pinot = brokers.iter().any(|it| it.sidecar.is_none());
-        let mut suggested_capacity_bytes = 0;
         for store in brokers.iter_mut().chain(&mut shared_store) {
             // Writes that began a moment ago are faster than their ten seconds' average.
             let peak_rate = store.timeline.peak_rate();
@@ -165,13 +173,18 @@ impl Findings {
                 .and_then(|low| store.timeline.time_to_write(low))
                 .map(|keeps| keeps.min(store.lifetime_seconds));
             let list_time = is_listed_by_pinot.then(|| Duration::from_secs_f64(store.list_seconds));
-            let stored_surge = store.writes.most_within(reaction_time(list_time));
-            store.surge_bytes = storable(stored_surge.max(request.surge.unwrap_or(0)).into());
-            let needed =
-                suggest_capacity(store.disk_bytes, store.surge_bytes, request.surge.is_some());
-            suggested_capacity_bytes = needed.max(suggested_capacity_bytes);
+            // A stored response counts whole at its start, however long it took to write.
+            let stored_surge = || store.writes.most_within(reaction_time(list_time));
+            store.surge_bytes = storable(request.surge.unwrap_or_else(stored_surge).into());
         }
         let rules = &spec.settings.rules;
+        let stores = shared_store.as_ref().map_or(&brokers[..], slice::from_ref);
+        let advice = stores
+            .iter()
+            .filter(|store| store.error.is_none())
+            .map(|it| Advice::new(it.disk_bytes, it.surge_bytes, it.fullness.zip(rules.marks)))
+            .max()
+            .unwrap_or_else(|| Advice::new(0, 0, None));
         let named = |(name, table): (TableName, _)| Table {
             weight: (rules.weights.iter().find(|(table, _)| *table == name))
                 .map(|(_, weight)| *weight),
@@ -185,13 +198,26 @@ impl Findings {
             shared_store,
             tables,
             responses,
-            suggested_capacity_bytes,
+            suggested_capacity_bytes: advice.capacity(),
+            advice,
             notes,
             budget: rules.max_bytes,
             policy_surge_bytes: request.surge,
             has_guard: spec.guard.is_some(),
         }
     }
+}
+
+/// A sidecar is upgraded only when its broker restarts, so it is easily left behind.
+fn old_sidecars(brokers: &[Store], own: Version) -> Option<String> {
+    let old = brokers.iter().filter_map(|store| {
+        let version = store.sidecar?.version;
+        (version < Some(own)).then_some(store.name.clone())
+    });
+    let names = few(old, ", ");
+    (!names.is_empty()).then(|| {
+        format!("the sidecar is older than this plugin ({own}) on {names}: `setup --image` upgrades it, and restarts the brokers")
+    })
 }
 
 impl Store {
@@ -204,6 +230,7 @@ impl Store {
             let free_percent =
                 |disk: FileSystem| (disk.free_inodes.saturating_mul(100)).checked_div(disk.inodes);
             Some(FromSidecar {
+                version: seen.version,
                 being_read: listing.being_read,
                 reads_unseen: seen.reads_unseen,
                 not_watched: seen.unwatched,
@@ -233,6 +260,7 @@ impl Store {
             capacity_bytes: broker.capacity.clone().and_then(Result::ok),
             high_mark_bytes: None,
             low_mark_bytes: None,
+            fullness: None,
             largest_response_bytes: count.largest,
             surge_bytes: 0,
             writes: count.writes.clone(),
@@ -247,7 +275,9 @@ impl Store {
     }
 
     /// Takes the size and the capacity that the guard would work with.
-    fn judged(&mut self, Fullness { disk, .. }: Fullness) {
+    fn judged(&mut self, fullness: Fullness) {
+        let disk = fullness.disk;
+        self.fullness = Some(fullness);
         self.disk_bytes = storable(disk.used);
         self.capacity_bytes = Some(storable(disk.capacity));
         self.high_mark_bytes = Some(storable(disk.high));
@@ -289,5 +319,30 @@ impl Store {
             would_free_disk_bytes: sum(|broker| broker.would_free_disk_bytes),
             ..Self::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sidecar_is_old_if_its_version_is_below_the_plugins_or_it_gives_none() {
+        let parse = |text: &str| Version::try_from(text.to_owned()).ok();
+        let broker = |version: &str| Store {
+            name: version.into(),
+            sidecar: Some(FromSidecar {
+                version: parse(version),
+                ..FromSidecar::default()
+            }),
+            ..Store::default()
+        };
+        let own = parse("0.10.0").unwrap();
+        let current = [broker("0.10.0"), broker("1.0.0"), Store::default()];
+
+        let note = old_sidecars(&["0.9.1", "0.10.0", "silent"].map(broker), own).unwrap();
+
+        assert!(note.contains("(0.10.0) on 0.9.1, silent:"), "{note}");
+        assert_eq!(old_sidecars(&current, own), None);
     }
 }

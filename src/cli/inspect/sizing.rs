@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::{GuardSpec, add_counts},
-    retention::{capacity_for, round_up, storable},
+    api::{GuardSpec, Marks, add_counts},
+    retention::{Fullness, capacity_for, round_up, storable},
 };
 
 /// The peak rate is that of the busiest stretch of this many seconds.
 pub const PEAK_SECONDS: u64 = 10;
-/// One moment may have missed any burst, so nothing less is suggested from it.
-const LEAST_WITHOUT_HISTORY: u64 = 10 << 30;
+/// One moment may have missed any burst, so nothing less is suggested for a store with no capacity.
+const LEAST_SUGGESTED: u64 = 10 << 30;
 
 /// The disk size of what is stored, by its age in seconds.
 #[derive(Debug, Clone, Default)]
@@ -50,17 +50,35 @@ impl Timeline {
     }
 }
 
-/// A capacity whose default marks hold `stored` below the low one, and have the headroom for the
-/// surge above the high one. `has_history` is whether a guard has watched the store.
-pub fn suggest_capacity(stored: u64, surge: u64, has_history: bool) -> u64 {
-    let marks = GuardSpec::default().marks();
-    let to_hold = u128::from(stored) * 100 / u128::from(marks.low_percent);
-    let needed = storable(to_hold.max(capacity_for(surge, marks.high_percent)));
-    round_up(needed.max(if has_history {
-        1
-    } else {
-        LEAST_WITHOUT_HISTORY
-    }))
+/// What to say of a store's capacity, the least urgent first. Each has the capacity to suggest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Advice {
+    Enough(u64),
+    NoCapacity(u64),
+    HeadroomTooSmall(u64),
+}
+
+impl Advice {
+    /// `guarded` is `None` for a store with no guard, or with no known capacity.
+    pub fn new(stored: u64, surge: u64, guarded: Option<(Fullness, Marks)>) -> Self {
+        let Some((fullness, marks)) = guarded else {
+            let marks = GuardSpec::default().marks();
+            let to_hold = u128::from(stored) * 100 / u128::from(marks.low_percent);
+            let needed = storable(to_hold.max(capacity_for(surge, marks.high_percent)));
+            return Self::NoCapacity(round_up(needed.max(LEAST_SUGGESTED)));
+        };
+        // The marks may have been set for a smaller surge, and lowering them may be all it takes.
+        let capacity = fullness.disk.capacity;
+        match (Fullness { surge, ..fullness }).capacity_needed(marks) {
+            Some(needed) if needed > capacity => Self::HeadroomTooSmall(round_up(storable(needed))),
+            _ => Self::Enough(storable(capacity)),
+        }
+    }
+
+    pub fn capacity(self) -> u64 {
+        let (Self::Enough(size) | Self::NoCapacity(size) | Self::HeadroomTooSmall(size)) = self;
+        size
+    }
 }
 
 #[cfg(test)]
@@ -83,17 +101,32 @@ mod tests {
     }
 
     #[test]
-    fn a_suggested_capacity_holds_the_store_and_twice_the_surge_and_one_moment_proves_little() {
-        let suggest = |stored, surge, has_history| {
-            suggest_capacity(stored * MI, surge * MI, has_history) / MI
-        };
-        assert_eq!(
-            [suggest(6000, 1, true), suggest(10, 60, true)],
-            [10_240, 600]
-        );
-        assert_eq!(
-            [suggest(10, 60, false), suggest(10, 2048, false)],
-            [10_240, 20_480]
-        );
+    fn a_store_with_no_capacity_is_told_10gi_or_what_it_or_its_surge_needs() {
+        for (stored, surge, suggested) in [(10, 60, 10), (9000, 1, 15), (10, 2048, 20)] {
+            let advice = Advice::new(stored * MI, surge * MI, None);
+            assert_eq!(advice, Advice::NoCapacity(suggested << 30));
+        }
+    }
+
+    #[test]
+    fn a_store_with_a_capacity_is_told_another_only_if_its_marks_cannot_hold_the_surge() {
+        let mut fullness = Fullness::default();
+        fullness.disk.capacity = (500 * MI).into();
+        fullness.disk.high = (400 * MI).into();
+        for (stored, surge, are_fixed, advice) in [
+            (0, 1, false, Advice::Enough(500 * MI)),
+            (390, 1, false, Advice::Enough(500 * MI)),
+            (390, 120, false, Advice::Enough(500 * MI)),
+            (10, 200, false, Advice::HeadroomTooSmall(800 * MI)),
+            (10, 50, true, Advice::Enough(500 * MI)),
+            (10, 60, true, Advice::HeadroomTooSmall(600 * MI)),
+        ] {
+            let marks = Marks {
+                are_fixed,
+                ..GuardSpec::default().marks()
+            };
+            let guarded = Some((fullness, marks));
+            assert_eq!(Advice::new(stored * MI, surge * MI, guarded), advice);
+        }
     }
 }

@@ -7,6 +7,7 @@ use console::{Style, style};
 use super::{
     census::{EXPIRED, Row, Table},
     findings::{Findings, Store},
+    sizing::Advice,
 };
 use crate::{api::show_bytes, cli::table::columns};
 
@@ -19,6 +20,8 @@ pub fn overview(findings: &Findings) -> String {
     sections.extend(sidecars(&findings.brokers));
     if !findings.tables.is_empty() {
         sections.extend([tables(&findings.tables), losses(&findings.tables)]);
+    }
+    if !findings.tables.is_empty() || matches!(findings.advice, Advice::HeadroomTooSmall(_)) {
         sections.push(style(advice(findings)).dim().to_string());
     }
     sections.join("\n")
@@ -28,15 +31,23 @@ fn advice(findings: &Findings) -> String {
     let stores = || findings.brokers.iter().chain(&findings.shared_store);
     let most = |size: fn(&Store) -> u64| show_bytes(stores().map(size).max().unwrap_or(0));
     let mut advice = format!(
-        "The largest response is {}. The surge, which is the most written before a guard can act, is {}.\n\
-         Suggested capacity: {}. It holds what is stored below the low mark, and twice the surge above the high mark.\n",
+        "The largest response is {}. The surge, which is the most written before a guard can act, is {}.\n",
         most(|it| it.largest_response_bytes),
         most(|it| it.surge_bytes),
-        show_bytes(findings.suggested_capacity_bytes)
     );
     if findings.policy_surge_bytes.is_none() {
-        advice += "No guard has seen writes here yet, and this is only one moment, so it suggests at least 10Gi.\n";
+        advice += "No guard has seen writes here yet, so that figure rests on only one moment.\n";
     }
+    let size = show_bytes(findings.advice.capacity());
+    advice += &match findings.advice {
+        Advice::Enough(_) => "The capacity is enough for that surge.\n".into(),
+        Advice::NoCapacity(_) => format!(
+            "Suggested capacity: {size}. It holds what is stored below the low mark, and twice the surge above the high mark.\n"
+        ),
+        Advice::HeadroomTooSmall(_) => format!(
+            "Suggested capacity: {size}. The headroom is too small: a store needs twice the surge above its high mark.\n"
+        ),
+    };
     if !findings.has_guard {
         advice += "No guard is set. To see what one would keep, add --capacity SIZE.\n";
     }
@@ -122,7 +133,7 @@ fn sidecars(stores: &[Store]) -> Option<String> {
     let row = |store: &Store| {
         let seen = store.sidecar?;
         Some(format!(
-            "{}\t{}\t{}\t{}\t{}\t{}\t{}",
+            "{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}",
             store.name,
             if seen.reads_unseen {
                 "unseen".into()
@@ -133,12 +144,12 @@ fn sidecars(stores: &[Store]) -> Option<String> {
             show_bytes(seen.other_bytes),
             seen.free_bytes.map_or("-".into(), show_bytes),
             (seen.inodes_used_percent).map_or("-".into(), |percent| format!("{percent}%")),
-            (seen.not_watched).map_or("-".into(), |count| count.to_string())
+            (seen.not_watched).map_or("-".into(), |count| count.to_string()),
+            (seen.version).map_or("before 0.4.0".into(), |version| version.to_string())
         ))
     };
     let rows: Vec<_> = stores.iter().filter_map(row).collect();
-    let header =
-        "SIDECAR\tBEING READ\tBEING WRITTEN\tOTHER FILES\tDISK FREE\tINODES USED\tNOT WATCHED";
+    let header = "SIDECAR\tBEING READ\tBEING WRITTEN\tOTHER FILES\tDISK FREE\tINODES USED\tNOT WATCHED\tVERSION";
     (!rows.is_empty()).then(|| columns(header, &rows))
 }
 

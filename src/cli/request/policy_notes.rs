@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// An operator starts a run within seconds of its time. This also allows for a wrong clock here.
-const OVERDUE: Duration = Duration::from_secs(120);
+const OVERDUE: Duration = Duration::from_secs(60);
 
 pub async fn of(cluster: &Cluster, policy: &ResponseStorePolicy) -> Vec<String> {
     let (name, status) = (policy.name_any(), policy.status.clone().unwrap_or_default());
@@ -43,17 +43,55 @@ pub async fn of(cluster: &Cluster, policy: &ResponseStorePolicy) -> Vec<String> 
         .chain(status.overlaps_with.clone());
     let others = Vec::from_iter(BTreeSet::from_iter(others));
 
-    let has_left =
-        (status.condition(GUARDED)).is_some_and(|it| it.reason == Reason::NoOperator.to_string());
-    let is_late =
-        (status.next_run_time.as_ref()).is_some_and(|time| time.0 + OVERDUE < Timestamp::now());
-    let is_unseen = status.observed_generation != policy.metadata.generation;
-    let is_unattended = has_left || is_unseen || is_late && status.active_run.is_none();
-    let unattended = is_unattended.then(|| {
-        format!("no operator seems to be running policy {name}, so nothing is deleted: check the operator's pods, and that it watches this namespace")
-    });
     overlap_note(&others)
         .into_iter()
-        .chain(unattended)
+        .chain(no_operator(policy, Timestamp::now()))
         .collect()
+}
+
+/// An operator that has crashed cannot say so. It shows only in what has not been done.
+fn no_operator(policy: &ResponseStorePolicy, now: Timestamp) -> Option<String> {
+    let status = policy.status.clone().unwrap_or_default();
+    let guarded = status.condition(GUARDED);
+    let has_left = guarded.is_some_and(|it| it.reason == Reason::NoOperator.to_string());
+    let is_late = (status.next_run_time.as_ref()).is_some_and(|time| time.0 < now - OVERDUE);
+    let is_unseen = status.observed_generation != policy.metadata.generation;
+    let verb = match has_left || is_late && status.active_run.is_none() {
+        true => "is",
+        // The spec may have changed only a moment ago.
+        false if is_unseen => "seems to be",
+        false => return None,
+    };
+    let stale = match guarded.is_some() && !has_left {
+        true => ", and Guarded is out of date",
+        false => "",
+    };
+    let name = policy.name_any();
+    Some(format!(
+        "no operator {verb} running policy {name}, so nothing is deleted{stale}: check the operator's pods, and that it watches this namespace"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value};
+
+    use super::*;
+
+    /// So many seconds after the policy's next run was due.
+    fn note(mut status: Value, late: i64) -> Option<String> {
+        status["nextRunTime"] = "1970-01-01T00:00:00Z".into();
+        let mut policy = ResponseStorePolicy::new("pinot", Default::default());
+        policy.status = Some(from_value(status).unwrap());
+        no_operator(&policy, Timestamp::from_second(late).unwrap())
+    }
+
+    #[test]
+    fn there_is_no_operator_once_a_run_is_over_a_minute_late_and_none_is_active() {
+        assert_eq!(note(json!({}), 60), None);
+        assert_eq!(note(json!({"activeRun": "slow"}), 3600), None);
+
+        let note = note(json!({}), 61).unwrap();
+        assert!(note.starts_with("no operator") && !note.contains("Guarded"));
+    }
 }
