@@ -1,4 +1,4 @@
-//! A gateway before the API server, which times out on a write that goes through.
+//! A gateway before the API server, which fails some requests after they have gone through.
 
 use std::fs;
 use std::path::PathBuf;
@@ -27,14 +27,37 @@ pub struct Gateway {
 impl Gateway {
     /// The first PUT to `path` lands, and is answered with a 504.
     pub async fn timing_out_on(ns: &Namespace, path: String) -> Self {
+        let is_first = AtomicBool::new(true);
+        Self::failing(ns, move |method, its_path| {
+            let is_meant = method == Method::PUT && its_path == path;
+            (is_meant && is_first.swap(false, Ordering::Relaxed))
+                .then_some(StatusCode::GATEWAY_TIMEOUT)
+        })
+        .await
+    }
+
+    /// Requests for Secrets are answered with a 500 while `is_down` is set.
+    pub async fn failing_secrets(ns: &Namespace, is_down: Arc<AtomicBool>) -> Self {
+        Self::failing(ns, move |_, path| {
+            (path.contains("/secrets/") && is_down.load(Ordering::Relaxed))
+                .then_some(StatusCode::INTERNAL_SERVER_ERROR)
+        })
+        .await
+    }
+
+    /// `failure` gives the status to answer with in place of the API server's reply, if any.
+    async fn failing(
+        ns: &Namespace,
+        failure: impl Fn(&Method, &str) -> Option<StatusCode> + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let server = format!("http://{}", listener.local_addr().expect("a bound socket"));
         let (client, struck) = (ns.api().client(), Arc::new(AtomicBool::new(false)));
-        let strikes = struck.clone();
+        let (strikes, failure) = (struck.clone(), Arc::new(failure));
         let relay = service_fn(move |request: Request<Incoming>| {
-            let is_meant = request.method() == Method::PUT && request.uri().path() == path;
-            let strike = is_meant && !strikes.swap(true, Ordering::Relaxed);
-            relay(client.clone(), request, strike)
+            let failure = failure(request.method(), request.uri().path());
+            strikes.fetch_or(failure.is_some(), Ordering::Relaxed);
+            relay(client.clone(), request, failure)
         });
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -59,7 +82,7 @@ impl Gateway {
         &self.kubeconfig
     }
 
-    /// Whether it has given its 504.
+    /// Whether it has failed a request.
     pub fn has_struck(&self) -> bool {
         self.struck.load(Ordering::Relaxed)
     }
@@ -68,14 +91,14 @@ impl Gateway {
 async fn relay(
     client: kube::Client,
     request: Request<Incoming>,
-    strike: bool,
+    failure: Option<StatusCode>,
 ) -> anyhow::Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let body = Body::from(body.collect().await?.to_bytes());
     let mut reply = client.send(Request::from_parts(head, body)).await?;
-    if strike {
-        reply = Response::new(Body::from(b"upstream timed out".to_vec()));
-        *reply.status_mut() = StatusCode::GATEWAY_TIMEOUT;
+    if let Some(status) = failure {
+        reply = Response::new(Body::from(b"the upstream has failed".to_vec()));
+        *reply.status_mut() = status;
     }
     Ok(reply)
 }
