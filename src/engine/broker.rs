@@ -224,6 +224,10 @@ impl Knowledge {
         self.last_failure = Some(now);
     }
 
+    pub(super) fn is_failing(&self) -> bool {
+        self.error.is_some() || self.is_silent
+    }
+
     pub fn has_just_failed(&self, now: Instant) -> bool {
         self.last_failure.is_some_and(|at| now < at + DISTRUST)
     }

@@ -146,8 +146,15 @@ impl Store {
         };
         let mut slowest_part = Duration::ZERO;
         while !awaited.is_empty() {
-            let usual =
-                |link: &Arc<Link>| link.broker.known().look_timing.usual().unwrap_or(unknown);
+            let usual = |link: &Arc<Link>| {
+                let known = link.broker.known();
+                let unknown = if known.is_silent {
+                    Duration::ZERO
+                } else {
+                    unknown
+                };
+                known.look_timing.usual().unwrap_or(unknown)
+            };
             let usual = awaited.iter().map(usual).fold(slowest_part, Duration::max);
             // With nothing in hand and nobody else to ask, ending sooner would gain nothing.
             let has_deadline = awaited.len() < links.len();
@@ -204,7 +211,7 @@ impl Store {
                     .filter(|it| !self.being_listed.contains(it.name())),
             );
             let is_well = |link: &&&Arc<Link>| {
-                let has_failed = link.broker.known().error.is_some();
+                let has_failed = link.broker.known().is_failing();
                 !(has_failed || has_sidecar && is_slow(link))
             };
             let of_the_well = free.iter().filter(is_well).map(|it| it.ready_at()).max();

@@ -86,3 +86,15 @@ fn without_a_sidecar_a_broker_whose_deletes_fail_holds_up_no_other() {
     story.sidecar = false;
     assert!(play(&story).peak() < 100);
 }
+
+#[test]
+fn a_frozen_broker_does_not_hold_up_a_run_that_frees_the_store() {
+    let mut story = Story::lasting(40)
+        .shared()
+        .holding(Holding::of(1, "exports", 70, MI));
+    story.free_at = Some(30);
+
+    let played = play(&story.with(0, Fault::Frozen, ALWAYS));
+
+    assert!(played.world.lock().disks[0].size() <= 20 * MI);
+}
