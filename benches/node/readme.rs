@@ -24,8 +24,8 @@ pub async fn follow(report: &mut Report, published: &Path, registry: &str) {
     let readme = fs::read_to_string(repository().join("README.md")).unwrap();
     let blocks = readme.split("```sh\n").skip(1);
     let blocks = Vec::from_iter(blocks.map(|rest| rest.split("```").next().unwrap()));
-    let [publish, install, protect, ..] = blocks[..] else {
-        panic!("the README no longer begins with three blocks of commands");
+    let [_demo, _inspect, publish, install, protect, ..] = blocks[..] else {
+        panic!("the README no longer begins with five blocks of commands");
     };
     assert!(publish.contains(r#"scripts/release "$registry""#));
     let (home, started) = (scratch(), Instant::now());

@@ -248,7 +248,7 @@ metrics:
     alertLabels: {}
     # Matchers for this release's series. Default: the namespace and job that the ServiceMonitor gives.
     selector: ""
-    # Where your team reads docs/operations.md. Each alert links to its own heading there.
+    # Where your team reads docs/operations.md. Each alert links to its own row there.
     runbookUrl: docs/operations.md
     # For each alert: whether it exists, how long its cause must last, and its severity label.
     alerts:

@@ -381,7 +381,7 @@ async fn the_manual_lists_exactly_the_metrics_that_are_served() {
             .fold(line.to_owned(), |line, part| line.replace(part, ""))
     };
     let served: String = samples.map(|line| family(line) + "\n").collect();
-    let manual = fs::read_to_string(repository().join("docs/metrics.md")).expect("the manual");
+    let manual = fs::read_to_string(repository().join("docs/reference.md")).expect("the manual");
     assert_eq!(names_in(&served), names_in(&manual));
 }
 

@@ -289,7 +289,7 @@ async fn a_policy_that_is_made_or_a_broker_that_fails_during_the_trial_stops_it(
 #[tokio::test]
 async fn the_rights_that_the_manual_lists_are_enough() {
     let ns = brokers(json!({})).await;
-    let page = fs::read_to_string(repository().join("docs/setup.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/security.md")).unwrap();
     let (_, table) = page
         .split_once("| In the brokers' namespace | Verbs |\n|---|---|\n")
         .unwrap();

@@ -39,7 +39,7 @@ async fn shell(ns: &Namespace, folder: &Path, helm: &str, script: &str) -> Strin
 
 /// The block of the manual that has these words, for the test's chart and namespace.
 fn recipe(ns: &Namespace, words: &str) -> String {
-    let page = fs::read_to_string(repository().join("docs/setup.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/protect.md")).unwrap();
     let mut blocks = page.split("```").skip(1).step_by(2);
     let (_, block) = blocks
         .find(|it| it.contains(words))
