@@ -8,6 +8,7 @@ use futures::{
     future::{Fuse, LocalBoxFuture},
 };
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
 use super::{
     admission,
@@ -19,7 +20,7 @@ use super::{
     reversal::Reversal,
     rollout::{FirstBrokerLost, Patience, Rollout},
     secret,
-    session::Session,
+    session::{PAUSE, Session},
     trial::Trial,
     wishes::Wishes,
     workload::Workload,
@@ -211,9 +212,15 @@ impl Run<'_> {
         let (session, before) = (self.session, &self.session.live.workload);
         let (namespace, target) = (&session.namespace, &before.target);
         let failed = namespace.pods_of(before).await.unwrap_or_default();
-        let restored = namespace
-            .apply_workload(target, &before.last_applied(), Write::Real)
-            .await?;
+        let (fields, deadline) = (before.last_applied(), Instant::now() + session.timeout);
+        let restored = loop {
+            match namespace.apply_workload(target, &fields, Write::Real).await {
+                Err(error) if is_transient(&error) && Instant::now() < deadline => {
+                    self.unless_interrupted(sleep(PAUSE).map(Ok)).await?;
+                }
+                restored => break restored?,
+            }
+        };
         session.done(format!("Restored {target}"));
         // The broker comes first, and its stuck pod may have to be deleted.
         let reversed = self.reverse_writes().await;

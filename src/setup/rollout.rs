@@ -74,16 +74,19 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    /// Waits until every pod is of the latest template, and ready.
+    /// Waits until every pod is of the latest template, and ready. The API server has a timeout
+    /// of its own, so that an outage at the deadline does not hide that a broker is lost.
     pub async fn follow(mut self) -> anyhow::Result<()> {
+        let mut answered = Instant::now();
         loop {
             match self.look().await {
                 Ok(true) => return Ok(()),
-                Err(error) if !is_transient(&error) || Instant::now() >= self.deadline => {
-                    return Err(error);
+                Ok(false) => answered = Instant::now(),
+                Err(error) if is_transient(&error) && answered.elapsed() < self.session.timeout => {
                 }
-                _ => sleep(PAUSE).await,
+                Err(error) => return Err(error),
             }
+            sleep(PAUSE).await;
         }
     }
 
@@ -231,7 +234,7 @@ fn is_outdated(workload: &Workload, pod: &Pod) -> bool {
 /// A StatefulSet waits for a pod that is not ready, even one of a template that it no longer has.
 /// Only such a pod is deleted, and only if it has a sidecar that may be what holds it back. One
 /// that shows no trouble may only be starting, and is left until it is overdue.
-fn blocks_rollout(workload: &Workload, pod: &Pod, is_overdue: bool) -> bool {
+pub fn blocks_rollout(workload: &Workload, pod: &Pod, is_overdue: bool) -> bool {
     let is_its_own = (pod.owner_references().iter())
         .any(|owner| Some(&owner.uid) == workload.metadata.uid.as_ref());
     let has_sidecar = pod.spec.as_ref().and_then(pod::sidecar).is_some();

@@ -10,7 +10,7 @@ use super::{
     plan::{bare_policy, removal, restart_warning},
     pod,
     reversal::Reversal,
-    rollout::{Patience, Rollout},
+    rollout::{Patience, Rollout, blocks_rollout},
     session::Session,
     user::Proposal,
 };
@@ -25,6 +25,15 @@ pub async fn undo(session: &Session<'_>) -> anyhow::Result<()> {
     if removal.from_workload {
         changes.push(format!("Remove the sidecar and its volumes from {target}."));
         notes.push(restart_warning(&live.workload));
+    } else if pod::sidecar(&live.workload.pod).is_none() {
+        // An earlier run has restored the template, and ended before it had freed the broker.
+        let stuck = (live.pods.iter()).filter(|pod| blocks_rollout(&live.workload, pod, true));
+        changes.extend(stuck.map(|pod| {
+            format!(
+                "Delete pod {}, which still has the sidecar, unless it becomes ready.",
+                pod.name_any()
+            )
+        }));
     }
     for policy in removal.policies {
         changes.push(format!("Delete policy {}, with any changes that you made to it. Nothing will guard the brokers then.", policy.name_any()));

@@ -1,9 +1,13 @@
 //! When `setup` takes its change back, and when it leaves it.
 
+use std::process::Command;
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use testkit::cluster::{Kind, Namespace};
+use testkit::cluster::{Kind, Link, Namespace, Output, Proxy, operator_binary};
 use testkit::node::STATEFUL_SET;
 use testkit::pinot::Login;
+use tokio::time::sleep;
 
 use super::{FLAGS, brokers, on_https, pass_the_trial, report_ready, roll_out, set_up};
 
@@ -173,4 +177,66 @@ async fn credentials_that_the_operator_cannot_use_stop_it_before_any_restart() {
     }
     let set = ns.get(STATEFUL_SET, "pinot-broker").await;
     assert_eq!(set["metadata"]["generation"], 1);
+}
+
+#[tokio::test]
+async fn an_outage_of_the_api_server_at_the_timeout_only_delays_taking_the_change_back() {
+    let ns = brokers(json!({})).await;
+    ns.limit_pods(0).await;
+    let before = state(&ns).await;
+    let view = ["config", "view", "--raw", "--flatten", "-o=json"];
+    let mut config: Value = serde_json::from_str(&ns.kubectl(&view).await).unwrap();
+    let server = &mut config["clusters"][0]["cluster"]["server"];
+    let address = server.as_str().unwrap().trim_start_matches("https://");
+    let proxy = Proxy::to(address.parse().unwrap());
+    *server = format!("https://{}", proxy.address()).into();
+    let mut setup = Command::new(operator_binary());
+    setup.env("KUBECONFIG", Namespace::file(&config.to_string()));
+    setup
+        .args(["setup", "--yes", "--timeout=14s"])
+        .args(FLAGS.split(' '));
+
+    let (output, ()) = tokio::join!(Output::of(setup), async {
+        refuse_the_pod(&ns, 2).await;
+        sleep(Duration::from_secs(11)).await;
+        proxy.set(Link::Cut);
+        sleep(Duration::from_secs(5)).await;
+        proxy.set(Link::Up);
+        roll_out(&ns, 3).await;
+    });
+
+    let error = output.failed();
+    assert!(
+        error.contains("Restored statefulset/pinot-broker"),
+        "{error}"
+    );
+    assert_eq!(state(&ns).await[0], before[0]);
+}
+
+#[tokio::test]
+async fn undo_frees_a_broker_that_is_still_stuck_after_the_template_was_restored() {
+    let ns = brokers(json!({})).await;
+    let set = ns.get(STATEFUL_SET, "pinot-broker").await;
+    let status = json!({"readyReplicas": 0, "updatedReplicas": 0, "updateRevision": "restored"});
+    ns.patch(
+        STATEFUL_SET,
+        "pinot-broker/status",
+        json!({"status": status}),
+    )
+    .await;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "pinot-broker", "uid": set["metadata"]["uid"]});
+    let mut pod = set["spec"]["template"].clone();
+    pod["metadata"]["ownerReferences"] = json!([owner]);
+    pod["spec"]["initContainers"] = json!([{"name": "response-store", "image": "sidecar:1"}]);
+    ns.apply(Kind::POD, "pinot-broker-0", pod).await;
+    let unscheduled = json!({"type": "PodScheduled", "status": "False", "message": "no room"});
+    let status = json!({"status": {"conditions": [unscheduled]}});
+    ns.patch(Kind::POD, "pinot-broker-0/status", status).await;
+
+    let (output, ()) = tokio::join!(ns.setup("--undo --yes"), async {
+        ns.until_count(Kind::POD, 0).await;
+        report_ready(&ns).await;
+    });
+
+    assert!(output.succeeded().contains("Delete pod pinot-broker-0"));
 }
