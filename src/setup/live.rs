@@ -26,7 +26,7 @@ pub struct Live {
     /// The brokers' workload.
     pub workload: Workload,
     pub pods: Vec<Pod>,
-    /// Those that the workload's pods have as volumes.
+    /// Those that the workload's pods have as volumes, or take variables from.
     pub config_maps: Vec<ConfigMap>,
     /// The namespace's other workloads.
     pub neighbours: Vec<Workload>,
@@ -72,8 +72,9 @@ impl Live {
 
     /// Whether this item of a pod's list, such as `volumes`, is for `setup` to change. In a cluster
     /// it must have set the item itself. What it prints is applied by others, so there the name decides.
-    fn owns(&self, list: &str, name: &str) -> bool {
+    pub fn owns(&self, list: &str, name: &str) -> bool {
         pod::is_addition_name(name)
+            && !self.workload.claim_templates.iter().any(|it| it == name)
             && match self.route {
                 Route::Apply => Owned::of(&self.workload.metadata).has_in_pod(list, name),
                 Route::Patch | Route::Manifests => pod::has_addition(&self.workload.pod),

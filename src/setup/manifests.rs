@@ -9,7 +9,6 @@ use super::{
     live::{Live, Route},
     patch::Printout,
     plan::{Addition, plan},
-    pod,
     wishes::Wishes,
     workload::{self, Workload},
     yaml,
@@ -68,6 +67,7 @@ impl<'a> Manifests<'a> {
             let workload = self.find(&target.kind.resource().kind, &target.name, namespace);
             add(
                 addition,
+                &live,
                 &mut workload.expect("it was read from there")["spec"]["template"],
             );
         }
@@ -170,26 +170,28 @@ impl<'a> Manifests<'a> {
 }
 
 /// Puts the addition in a pod's template, in the place of any earlier one.
-fn add(addition: &Addition, template: &mut Value) {
+fn add(addition: &Addition, live: &Live, template: &mut Value) {
     let fields = addition.template();
     if let Some(metadata) = fields.get("metadata") {
         yaml::overlay(&mut template["metadata"], metadata);
     }
     let (pod, added) = (&mut template["spec"], &fields["spec"]);
-    replace_own(&mut pod["initContainers"], &added["initContainers"]);
-    replace_own(&mut pod["volumes"], &added["volumes"]);
+    for list in ["initContainers", "volumes"] {
+        replace_own(&mut pod[list], &added[list], |name| live.owns(list, name));
+    }
     let containers = pod["containers"].as_array_mut().into_iter().flatten();
     for broker in containers.filter(|it| it["name"] == addition.broker) {
         replace_own(
             &mut broker["volumeMounts"],
             &added["containers"][0]["volumeMounts"],
+            |name| live.owns("volumes", name),
         );
     }
 }
 
 /// Either list may be null.
-fn replace_own(list: &mut Value, own: &Value) {
-    let is_own = |item: &Value| item["name"].as_str().is_some_and(pod::is_addition_name);
+fn replace_own(list: &mut Value, own: &Value, owns: impl Fn(&str) -> bool) {
+    let is_own = |item: &Value| item["name"].as_str().is_some_and(&owns);
     let mut items = list.as_array().cloned().unwrap_or_default();
     let place = items.iter().position(is_own).unwrap_or(items.len());
     items.retain(|item| !is_own(item));

@@ -148,6 +148,9 @@ impl Namespace {
         for (name, _) in volumes.flat_map(pod::config_maps) {
             config_maps.extend(self.get(name).await?);
         }
+        for name in (workload.pod.containers.iter()).flat_map(pod::config_maps_in_env) {
+            config_maps.extend(unless_forbidden(self.get(name).await)?);
+        }
         Ok(config_maps)
     }
 

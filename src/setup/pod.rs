@@ -1,12 +1,13 @@
 //! Reads a pod's spec: its broker, its sidecar, and the volumes under a directory.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, bail};
 use k8s_openapi::{
-    api::core::v1::{Container, KeyToPath, PodSpec, Volume, VolumeMount},
+    api::core::v1::{ConfigMap, Container, KeyToPath, PodSpec, Volume, VolumeMount},
     apimachinery::pkg::api::resource::Quantity,
 };
+use kube::ResourceExt;
 
 pub use crate::discovery::containers::{SIDECAR, words};
 use crate::{api::quantity_bytes, discovery::containers::is_sidecar};
@@ -118,6 +119,45 @@ pub fn config_maps(volume: &Volume) -> Vec<(&str, &[KeyToPath])> {
         .collect()
 }
 
+/// The names of the ConfigMaps from which a container takes variables.
+pub fn config_maps_in_env(container: &Container) -> impl Iterator<Item = &str> {
+    let whole = container.env_from.iter().flatten();
+    let whole = whole.filter_map(|it| Some(it.config_map_ref.as_ref()?.name.as_str()));
+    let single = container.env.iter().flatten();
+    let single = single.filter_map(|it| it.value_from.as_ref()?.config_map_key_ref.as_ref());
+    whole.chain(single.map(|it| it.name.as_str()))
+}
+
+/// A container's variables, each with its value if the spec or one of these ConfigMaps has it.
+pub fn variables<'a>(
+    container: &'a Container,
+    config_maps: &'a [ConfigMap],
+) -> BTreeMap<String, Option<&'a str>> {
+    let data = |name: &str| {
+        config_maps
+            .iter()
+            .find(|it| it.name_any() == name)?
+            .data
+            .as_ref()
+    };
+    let mut variables = BTreeMap::new();
+    for source in container.env_from.iter().flatten() {
+        let prefix = source.prefix.as_deref().unwrap_or_default();
+        let pairs = source.config_map_ref.iter().filter_map(|it| data(&it.name));
+        for (key, value) in pairs.flatten() {
+            variables.insert(format!("{prefix}{key}"), Some(value.as_str()));
+        }
+    }
+    for variable in container.env.iter().flatten() {
+        let source = variable.value_from.as_ref();
+        let key = source.and_then(|it| it.config_map_key_ref.as_ref());
+        let value = key.and_then(|it| data(&it.name)?.get(&it.key));
+        let value = value.or(variable.value.as_ref());
+        variables.insert(variable.name.clone(), value.map(String::as_str));
+    }
+    variables
+}
+
 pub fn secret_name(volume: &Volume) -> Option<&str> {
     volume.secret.as_ref()?.secret_name.as_deref()
 }
@@ -127,16 +167,15 @@ pub fn is_addition_name(name: &str) -> bool {
     name == SIDECAR || VOLUMES.contains(&name)
 }
 
-/// Whether a pod has what `setup` adds, whoever has put it there. A sidecar that was written by
-/// hand may have the same name, but not the same volumes or arguments.
+/// Whether a pod has what `setup` adds, whoever has put it there. A sidecar or a volume that was
+/// written by hand may have the same name, but not the same arguments or the same other volumes.
 pub fn has_addition(pod: &PodSpec) -> bool {
     let has_our_arguments = |sidecar: &Container| {
         let flags = words(sidecar).filter_map(|word| Some(word.split_once('=')?.0));
         sidecar.name == SIDECAR && flags.take(3).eq(["--data-dir", "--temp-dir", "--listen"])
     };
-    [DATA_VOLUME, TEMP_VOLUME]
-        .iter()
-        .any(|name| volume(pod, name).is_some())
+    let has = |name| volume(pod, name).is_some();
+    has(NO_ACCOUNT_VOLUME) && (has(DATA_VOLUME) || has(TEMP_VOLUME))
         || sidecar(pod).is_some_and(has_our_arguments)
 }
 

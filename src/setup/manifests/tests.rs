@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::setup::pod;
 
 const SET: &str = include_str!("../plan/chart.yaml");
 /// Nothing here would come out of a YAML library as it went in.
@@ -161,6 +162,80 @@ fn a_policy_among_the_manifests_gets_the_sidecar_and_may_ask_for_https() {
     policy["spec"]["sidecar"] = json!({"scheme": "https", "tokenSecret": "response-store-sidecar"});
     assert_eq!(object(&printed.yaml, "ResponseStorePolicy"), policy);
     assert!(printed.notes.concat().contains("openssl req -x509"));
+}
+
+/// The chart, after a change to its StatefulSet.
+fn chart_with(change: impl Fn(&mut Value)) -> String {
+    let mut set = yaml::read(SET).unwrap();
+    change(&mut set["spec"]);
+    format!("{OTHERS}---\n{set}\n")
+}
+
+#[test]
+fn a_volume_of_the_users_is_not_replaced_for_having_a_name_that_setup_uses() {
+    for name in pod::VOLUMES {
+        let text = chart_with(|spec| {
+            spec["template"]["spec"]["volumes"][1] =
+                json!({"name": name, "persistentVolumeClaim": {"claimName": "mine"}});
+        });
+
+        let error = try_render(&text, |_| {}).err().unwrap().to_string();
+
+        assert!(
+            error.contains(&format!("{name} that setup did not add")),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn the_store_stays_on_a_volume_claim_template_that_has_a_name_that_setup_uses() {
+    let mount = json!({"name": pod::DATA_VOLUME, "mountPath": "/tmp/broker/responseStore/data"});
+    let first = render(&chart_with(|spec| {
+        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": pod::DATA_VOLUME}}]);
+        spec["template"]["spec"]["containers"][0]["volumeMounts"][1] = mount.clone();
+    }));
+
+    let pod = &object(&first, "StatefulSet")["spec"]["template"]["spec"];
+    assert_eq!(pod["containers"][0]["volumeMounts"][1], mount);
+    assert_eq!(render(&first), first);
+}
+
+#[test]
+fn javas_temporary_directory_is_found_in_a_config_map_and_never_guessed() {
+    let data = json!({"OPTS": "-Djava.io.tmpdir=/a -Djava.io.tmpdir=/scratch"});
+    let options = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "java"}, "data": data});
+    let with = |broker: Value| {
+        let chart = chart_with(|spec| {
+            yaml::overlay(&mut spec["template"]["spec"]["containers"][0], &broker);
+        });
+        try_render(&format!("{chart}---\n{options}"), |_| {})
+    };
+    let whole = json!([{"prefix": "JAVA_", "configMapRef": {"name": "java"}}]);
+    let key = json!({"configMapKeyRef": {"name": "java", "key": "OPTS"}});
+    for (broker, tmpdir) in [
+        (json!({"envFrom": whole, "env": []}), "/scratch"),
+        (
+            json!({"env": [{"name": "JAVA_OPTS", "valueFrom": key}]}),
+            "/scratch",
+        ),
+        // The chart's own JAVA_OPTS hides that of the ConfigMap.
+        (json!({"envFrom": whole}), "/tmp"),
+    ] {
+        let printed = with(broker).unwrap().yaml;
+        assert!(
+            printed.contains(&format!("--data-dir={tmpdir}/broker/")),
+            "{printed}"
+        );
+    }
+
+    let other = json!([{"name": "JAVA_TOOL_OPTIONS", "value": "-Djava.io.tmpdir=/b"}]);
+    let error = with(json!({"envFrom": whole, "env": other})).err().unwrap();
+    assert!(
+        error
+            .to_string()
+            .contains("several values of java.io.tmpdir")
+    );
 }
 
 #[test]

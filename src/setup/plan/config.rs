@@ -1,6 +1,9 @@
 //! What Pinot's own configuration says about the store.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, PodSpec};
@@ -26,20 +29,21 @@ pub struct Directories {
 
 pub struct Config {
     settings: Settings,
-    java_tmpdir: PathBuf,
+    /// What the command and each variable give. Which of them counts is up to the image's scripts.
+    java_tmpdirs: BTreeSet<PathBuf>,
 }
 
 impl Config {
     pub fn of(spec: &PodSpec, broker: &Container, config_maps: &[ConfigMap]) -> Self {
-        let variables = broker.env.iter().flatten();
-        let texts = pod::words(broker).chain(variables.filter_map(|it| it.value.as_deref()));
-        let words = texts.flat_map(str::split_whitespace);
-        let tmpdir = words
-            .filter_map(|word| word.strip_prefix("-Djava.io.tmpdir="))
-            .last();
+        let command = Vec::from_iter(pod::words(broker)).join(" ");
+        let variables = pod::variables(broker, config_maps).into_values().flatten();
+        let tmpdirs = variables.chain([command.as_str()]).filter_map(|text| {
+            let mut words = text.split_whitespace().rev();
+            words.find_map(|word| word.strip_prefix("-Djava.io.tmpdir="))
+        });
         Self {
             settings: Settings::of(spec, broker, config_maps),
-            java_tmpdir: tmpdir.unwrap_or("/tmp").into(),
+            java_tmpdirs: tmpdirs.map(Into::into).collect(),
         }
     }
 
@@ -50,7 +54,11 @@ impl Config {
         let unread = self.settings.unread.as_ref().map(|path| {
             format!("the broker reads its settings from {}, which is in no ConfigMap that setup can read", path.display())
         });
-        (overridden.map(|key| format!("the broker's command overrides {key}"))).or(unread)
+        let ambiguous = (self.java_tmpdirs.len() > 1)
+            .then(|| "the broker is given several values of java.io.tmpdir".into());
+        (overridden.map(|key| format!("the broker's command overrides {key}")))
+            .or(unread)
+            .or(ambiguous)
     }
 
     /// A flag decides, then the configuration, then an earlier `setup`, then Pinot's default.
@@ -71,7 +79,11 @@ impl Config {
         }
         // What the user said last time counts for more than a file that may be overridden.
         let is_settled = doubt.is_some() && earlier.is_some();
-        let root = self.java_tmpdir.join("broker/responseStore");
+        let tmpdir = self
+            .java_tmpdirs
+            .first()
+            .map_or(Path::new("/tmp"), PathBuf::as_path);
+        let root = tmpdir.join("broker/responseStore");
         let otherwise = earlier.unwrap_or(Directories {
             data: root.join("data"),
             temp: root.join("temp"),

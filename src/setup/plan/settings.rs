@@ -51,9 +51,9 @@ impl Settings {
             let readable = files.iter().filter(|(_, text)| parse(text).is_some());
             wanted.extend(readable.map(|(path, _)| path.clone()));
         }
-        let variables = broker.env.iter().flatten();
-        let more = variables.filter(|it| it.name.eq_ignore_ascii_case("CONFIG_PATHS"));
-        wanted.extend(more.flat_map(|it| paths(it.value.as_deref().unwrap_or("$CONFIG_PATHS"))));
+        let variables = pod::variables(broker, config_maps).into_iter();
+        let more = variables.filter(|(name, _)| name.eq_ignore_ascii_case("CONFIG_PATHS"));
+        wanted.extend(more.flat_map(|(_, list)| paths(list.unwrap_or("$CONFIG_PATHS"))));
 
         let mut seen = BTreeSet::new();
         while let Some(path) = wanted.pop() {
