@@ -210,14 +210,12 @@ impl Row {
         let was_own_fault = before.is_some_and(|it| it.is_own_fault);
         let is_own_fault = was_own_fault || before.is_some_and(has_other_worked);
         let count = match before {
-            // A refusal of the credentials says nothing of the response.
-            _ if failure.class == Class::Unauthorized => 0,
             // The tries while the whole broker was failing count as one.
             Some(_) if is_own_fault && !was_own_fault => 2,
             Some(before) => before.count.saturating_add(1),
             None => 1,
         };
-        self.tries = (count > 0).then(|| Tries {
+        self.tries = Some(Tries {
             count,
             first_failed: before.map_or(now, |it| it.first_failed),
             last_failed: now,
@@ -232,7 +230,7 @@ impl Row {
         } else {
             Fate::Retrying
         }));
-        !is_own_fault || count == 0
+        !is_own_fault
     }
 
     /// Takes in what a look says of it. Returns a lesson, and whether the row is still needed.
@@ -333,7 +331,7 @@ impl Ledger {
     /// Returns a lesson, unless the fault is the response's own.
     pub fn failed(&mut self, now: Instant, key: u64, failure: &Failure) -> Option<Lesson> {
         let row = self.rows.get_mut(&key)?;
-        row.may_have_worked |= failure.class == Class::TimedOut || failure.class.is_unreachable();
+        row.may_have_worked |= matches!(failure.class, Class::TimedOut | Class::Unreachable);
         row.state = State::Failed;
         let is_brokers = row.fail(now, failure);
         is_brokers.then(|| row.lesson(Outcome::Failed(failure.clone())))

@@ -106,7 +106,7 @@ impl Guard {
     }
 
     /// Lets the guard delete while `fence` is open, until the burst is over, the run has lasted for
-    /// `timeout`, or it is `stopped`. Deletes that are in flight then have `grace` to be counted.
+    /// `timeout`, or it is `stopped`. Its last deletes then have `grace` to be counted and confirmed.
     pub async fn evict(
         &self,
         fence: Arc<dyn Fence>,
@@ -139,7 +139,7 @@ impl Guard {
         drop(opened);
         // Each delete holds the run as its fence.
         let end = Instant::now() + grace;
-        while Arc::strong_count(&run) > 1 && Instant::now() < end {
+        while (Arc::strong_count(&run) > 1 || run.awaits_look()) && Instant::now() < end {
             sleep(DRAIN_STEP).await;
         }
         tell();

@@ -87,6 +87,12 @@ impl GuardRun {
         Some(self.brokers.lock().get(broker)?.tally.clone())
     }
 
+    /// Whether it has deleted a response that no look has yet shown to be gone.
+    pub fn awaits_look(&self) -> bool {
+        let brokers = self.brokers.lock();
+        brokers.values().any(|it| it.tally.lock().unconfirmed > 0)
+    }
+
     /// `found` is how many brokers the policy has.
     pub fn report(&self, found: usize) -> Report {
         let brokers = self.brokers.lock();

@@ -120,12 +120,23 @@ impl StoreGuard<'_> {
                     biased;
                     () = outdated => {}
                     _ = found.changed() => {}
+                    () = self.until_run_closes() => {}
                     _ = timeout_at(look_again, self.evict(&mut plan.picks, plan.has_unnamed)) => {}
                 }
                 self.history.deleted += plan.picks.iter().map(|it| it.answered).sum();
                 self.view.lock().is_resting = false;
             }
             sleep_until(rested).await;
+        }
+    }
+
+    /// Ends if a run closes whose last deletes only another look can put in its record.
+    async fn until_run_closes(&self) {
+        let mut runs = self.shared.run.subscribe();
+        while runs.changed().await.is_ok() {
+            if runs.borrow().is_none() && self.store.is_unsettled() {
+                return;
+            }
         }
     }
 

@@ -271,13 +271,15 @@ impl<D: Discover> BrokerSweep<'_, D> {
         Ok(picks)
     }
 
-    /// Looks once more, if only that can show whether what was said of the deletes is true.
+    /// Looks once more at whether what was said of the deletes is true, if that is in doubt or a
+    /// sidecar can tell.
     async fn close(&mut self, link: &Arc<Link>) -> Result<(), Interruption> {
         let tally = &self.status.tally;
         // A 404 is also what another broker behind the same address would say.
         let has_found_gone = tally.lock().total(Fate::Gone).responses > self.gone;
         let broker_before = tally.lock().latest.broker;
-        let mut is_needed = has_found_gone || self.store.is_unsettled();
+        let is_free = link.uses_sidecar() && tally.lock().removed_since_listing().responses > 0;
+        let mut is_needed = is_free || has_found_gone || self.store.is_unsettled();
         for look in 0..CLOSING_LOOKS {
             if !is_needed || !self.shared.sweep.fence.is_open() {
                 break;

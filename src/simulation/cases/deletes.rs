@@ -223,3 +223,38 @@ fn a_response_that_a_sample_does_not_name_is_not_taken_for_gone() {
         assert_eq!((run.counters.deleted, &run.deletions), (0, &None));
     }
 }
+
+#[test]
+fn one_response_whose_delete_is_refused_stops_no_other() {
+    let story = burst(60).set_up(1);
+    let played = play(&story.with(0, Fault::Stuck(1, Class::Unauthorized), ALWAYS));
+    assert!(played.peak() < 95, "{}", played.peak());
+}
+
+#[test]
+fn a_delete_that_got_an_error_is_not_credited_when_the_response_goes() {
+    let mut story = Story::lasting(400).holding(Holding::of(0, "exports", 21, 4 * MI));
+    story.has_readers = true;
+
+    let played = play(&story.with(0, Fault::Overloaded(100), ALWAYS));
+
+    let run = played.guard_run();
+    assert!(
+        run.counters.deleted == 0 && run.message.contains("503"),
+        "{run:?}"
+    );
+}
+
+#[test]
+fn a_leader_that_stops_in_a_burst_names_what_it_has_deleted() {
+    let mut story = Story::lasting(5).set_up(1);
+    story.new_leader_at = Some(1);
+    story.deletes_per_second = Some(20);
+    story.max_write_rate = MI;
+
+    let played = play(&story.holding(Holding::of(0, "exports", 90, MI)));
+
+    let run = played.guard_run();
+    let record = run.deletions.as_ref().unwrap();
+    assert!(run.counters.deleted > 10 && record.omitted == 0, "{run:?}");
+}

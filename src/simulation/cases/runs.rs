@@ -211,3 +211,23 @@ fn a_broker_that_leaves_is_awaited_for_retry_for_and_its_selected_responses_are_
     let left = format!("{} responses still selected", 500 - deleted);
     assert!(played.run().message.contains(&left), "{:?}", played.run());
 }
+
+#[test]
+fn with_a_sidecar_a_run_finds_out_deletes_that_were_only_said_to_work() {
+    let played = play(
+        &Story::one_run(30)
+            .set_up(1)
+            .with(0, Fault::Lies(200), ALWAYS),
+    );
+    assert_eq!(played.cost(), (0, 30, 0));
+}
+
+#[test]
+fn a_sidecar_that_is_a_moment_behind_takes_no_id_out_of_the_record() {
+    let mut story = Story::one_run(0).set_up(1).holding(small(20));
+    (story.max_responses, story.sidecar_lag_ms) = (Some(1), 700);
+
+    let played = play(&story);
+
+    assert_eq!(played.run().deletions.as_ref().unwrap().responses.len(), 19);
+}

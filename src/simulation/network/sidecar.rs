@@ -57,35 +57,21 @@ impl Client {
         sleep(delay.unwrap_or_default()).await;
         sink.overview(overview)?;
         for item in items {
-            let Item {
-                id,
-                submitted_ms,
-                expires_ms,
-                bytes,
-                disk_bytes,
-                read_ms,
-                watched,
-                batch,
-                writer,
-            } = item;
-            if is_look && batch.is_none() {
-                self.note_told(id.parse().unwrap(), read_ms);
+            if is_look && item.batch.is_none() {
+                self.note_told(item.id.parse().unwrap(), item.read_ms);
             }
-            let writer = Writer::clone(&writer);
-            sink.entry(
-                Item {
-                    id,
-                    submitted_ms,
-                    expires_ms,
-                    bytes,
-                    disk_bytes,
-                    read_ms,
-                    watched,
-                    batch,
-                    writer,
-                }
-                .into(),
-            );
+            let owned = Item {
+                id: item.id,
+                submitted_ms: item.submitted_ms,
+                expires_ms: item.expires_ms,
+                bytes: item.bytes,
+                disk_bytes: item.disk_bytes,
+                read_ms: item.read_ms,
+                watched: item.watched,
+                batch: item.batch,
+                writer: Writer::clone(&item.writer),
+            };
+            sink.entry(owned.into());
         }
         Ok(())
     }
