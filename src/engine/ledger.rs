@@ -132,6 +132,7 @@ pub struct Ledger {
     trusted: Vec<Trusted>,
     /// Where those are counted, and when the last of them was answered.
     trusted_in: Option<(Arc<Mutex<Tally>>, Instant)>,
+    sets_aside: bool,
 }
 
 impl Trusted {
@@ -375,7 +376,9 @@ impl Ledger {
         lesson
     }
 
-    pub fn begin_look(&mut self) {
+    /// Only a guard `sets_aside` what keeps failing. A run's rules take no other in its place.
+    pub fn begin_look(&mut self, sets_aside: bool) {
+        self.sets_aside = sets_aside;
         self.trusted.sort_unstable();
     }
 
@@ -405,7 +408,7 @@ impl Ledger {
 
     /// For an entry of a listing that is current as of then. `None` if the ledger does not know it.
     pub fn treatment(&self, now: Instant, key: u64, as_of: Instant) -> Option<Treatment> {
-        let is_aside = |it: Tries| it.count >= TRIES && it.is_own_fault;
+        let is_aside = |it: Tries| self.sets_aside && it.count >= TRIES && it.is_own_fault;
         let (fate, answered) = match self.rows.get(&key) {
             Some(row) if row.tries(now).is_some_and(is_aside) => return Some(Treatment::SetAside),
             Some(Row {

@@ -76,7 +76,7 @@ impl Look {
 impl Store {
     /// Lists the store's brokers, and settles the ledger against each listing.
     pub async fn look(&mut self, links: &[Arc<Link>], ask: Ask) -> Look {
-        self.ledger.lock().begin_look();
+        self.ledger.lock().begin_look(ask.detail != Detail::All);
         let mut look = match links {
             [only] => self.look_at_one(only, ask).await,
             _ => self.look_at_several(links, ask).await,

@@ -146,6 +146,9 @@ fn is_calm(world: &World) -> bool {
         && (0..world.story.brokers()).any(|broker| !is_being_replaced(world, broker))
         && harmful_spells(world).all(|spell| end_of(world, spell) + RECOVERY <= time)
         && overflows.all(|at| at + RECOVERY <= time)
+        && world.brokers.iter().all(|it| {
+            it.refused_until.is_zero() || it.refused_until <= time.saturating_sub(RECOVERY)
+        })
         && has_room()
 }
 
@@ -248,7 +251,17 @@ fn named_ids(deletions: &Deletions) -> impl Iterator<Item = u64> {
 pub fn calm(world: &World) {
     let minute = 60 * SECOND;
     for (broker, log) in world.brokers.iter().enumerate() {
+        let ends_in = |list: &Range<Duration>, fault: Fault, late: u64| {
+            let mut spells = world
+                .story
+                .spells
+                .iter()
+                .filter(|it| (it.broker, it.fault) == (broker, fault));
+            spells.any(|it| (it.seconds.start..it.seconds.end + late).contains(&list.end.as_secs()))
+        };
+        // A list that waits for a frozen broker costs it nothing meanwhile.
         let mut lists = log.lists.clone();
+        lists.retain(|list| !ends_in(list, Fault::Frozen, 2));
         lists.sort_by_key(|it| it.start);
         for (index, first) in lists.iter().enumerate() {
             let within = lists[index..]
@@ -266,10 +279,9 @@ pub fn calm(world: &World) {
                 first.start
             );
         }
+        // The guard does not hear the answer to a list that it has given up.
         let is_exhausted = |list: &&Range<Duration>| {
-            let mut spells = world.story.spells.iter().filter(|it| it.broker == broker);
-            spells
-                .any(|it| it.fault == Fault::OutOfHeap && it.seconds.contains(&list.end.as_secs()))
+            ends_in(list, Fault::OutOfHeap, 0) && list.end - list.start < 5 * SECOND
         };
         let exhausted = lists.iter().filter(is_exhausted).count();
         let fresh_starts = usize::from(world.story.free_at.is_some())

@@ -99,12 +99,16 @@ fn check_free(world: &World, store: usize, id: u64, file: &File) -> Result<(), S
         let (_, taken) = taken.get_or_insert_with(|| {
             let early = Marks { now_ms: 0, ..marks };
             let each = (0..views).flat_map(|hidden| [(hidden, marks), (hidden, early)]);
+            let forgetful = without_told_reads(world, snapshot);
+            let forgetful = forgetful
+                .iter()
+                .flat_map(|it| take(world, store, it, marks, &|_, _| false));
             let take = |(hidden, marks): (usize, _)| {
                 take(world, store, snapshot, marks, &|_, file| {
                     hidden >> file.owner & 1 == 1
                 })
             };
-            (marks, each.flat_map(take).collect())
+            (marks, each.flat_map(take).chain(forgetful).collect())
         });
         if taken.contains(&id) {
             return Ok(());
@@ -158,17 +162,7 @@ fn take_in_any_view(
             suspects.contains_key(&id)
         }));
     }
-    // The operator forgets the reads of a broker that has left the policy, and a new leader has none.
-    let has_left = |it: &Spell| matches!(it.fault, Fault::Absent | Fault::Replaced);
-    if world.story.spells.iter().any(has_left) || world.story.new_leader_at.is_some() {
-        let mut responses = snapshot.responses.clone();
-        responses.values_mut().for_each(|it| it.told_read_ms = None);
-        let forgetful = Snapshot {
-            responses,
-            lagging: snapshot.lagging.clone(),
-            taken: Default::default(),
-            ..*snapshot
-        };
+    if let Some(forgetful) = without_told_reads(world, snapshot) {
         taken.extend(take(world, store, &forgetful, marks, &|_, _| false));
     }
     for hidden in (1..1 << world.story.brokers()).filter(|_| world.story.shared && marks.pinned > 0)
@@ -178,6 +172,21 @@ fn take_in_any_view(
         }));
     }
     taken
+}
+
+/// The operator forgets the reads of a broker that has left the policy, and a new leader has none.
+fn without_told_reads(world: &World, snapshot: &Snapshot) -> Option<Snapshot> {
+    let has_left = |it: &Spell| matches!(it.fault, Fault::Absent | Fault::Replaced);
+    (world.story.spells.iter().any(has_left) || world.story.new_leader_at.is_some()).then(|| {
+        let mut responses = snapshot.responses.clone();
+        responses.values_mut().for_each(|it| it.told_read_ms = None);
+        Snapshot {
+            responses,
+            lagging: snapshot.lagging.clone(),
+            taken: Default::default(),
+            ..*snapshot
+        }
+    })
 }
 
 fn take(

@@ -72,6 +72,8 @@ pub struct BrokerLog {
     /// When the guard sent each request other than a delete that worked.
     pub requests: Vec<Duration>,
     pub deletes_sent: u64,
+    /// When it took a delete again after it had refused one.
+    pub refused_until: Duration,
     /// What it had written to its store when the guard was last shown that.
     pub last_shown: u64,
     /// When the guard could first have seen that it lies.
@@ -217,7 +219,11 @@ impl World {
             self.store_of(broker),
             Duration::from_millis(self.story.sidecar_lag_ms),
         );
-        self.stores[store].failed.remove(&id);
+        // Whoever removes it, a response that has been sent a delete makes that seem to have worked.
+        let log = &mut self.stores[store];
+        if log.failed.remove(&id) {
+            log.outlived.clone_from(&log.failed);
+        }
         self.disks[store].remove(id, Instant::now() + lag)
     }
 

@@ -117,6 +117,12 @@ impl Status {
             ending: state.ending.clone(),
             ..tally.report(if is_given_up { open } else { 0 })
         };
+        // It may have sent no delete itself, if the guard's have opened the circuit breaker.
+        if let Some((setback, _)) = state.setback.as_ref().filter(|_| is_given_up && open > 0) {
+            report
+                .failed_delete
+                .get_or_insert_with(|| setback.failure.to_string());
+        }
         let summary = &tally.latest;
         if self.settings.dry_run {
             count_as_dry(&mut report, summary);

@@ -140,6 +140,7 @@ impl Client {
             _ => is_hung.then_some(2 * REQUEST_TIMEOUT),
         });
         let store = self.world.lock().store_of(self.broker);
+        let is_repeat = self.world.lock().stores[store].failed.contains(&id);
         {
             let world = &mut *self.world.lock();
             let is_slow = work.is_some() || world.has(self.broker, Fault::Frozen);
@@ -177,20 +178,29 @@ impl Client {
             return Deletion::Gone;
         }
         let answer = match refusal {
-            Some(failed @ Deletion::Failed(_)) => failed,
+            Some(Deletion::Failed(failure)) => {
+                if world.has(self.broker, Fault::RefusesDeletes) {
+                    world.brokers[self.broker].refused_until = Duration::MAX;
+                }
+                Deletion::Failed(failure)
+            }
             Some(lie) => {
                 world.lies.insert((self.role, id), time);
                 // Until a listing has shown the lie, it looks like a delete that works.
                 let shown = world.brokers[self.broker].lie_shown;
                 if shown.is_none_or(|shown| time >= shown + 5 * SECOND) {
+                    let log = &mut world.stores[store];
+                    if !matches!(lie, Deletion::Doubtful(_)) {
+                        log.outlived.clone_from(&log.failed);
+                    }
                     return lie;
                 }
                 lie
             }
             None => match world.remove(self.broker, id) {
                 Some(file) => {
-                    let log = &mut world.stores[store];
-                    log.outlived.clone_from(&log.failed);
+                    let refused_until = &mut world.brokers[self.broker].refused_until;
+                    *refused_until = time.min(*refused_until);
                     world
                         .wrongs
                         .extend(verdict.err().map(|why| format!("at {sent:?}, {why}")));
@@ -211,7 +221,8 @@ impl Client {
                 None => Deletion::Gone,
             },
         };
-        if self.role == Role::Guard {
+        // A response's first delete is no idle request, whatever becomes of it.
+        if self.role == Role::Guard && is_repeat {
             world.brokers[self.broker].requests.push(time);
         }
         answer
