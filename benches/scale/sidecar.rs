@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testkit::cluster::{Kind, Namespace, condition, scratch};
-use testkit::pinot::{Broker, Response};
+use testkit::pinot::Response;
 use testkit::real::{Pinot, RealBroker, Tuning, home};
 use testkit::sidecar::Sidecar;
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -211,24 +211,11 @@ pub async fn with_a_million(report: &mut Report) -> Result<()> {
     Ok(fs::remove_dir_all(data)?)
 }
 
-/// Real sidecars that read one directory, beside simulated brokers that claim to have each of its
-/// responses.
-async fn all_on_one_directory(
-    ns: &Namespace,
-    count: usize,
-    data: &Path,
-) -> (Vec<Broker>, Vec<Sidecar>) {
-    let (brokers, mut sidecars) = (ns.brokers(count, 0, 0).await, Vec::new());
-    for broker in &brokers {
-        broker.deny_responses(true);
-        sidecars.push(Sidecar::start(broker.address().ip(), data, &scratch()).await);
-    }
-    (brokers, sidecars)
-}
-
 pub async fn five_hundred_idle(report: &mut Report) -> Result<()> {
-    let (data, ns) = (store_of(1000)?, namespace().await);
-    let (_brokers, sidecars) = all_on_one_directory(&ns, 500, &data).await;
+    let ns = namespace().await;
+    let brokers = ns.brokers(500, 0, 200).await;
+    let sidecars = stream::iter(&brokers).map(Sidecar::beside).buffered(8);
+    let _sidecars: Vec<_> = sidecars.collect().await;
     let operator = guard(&ns, "10Gi").await;
     ns.until_ready("pinot").await;
     ns.until_condition("pinot", "Guarded", "True").await;
@@ -237,15 +224,19 @@ pub async fn five_hundred_idle(report: &mut Report) -> Result<()> {
 
     report.at_most("the operator's CPU", cpu, "%", 5.0);
     report.at_most("its peak RSS", operator.process.peak_rss()?, "MiB", 64.0);
-    drop(sidecars);
-    Ok(fs::remove_dir_all(data)?)
+    Ok(())
 }
 
-/// The brokers answer each delete with 404 and free nothing. So every store stays above its high
-/// mark, and the guard goes on looking and trying.
+/// The 30 sidecars read one directory. The simulated brokers claim to have each of its responses,
+/// answer each delete with 404 and free nothing. So every store stays above its high mark, and the
+/// guard goes on looking and trying.
 pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
     let (data, ns) = (store_of(RESPONSES)?, namespace().await);
-    let (brokers, sidecars) = all_on_one_directory(&ns, 30, &data).await;
+    let (brokers, mut sidecars) = (ns.brokers(30, 0, 0).await, Vec::new());
+    for broker in &brokers {
+        broker.deny_responses(true);
+        sidecars.push(Sidecar::start(broker.address().ip(), &data, &scratch()).await);
+    }
     let operator = guard(&ns, "1800Mi").await;
     ns.until_ready("pinot").await;
     let [cpu] = percents([operator.process], sleep(45 * SECOND)).await;

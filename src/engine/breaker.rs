@@ -17,6 +17,8 @@ const MEMORY: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone)]
 pub enum Outcome {
     Worked,
+    /// It was answered as if it had worked, and a look will tell.
+    Answered,
     Failed(Failure),
     /// It was answered as if it had worked, and a look has shown that it did not.
     Stayed(Failure),
@@ -82,7 +84,11 @@ impl CircuitBreaker {
     /// Takes in the outcome of a delete that was `sent` then, with these credentials.
     pub fn note(&mut self, now: Instant, sent: Instant, credentials: u64, outcome: Outcome) {
         let (cause, is_false_answer) = match outcome {
-            Outcome::Worked => return self.note_success(sent),
+            Outcome::Worked => {
+                self.worked = self.worked.max(Some(sent));
+                return self.note_success(sent);
+            }
+            Outcome::Answered => return self.note_success(sent),
             Outcome::Failed(cause) => (cause, false),
             Outcome::Stayed(cause) => (cause, true),
         };
@@ -106,7 +112,6 @@ impl CircuitBreaker {
 
     /// A delete that was sent before the failures began says nothing of the broker since.
     fn note_success(&mut self, sent: Instant) {
-        self.worked = self.worked.max(Some(sent));
         if self.failures.as_ref().is_none_or(|it| sent >= it.first) {
             self.failures = None;
             self.refusal = None;

@@ -371,7 +371,10 @@ impl Request {
         let is_deleted = self.ledger.lock().fate(response.key()) == Some(Fate::Deleted);
         let is_named = is_deleted && self.pick.tally.lock().would_name(response, details);
         match is_counted && !is_named {
-            true => self.ledger.lock().trust(Instant::now(), response.key()),
+            true => {
+                let lesson = self.ledger.lock().trust(Instant::now(), response.key());
+                self.link.teach(lesson);
+            }
             false => drop(look_up(&self.link, &self.ledger, response).await),
         }
     }

@@ -326,7 +326,7 @@ impl Ledger {
             Some(Fate::Failed) => {}
             _ => row.count(Some(Fate::Doubted)),
         }
-        is_believed.then(|| row.lesson(Outcome::Worked))
+        is_believed.then(|| row.lesson(Outcome::Answered))
     }
 
     /// Returns a lesson, unless the fault is the response's own.
@@ -344,17 +344,12 @@ impl Ledger {
     }
 
     /// Keeps only eight bytes of a response that counts as removed, and waits for no look at it.
-    pub fn trust(&mut self, now: Instant, key: u64) {
-        if let Some(Row {
-            pick,
-            counted: Some(fate),
-            ..
-        }) = self.rows.remove(&key)
-        {
-            self.trusted
-                .push(Trusted::new(key, pick.response.verdict, fate));
-            self.trusted_in = Some((pick.tally, now));
-        }
+    pub fn trust(&mut self, now: Instant, key: u64) -> Option<Lesson> {
+        let row = self.rows.remove(&key)?;
+        self.trusted
+            .push(Trusted::new(key, row.pick.response.verdict, row.counted?));
+        self.trusted_in = Some((row.pick.tally.clone(), now));
+        Some(row.lesson(Outcome::Worked))
     }
 
     /// Takes in a lookup of one response, which shows the store as it was then.

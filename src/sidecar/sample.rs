@@ -14,7 +14,7 @@ use crate::{
     retention::size_class,
 };
 
-/// The rest of the store is divided into about as many batches as responses are named, up to this.
+/// The rest of the store is divided into about four batches for each that is named, up to this many.
 const MAX_BATCHES: usize = 256;
 const CLASSES: usize = 5;
 
@@ -84,7 +84,7 @@ pub fn sample(index: &Index, limit: usize, ids: &BTreeSet<u64>) -> Vec<Item<Arc<
     for side in &mut sides {
         let by_count = side.responses as f64 / index.responses.len() as f64;
         let share = by_count.max(side.disk as f64 / disk as f64);
-        let batches = (limit.clamp(1, MAX_BATCHES) as f64 * share).ceil() as u64;
+        let batches = ((4 * limit.clamp(1, MAX_BATCHES / 4)) as f64 * share).ceil() as u64;
         side.quota = (limit as f64 * share).ceil() as usize;
         side.batch_size = side.responses.div_ceil(batches);
     }
@@ -334,7 +334,7 @@ mod tests {
         assert_eq!(paged_disk, 1000 * (12 << 10));
         let first_batch = paged.clone().find(|item| item.batch.is_some()).unwrap();
         let reads = (first_batch.read_ms, first_batch.batch.unwrap().last_read_ms);
-        assert_eq!(reads, (Some(5008), Some(7004)));
+        assert_eq!(reads, (Some(5008), Some(5504)));
     }
 
     #[test]

@@ -144,18 +144,13 @@ impl Client {
             let mut deleted = world.deleted.iter().rev();
             deleted.any(|it| (it.id, it.role) == (id, Role::Guard))
         };
-        let lagging = disk
-            .unnoticed
-            .iter()
-            .filter(|(id, _)| is_sidecars && !is_guards(**id));
+        let lagging = disk.unnoticed.iter().filter(|_| is_sidecars);
+        let lagging = lagging.map(|(&id, (_, file))| (id, (file.clone(), is_guards(id))));
         let snapshot = || Snapshot {
             now_ms: asked_ms,
             taken: Mutex::default(),
             responses: disk.responses.clone(),
-            lagging: lagging
-                .clone()
-                .map(|(&id, (_, file))| (id, file.clone()))
-                .collect(),
+            lagging: lagging.clone().collect(),
             writing: disk.writing(),
             is_sidecars,
             is_sampled,
@@ -192,7 +187,7 @@ impl Client {
                 world.brokers[file.owner].lie_shown = Some(time);
             }
         }
-        if disk.size() <= CAPACITY * 3 / 8 {
+        if disk.size() <= CAPACITY * 3 / 8 && (!is_sidecars || disk.unnoticed.is_empty()) {
             log.crest = disk.size();
         }
         log.snapshots.insert(0, snapshot().into());

@@ -98,17 +98,17 @@ fn check_free(world: &World, store: usize, id: u64, file: &File) -> Result<(), S
         let mut taken = snapshot.taken.lock();
         let (_, taken) = taken.get_or_insert_with(|| {
             let early = Marks { now_ms: 0, ..marks };
-            let each = (0..views).flat_map(|hidden| [(hidden, marks), (hidden, early)]);
             let forgetful = without_told_reads(world, snapshot);
-            let forgetful = forgetful
-                .iter()
-                .flat_map(|it| take(world, store, it, marks, &|_, _| false));
-            let take = |(hidden, marks): (usize, _)| {
-                take(world, store, snapshot, marks, &|_, file| {
-                    hidden >> file.owner & 1 == 1
-                })
-            };
-            (marks, each.flat_map(take).chain(forgetful).collect())
+            let mut taken = BTreeSet::new();
+            for snapshot in forgetful.iter().chain([&**snapshot]) {
+                for (hidden, marks) in
+                    (0..views).flat_map(|hidden| [(hidden, marks), (hidden, early)])
+                {
+                    let is_hidden = |_, file: &File| hidden >> file.owner & 1 == 1;
+                    taken.extend(take(world, store, snapshot, marks, &is_hidden));
+                }
+            }
+            (marks, taken)
         });
         if taken.contains(&id) {
             return Ok(());
@@ -155,20 +155,27 @@ fn take_in_any_view(
     snapshot: &Snapshot,
     marks: Marks,
 ) -> BTreeSet<u64> {
-    let mut taken = take(world, store, snapshot, marks, &|_, _| false);
+    // The guard leaves out its own deletes, unless it doubts their answers.
+    let is_deleted = |id: u64| snapshot.lagging.get(&id).is_some_and(|it| it.1);
+    let mut taken = take(world, store, snapshot, marks, &|id, _| is_deleted(id));
+    if !world.story.spells.is_empty() && !snapshot.lagging.is_empty() {
+        taken.extend(take(world, store, snapshot, marks, &|_, _| false));
+    }
     if marks.pinned > 0 {
         let suspects = &world.stores[store].suspects;
         taken.extend(take(world, store, snapshot, marks, &|id, _| {
-            suspects.contains_key(&id)
+            is_deleted(id) || suspects.contains_key(&id)
         }));
     }
     if let Some(forgetful) = without_told_reads(world, snapshot) {
-        taken.extend(take(world, store, &forgetful, marks, &|_, _| false));
+        taken.extend(take(world, store, &forgetful, marks, &|id, _| {
+            is_deleted(id)
+        }));
     }
     for hidden in (1..1 << world.story.brokers()).filter(|_| world.story.shared && marks.pinned > 0)
     {
-        taken.extend(take(world, store, snapshot, marks, &|_, file| {
-            hidden >> file.owner & 1 == 1
+        taken.extend(take(world, store, snapshot, marks, &|id, file| {
+            is_deleted(id) || hidden >> file.owner & 1 == 1
         }));
     }
     taken
@@ -202,7 +209,7 @@ fn take(
     for (&id, file) in snapshot
         .responses
         .iter()
-        .chain(&snapshot.lagging)
+        .chain(snapshot.lagging.iter().map(|(id, (file, _))| (id, file)))
         .filter(|(id, file)| !is_left_out(**id, file))
     {
         let read_ms = match snapshot.is_sidecars {

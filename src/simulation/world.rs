@@ -42,8 +42,8 @@ pub struct Snapshot {
     /// By the broker's clock, when the listing was asked for.
     pub now_ms: i64,
     pub responses: BTreeMap<u64, File>,
-    /// What others have removed, and the sidecar still showed.
-    pub lagging: BTreeMap<u64, File>,
+    /// What was gone and the sidecar still showed, and whether the guard has deleted it.
+    pub lagging: BTreeMap<u64, (File, bool)>,
     pub writing: u64,
     /// Only a sidecar sees reads and writes in progress.
     pub is_sidecars: bool,

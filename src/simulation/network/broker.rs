@@ -189,8 +189,8 @@ impl Client {
                 // Until a listing has shown the lie, it looks like a delete that works.
                 let shown = world.brokers[self.broker].lie_shown;
                 if shown.is_none_or(|shown| time >= shown + 5 * SECOND) {
-                    let log = &mut world.stores[store];
-                    if !matches!(lie, Deletion::Doubtful(_)) {
+                    if self.role != Role::Guard {
+                        let log = &mut world.stores[store];
                         log.outlived.clone_from(&log.failed);
                     }
                     return lie;
