@@ -131,13 +131,18 @@ impl Link {
                 }
                 continue;
             }
-            match self.probe().await {
-                Ok(probe) if self.settings().sidecar => self.check_sidecar(&probe).await,
-                _ => self.broker.known().checked = Some(Instant::now()),
-            }
+            // Boxed, since every broker that rests would otherwise take as much room as a check.
+            Box::pin(self.check()).await;
             if is_idle() {
                 self.hang_up();
             }
+        }
+    }
+
+    async fn check(&self) {
+        match self.probe().await {
+            Ok(probe) if self.settings().sidecar => self.check_sidecar(&probe).await,
+            _ => self.broker.known().checked = Some(Instant::now()),
         }
     }
 

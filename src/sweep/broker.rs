@@ -114,8 +114,7 @@ pub async fn sweep_broker<D: Discover>(
 impl<D: Discover> BrokerSweep<'_, D> {
     async fn until_done(&mut self) -> Option<Ending> {
         loop {
-            // Boxed, since every broker that waits for its turn would otherwise take as much room.
-            let setback = match Box::pin(self.try_once()).await {
+            let setback = match self.try_once().await {
                 Ok(()) => return Some(Ending::Swept),
                 Err(Interruption::End(ending)) => return ending,
                 Err(Interruption::Retry(setback)) => setback,
@@ -145,6 +144,15 @@ impl<D: Discover> BrokerSweep<'_, D> {
 
     async fn try_once(&mut self) -> Result<(), Interruption> {
         let link = self.take_turn().await?;
+        // Boxed, since every broker that waits for its turn would otherwise take as much room.
+        let swept = Box::pin(self.sweep(&link)).await;
+        if !matches!(swept, Err(Interruption::Retry(_))) {
+            link.hang_up();
+        }
+        swept
+    }
+
+    async fn sweep(&mut self, link: &Arc<Link>) -> Result<(), Interruption> {
         let sweep = self.shared.sweep;
         if self
             .picks
@@ -156,7 +164,7 @@ impl<D: Discover> BrokerSweep<'_, D> {
         loop {
             let picks = match self.picks.take() {
                 Some(picks) => picks,
-                None => self.select(&link).await?,
+                None => self.select(link).await?,
             };
             let picks = self.picks.insert(picks);
             let (tally, concurrency) = (&self.status.tally, sweep.context.settings.concurrency());
@@ -165,7 +173,7 @@ impl<D: Discover> BrokerSweep<'_, D> {
                 .delete(picks, tally, &sweep.fence, concurrency)
                 .await
             {
-                Ok(()) if picks.len() == 0 => return self.close(&link).await,
+                Ok(()) if picks.len() == 0 => return self.close(link).await,
                 Ok(()) => continue,
                 Err(halt) => halt,
             };
