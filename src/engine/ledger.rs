@@ -365,8 +365,9 @@ impl Ledger {
             row.count(Some(Fate::Doubted));
         }
         let (lesson, is_needed) = row.settle(now, as_of, presence, None);
+        // A sidecar may show it for a moment longer.
         if !is_needed {
-            self.rows.remove(&key);
+            self.trust(now, key);
         }
         lesson
     }

@@ -55,8 +55,6 @@ pub struct Tally {
     reclaimed: u64,
     evicted: EvictedByTable,
     record: Arc<Record>,
-    /// When the newest response of the record was submitted.
-    newest_named_ms: i64,
     /// Deleted responses that the record would name, had a look shown them to be gone.
     pub unconfirmed: u64,
     /// Why the last delete that failed did, and whether none has worked since.
@@ -81,7 +79,6 @@ impl Tally {
             reclaimed: 0,
             evicted: EvictedByTable::default(),
             record: Arc::default(),
-            newest_named_ms: i64::MIN,
             unconfirmed: 0,
             failure: None,
             has_found_the_unfound: false,
@@ -119,10 +116,9 @@ impl Tally {
     }
 
     /// An id that has been given out again must leave the record, since it fetches rows once more.
-    /// Its response is newer than any there, unlike one that a sidecar shows for a moment too long.
     pub fn forget_reused_ids(&mut self, listing: &Listing) {
         for response in listing.responses() {
-            if response.submitted_ms > self.newest_named_ms && self.record.names(&response.id) {
+            if self.record.names(&response.id) {
                 Arc::make_mut(&mut self.record).forget(&response.id);
             }
         }
@@ -205,7 +201,6 @@ impl Tally {
     pub(super) fn confirm(&mut self, response: &Response, details: &Details, after: Duration) {
         if Record::is_missed(response, details) {
             self.unconfirmed -= 1;
-            self.newest_named_ms = self.newest_named_ms.max(response.submitted_ms);
             Arc::make_mut(&mut self.record).add(response, details, after);
         }
     }

@@ -193,7 +193,8 @@ fn random_run(seed: u64) -> Story {
         let down = if story.proxy {
             2..rng.u64(9..12)
         } else {
-            2..rng.u64(3..10)
+            // No JVM starts in less time than a sidecar may be behind.
+            2..rng.u64(3..10).max(3 + story.sidecar_lag_ms / 1000)
         };
         story = story.written_by(Writer::steady(0, 20 * MI, down.end..down.end + 3));
         story = story

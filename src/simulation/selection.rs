@@ -240,9 +240,12 @@ fn take(
     let ceiling = marks.halfway.checked_sub(writing).unwrap_or(marks.halfway);
     let (low, high) = (marks.low.min(ceiling), marks.high.min(ceiling));
     let choice = model::choose(&kept, &[], low, high);
-    // Which picks can be spared depends on the last kilobyte, and a sample or several brokers'
-    // listings do not give the store so exactly.
-    let is_exact = !snapshot.is_sampled && !world.story.shared && marks.pinned == 0;
+    // Which picks can be spared depends on the last kilobyte, and a sample, a late listing or several
+    // brokers' listings do not give the store so exactly.
+    let is_exact = !snapshot.is_sampled
+        && snapshot.lagging.is_empty()
+        && !world.story.shared
+        && marks.pinned == 0;
     taken.extend(if is_exact {
         choice.taken
     } else {

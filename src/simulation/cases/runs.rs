@@ -230,4 +230,5 @@ fn a_sidecar_that_is_a_moment_behind_takes_no_id_out_of_the_record() {
     let played = play(&story);
 
     assert_eq!(played.run().deletions.as_ref().unwrap().responses.len(), 19);
+    assert_eq!(played.run().brokers[0].remaining_responses, Some(1));
 }
