@@ -158,8 +158,24 @@ fn take_in_any_view(
     // The guard leaves out its own deletes, unless it doubts their answers.
     let is_deleted = |id: u64| snapshot.lagging.get(&id).is_some_and(|it| it.1);
     let mut taken = take(world, store, snapshot, marks, &|id, _| is_deleted(id));
-    if !world.story.spells.is_empty() && !snapshot.lagging.is_empty() {
-        taken.extend(take(world, store, snapshot, marks, &|_, _| false));
+    let deleted = Vec::from_iter(
+        snapshot
+            .lagging
+            .keys()
+            .copied()
+            .filter(|&id| is_deleted(id)),
+    );
+    let can_doubt = !world.story.spells.is_empty();
+    for doubted in (1..1 << deleted.len().min(4)).filter(|_| can_doubt) {
+        let is_believed = |id| {
+            deleted
+                .iter()
+                .position(|&it| it == id)
+                .is_some_and(|at| doubted >> (at % 4) & 1 == 0)
+        };
+        taken.extend(take(world, store, snapshot, marks, &|id, _| {
+            is_believed(id)
+        }));
     }
     if marks.pinned > 0 {
         let suspects = &world.stores[store].suspects;

@@ -232,3 +232,16 @@ fn a_sidecar_that_is_a_moment_behind_takes_no_id_out_of_the_record() {
     assert_eq!(played.run().deletions.as_ref().unwrap().responses.len(), 19);
     assert_eq!(played.run().brokers[0].remaining_responses, Some(1));
 }
+
+#[test]
+fn a_stuck_response_costs_no_other_its_place_in_the_budget() {
+    let mut story = Story::one_run(9).holding(small(5));
+    story.max_responses = Some(5);
+    // Each broken connection calls for another listing, since the start time is hidden.
+    let story = story.with(0, Fault::Stuck(3, Class::Unreachable), ALWAYS);
+
+    let played = play(&story.with(0, Fault::DeniesReads, ALWAYS));
+
+    assert!(played.lists() > 3);
+    assert_eq!(played.world.lock().disks[0].responses.len(), 3 + 5);
+}
