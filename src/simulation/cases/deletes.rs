@@ -259,3 +259,15 @@ fn a_leader_that_stops_in_a_burst_names_what_it_has_deleted() {
     let record = run.deletions.as_ref().unwrap();
     assert!(run.counters.deleted > 10 && record.omitted <= 1, "{run:?}");
 }
+
+#[test]
+fn responses_that_a_broker_kept_are_not_named_when_a_short_sample_leaves_them_out() {
+    let mut story = Story::lasting(30).set_up(1);
+    (story.old_sidecars, story.max_write_rate) = (true, 100 * MI);
+    let story = story.holding(Holding::of(0, "exports", 2600, 32 * KI));
+
+    // Every story checks that no run names a response which is stored.
+    let played = play(&story.with(0, Fault::KeepsSome, ALWAYS));
+
+    assert!(played.lost("exports") > 600);
+}
