@@ -1,6 +1,6 @@
 //! Whether a delete is one that the rules ask for, judged by the true store and the plain model.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     checks::{greatest_surge, headroom},
@@ -284,12 +284,23 @@ fn take(
     }
 
     // When all that it picks keeps failing, the guard tries another response of the same table.
+    // After a lie, a delete that has worked looks like another lie until the sidecar has caught up.
+    let is_recent = |shown| world.time() < shown + Duration::from_secs(2);
+    let has_lied = world
+        .brokers
+        .iter()
+        .flat_map(|it| it.lie_shown)
+        .any(is_recent);
     let failing = taken
         .iter()
-        .filter(|id| world.stores[store].failed.contains(id));
-    let failing: BTreeSet<_> = failing
-        .filter_map(|id| Some(snapshot.responses.get(id)?.table))
-        .collect();
+        .filter_map(|id| match snapshot.lagging.get(id) {
+            Some((file, _)) => has_lied.then_some(file.table),
+            None => world.stores[store]
+                .failed
+                .contains(id)
+                .then(|| snapshot.responses[id].table),
+        });
+    let failing: BTreeSet<_> = failing.collect();
     let substitutes = kept
         .iter()
         .filter(|it| !it.is_being_read() && failing.contains(&*it.tables[0]));
