@@ -5,6 +5,7 @@ mod capacity;
 mod claims;
 pub mod containers;
 mod limits;
+mod listed_pod;
 mod pods;
 pub mod readiness;
 

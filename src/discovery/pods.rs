@@ -13,6 +13,7 @@ use super::{
     address::base_url,
     capacity::{Bound, placement},
     limits::PodStore,
+    listed_pod::ListedPod,
     readiness,
 };
 use crate::{
@@ -81,15 +82,17 @@ impl Namespace<'_> {
         let not_ended = ListParams::default()
             .labels(selector)
             .fields("status.phase!=Succeeded,status.phase!=Failed");
-        let pods = call(Api::<Pod>::namespaced(self.client.clone(), self.name).list(&not_ended))
-            .await
-            .map_err(|error| failure("list pods", &error))?;
+        let pods =
+            call(Api::<ListedPod>::namespaced(self.client.clone(), self.name).list(&not_ended))
+                .await
+                .map_err(|error| failure("list pods", &error))?;
         let is_running = |pod: &Pod| {
             pod.status
                 .iter()
                 .any(|it| it.phase.as_deref() == Some("Running"))
         };
-        let (pods, pending): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_running);
+        let (pods, pending): (Vec<_>, Vec<_>) =
+            pods.into_iter().map(Pod::from).partition(is_running);
         let StoreSpec {
             guard,
             has_sidecar,

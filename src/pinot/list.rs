@@ -3,12 +3,15 @@
 //! A list can be gigabytes, and one entry (with a trace) megabytes. So this only finds where each
 //! field of an entry ends, and hands the few that matter to serde_json.
 
+mod punctuation;
+
 use std::{borrow::Cow, mem};
 
 use serde::Deserialize;
 
 use super::{Entry, ResponseId};
 use crate::protocol::BrokerId;
+use punctuation::{BLOCK, Punctuation};
 
 /// An entry is passed over as it comes, so this only ends one that never would.
 const MAX_ENTRY: usize = 64 << 20;
@@ -43,8 +46,7 @@ enum Place {
 pub struct ListParser {
     place: Place,
     depth: usize,
-    in_string: bool,
-    escaped: bool,
+    punctuation: Punctuation,
     /// The start of a field that began in an earlier chunk.
     carried: Vec<u8>,
     entry_length: usize,
@@ -99,47 +101,37 @@ impl ListParser {
 
     /// Goes to the end of the entry or of the chunk, and returns how far that was.
     fn scan_entry(&mut self, chunk: &[u8]) -> Result<usize, ListError> {
-        let (mut at, mut field_start) = (0, 0);
-        while at < chunk.len() && self.depth > 0 {
-            if self.in_string {
-                at += self.scan_string(&chunk[at..]);
-                continue;
-            }
-            match chunk[at] {
-                b'"' => self.in_string = true,
-                b'{' | b'[' => self.depth += 1,
-                b']' if self.depth == 1 => return Err(ListError::NotPinot),
-                end @ (b',' | b'}') if self.depth == 1 => {
-                    self.end_field(&chunk[field_start..at]);
-                    field_start = at + 1;
-                    self.depth -= usize::from(end == b'}');
+        let mut field_start = 0;
+        for (index, block) in chunk.chunks(BLOCK).enumerate() {
+            for at in self.punctuation.find(block).map(|at| index * BLOCK + at) {
+                match (chunk[at], self.depth) {
+                    (b'{' | b'[', _) => self.depth += 1,
+                    (b',', 1) => {
+                        self.end_field(&chunk[field_start..at]);
+                        field_start = at + 1;
+                    }
+                    (b'}', 1) => {
+                        self.end_field(&chunk[field_start..at]);
+                        (self.place, self.punctuation) =
+                            (Place::AfterEntry, Punctuation::default());
+                        return self.advance(at + 1);
+                    }
+                    (b']', 1) => return Err(ListError::NotPinot),
+                    (b'}' | b']', _) => self.depth -= 1,
+                    _ => {}
                 }
-                b'}' | b']' => self.depth -= 1,
-                _ => {}
             }
-            at += 1;
         }
-        self.entry_length += at;
-        if self.entry_length > MAX_ENTRY {
-            return Err(ListError::EndlessEntry);
-        }
-        match self.depth {
-            0 => self.place = Place::AfterEntry,
-            _ => self.carry(&chunk[field_start..]),
-        }
-        Ok(at)
+        self.carry(&chunk[field_start..]);
+        self.advance(chunk.len())
     }
 
-    fn scan_string(&mut self, bytes: &[u8]) -> usize {
-        if mem::take(&mut self.escaped) {
-            return 1;
+    fn advance(&mut self, length: usize) -> Result<usize, ListError> {
+        self.entry_length += length;
+        match self.entry_length > MAX_ENTRY {
+            true => Err(ListError::EndlessEntry),
+            false => Ok(length),
         }
-        let Some(at) = memchr::memchr2(b'"', b'\\', bytes) else {
-            return bytes.len();
-        };
-        self.escaped = bytes[at] == b'\\';
-        self.in_string = self.escaped;
-        at + 1
     }
 
     fn carry(&mut self, bytes: &[u8]) {
