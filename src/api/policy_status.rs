@@ -125,6 +125,19 @@ pub struct Scheduling {
     pub ready_by_runs: Option<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surge: Option<RememberedSurge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+}
+
+/// A broker has refused a delete, and has taken none since. A new leader starts from this.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// The broker's name.
+    pub broker: String,
+    /// What it said.
+    pub message: String,
+    /// Tells these credentials from later ones. It is salted with the UIDs of their Secrets, so it cannot confirm a guess at a password.
+    pub fingerprint: String,
 }
 
 /// The surge that a new leader or a changed spec starts from. One that was measured over Pinot's slow lists is left out.

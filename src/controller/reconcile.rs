@@ -127,6 +127,7 @@ impl Reconcile<'_> {
             .map(|hosted| hosted.guard.state().borrow().clone());
         let mut scheduler = operator.scheduler(&self.policy);
         surge::remember(&mut scheduler.status, &self.policy, guard.as_ref());
+        scheduler.status.scheduling.refusal = guard.as_ref().and(self.state.fleet.refusal());
         let GuardState {
             condition,
             wanted,

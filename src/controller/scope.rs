@@ -75,8 +75,11 @@ impl Scope {
         let mut states = self.states.lock();
         let state = states.entry(PolicyRef::from_obj(policy)).or_default();
         if state.uid != policy.uid() {
+            let status = policy.0.as_ref().ok().and_then(|it| it.status.as_ref());
+            let refusal = status.and_then(|it| it.scheduling.refusal.clone());
             *state = Arc::new(PolicyState {
                 uid: policy.uid(),
+                fleet: Fleet::inheriting(refusal).into(),
                 ..PolicyState::default()
             });
             let (namespace, name) = (policy.namespace().unwrap_or_default(), policy.name_any());

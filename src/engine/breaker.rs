@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::pinot::{Class, Failure};
+use crate::{
+    api::Refusal,
+    pinot::{Class, Failure},
+};
 
 /// So many failures in a row are the broker's fault, and not that of neighbouring responses.
 const OPENS_AFTER: u32 = 48;
@@ -64,6 +67,20 @@ impl CircuitBreaker {
     pub fn refusal(&self, credentials: u64) -> Option<&Failure> {
         let (refused, failure) = self.refusal.as_ref()?;
         (*refused == credentials).then_some(failure)
+    }
+
+    /// The refusal as a policy's status keeps it.
+    pub fn to_refusal(&self, broker: &str) -> Option<Refusal> {
+        self.refusal.as_ref().map(|(credentials, failure)| Refusal {
+            broker: broker.into(),
+            message: failure.message.clone(),
+            fingerprint: credentials.to_string(),
+        })
+    }
+
+    pub fn inherit(&mut self, refusal: Refusal) {
+        let failure = Failure::new(Class::Unauthorized, refusal.message);
+        self.refusal = refusal.fingerprint.parse().ok().zip(Some(failure));
     }
 
     /// For credentials that the broker refused for every request, and now takes again.

@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Broker, Key, LastListing, Member, Membership, Settings};
-use crate::{api::show_bytes, retention::Usage};
+use crate::{
+    api::{Refusal, show_bytes},
+    retention::Usage,
+};
 
 const MAX_DEPARTURES: usize = 50;
 
@@ -24,6 +27,8 @@ pub struct Fleet {
     pub membership: Mutex<Option<Membership>>,
     brokers: Mutex<BTreeMap<String, Enrolled>>,
     departures: Mutex<Vec<String>>,
+    /// What an earlier leader has met, until the brokers have been found.
+    inherited: Mutex<Option<Refusal>>,
     /// What the policy's guard has learned. `None` without one.
     pub surge: Mutex<Option<u64>>,
     /// How often the guard has found a store full.
@@ -44,6 +49,7 @@ impl Default for Fleet {
             membership: Mutex::default(),
             brokers: Mutex::default(),
             departures: Mutex::default(),
+            inherited: Mutex::default(),
             surge: Mutex::default(),
             overruns: AtomicU64::default(),
         }
@@ -51,6 +57,24 @@ impl Default for Fleet {
 }
 
 impl Fleet {
+    pub fn inheriting(refusal: Option<Refusal>) -> Self {
+        Self {
+            inherited: refusal.into(),
+            ..Self::default()
+        }
+    }
+
+    /// One that the next leader could learn of only by sending a delete.
+    pub fn refusal(&self) -> Option<Refusal> {
+        let of_broker = |(name, enrolled): (&String, &Enrolled)| {
+            let known = enrolled.broker.known();
+            let is_hidden = enrolled.absent_since.is_none() && known.refuses_credentials.is_none();
+            known.deletes.to_refusal(name).filter(|_| is_hidden)
+        };
+        let met = self.brokers.lock().iter().find_map(of_broker);
+        met.or_else(|| self.inherited.lock().clone())
+    }
+
     /// By broker. `None` for one that has failed to be listed, and never has been.
     pub fn last_listings(&self) -> BTreeMap<String, Option<LastListing>> {
         let last_listing = |(name, enrolled): (&String, &Enrolled)| {
@@ -99,6 +123,11 @@ impl Fleet {
             enrolled.broker.clone()
         };
         let present = found.iter().map(enrol).collect();
+        if let Some(refusal) = self.inherited.lock().take()
+            && let Some(enrolled) = brokers.get(&refusal.broker)
+        {
+            enrolled.broker.known().deletes.inherit(refusal);
+        }
 
         let has_left = |it: &Enrolled| {
             it.absent_since

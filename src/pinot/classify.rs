@@ -299,6 +299,10 @@ impl Reply {
                     format!("it denied access (403): allow this user the action {action}"),
                 )
             }
+            (405, Request::Delete(_)) => fail(
+                Class::Unauthorized,
+                "it allows no deletes (405): let DELETE /responseStore/{id} through the proxy before it".into(),
+            ),
             (404, Request::List) => fail(
                 Class::Fatal,
                 "it has no /responseStore (404): check the port, and that Pinot is 1.3 or later"
@@ -441,6 +445,7 @@ mod tests {
             (429, "", Err(Class::Busy)),
             (307, "", Err(Class::Fatal)),
             (403, "", Err(Class::Unauthorized)),
+            (405, "", Err(Class::Unauthorized)),
             (418, "", Err(Class::Unknown)),
         ] {
             assert_eq!(

@@ -50,23 +50,29 @@ pub struct Secrets {
 /// A policy's Secrets as they were last read. They stay in use while the API server times out or
 /// fails, but not once it has said that they are gone or may not be used.
 #[derive(Clone, Default)]
-pub struct LastSecrets(Arc<Mutex<BTreeMap<String, Data>>>);
+pub struct LastSecrets(Arc<Mutex<BTreeMap<String, Read>>>);
 
 impl LastSecrets {
-    /// Forgets all others, and returns a hash of these.
+    /// Forgets all others, and returns a hash of these. It may reach a status, so their UIDs salt it.
     fn keep(&self, names: &[Option<&Name>]) -> u64 {
         let mut secrets = self.0.lock();
         secrets.retain(|name, _| names.iter().flatten().any(|it| it.as_str() == name));
         let mut hasher = DefaultHasher::new();
-        for (name, data) in &*secrets {
+        for (name, Read { uid, data }) in &*secrets {
             data.iter()
-                .for_each(|(key, value)| (name, key, &value.0).hash(&mut hasher));
+                .for_each(|(key, value)| (uid, name, key, &value.0).hash(&mut hasher));
         }
         hasher.finish()
     }
 }
 
 type Data = BTreeMap<String, ByteString>;
+
+#[derive(Clone)]
+struct Read {
+    uid: Option<String>,
+    data: Data,
+}
 
 fn unusable(name: &Name, problem: impl std::fmt::Display) -> Cause {
     Cause::new(Reason::SecretUnusable, format!("Secret {name} {problem}"))
@@ -138,13 +144,13 @@ impl Secrets {
         let read = self.fetch(name).await;
         let mut last = self.last.0.lock();
         match &read {
-            Ok(data) => last.insert(name.to_string(), data.clone()),
+            Ok(read) => last.insert(name.to_string(), read.clone()),
             Err(_) => last.remove(name.as_str()),
         };
-        read
+        read.map(|it| it.data)
     }
 
-    async fn fetch(&self, name: &Name) -> Result<Data, Cause> {
+    async fn fetch(&self, name: &Name) -> Result<Read, Cause> {
         let last = || self.last.0.lock().get(name.as_str()).cloned();
         let api = self
             .api
@@ -162,9 +168,9 @@ impl Secrets {
                 }
                 Err(error)
                     if error.is_transient()
-                        && let Some(data) = last() =>
+                        && let Some(read) = last() =>
                 {
-                    return Ok(data);
+                    return Ok(read);
                 }
                 Err(error) if error.is_transient() && budget.back_off(None).await => {}
                 Err(error) if error.code() == Some(403) => {
@@ -191,7 +197,10 @@ impl Secrets {
                 ),
             ));
         }
-        Ok(secret.data.unwrap_or_default())
+        Ok(Read {
+            uid: secret.metadata.uid,
+            data: secret.data.unwrap_or_default(),
+        })
     }
 }
 
