@@ -105,10 +105,16 @@ async fn a_refused_delete_outlasts_a_new_leader_until_a_delete_works() {
 async fn a_surge_that_is_too_large_outlasts_a_new_leader_and_suspending_forgets_it() {
     let ns = Namespace::new().await;
     let broker = Broker::holding(0, 1);
+    let earlier = broker.add(1, export(10));
     let _sidecar = Sidecar::beside(&broker).await;
     let release = ns.install(json!({"replicaCount": 2})).await;
     guard_with_sidecars(&ns, &[&broker]).await;
     ns.until_status("pinot", json!({"surge": "0"})).await;
+    // The sidecar spreads a write over the time since it last looked at the disk, and only the part
+    // after the guard's first look counts. So it must have looked since.
+    broker.remove(&earlier[0]);
+    let is_emptied = |it: &Value| text(&it["status"]["fullest"]["used"]).ends_with("Ki");
+    (ns.until_it(Kind::POLICY, "pinot", "emptied", is_emptied)).await;
     broker.add(1, export(30).age(Duration::ZERO));
     until_reason(&ns, "pinot", "HeadroomTooSmall").await;
     let remembered = json!({"scheduling": {"surge": {"bytes": 30 * MI}}});
