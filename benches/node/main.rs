@@ -1,7 +1,6 @@
 //! The figures that need a real kubelet. Run it with `scripts/bench-node`.
 
 mod guard;
-mod picture;
 mod readme;
 #[expect(dead_code)]
 #[path = "../scale/report.rs"]
@@ -37,8 +36,6 @@ enum Scenario {
         #[arg(long, default_value_t = 27_000)]
         cursors: u64,
     },
-    /// Print an SVG of disk use under no policy, a budget and the guard
-    Picture,
     /// The second half of scripts/try-release
     #[command(hide = true)]
     Readme {
@@ -61,7 +58,6 @@ async fn main() -> Result<()> {
         Scenario::FullSpeed { clients, cursors } => {
             guard::at_full_speed(&mut report, clients, cursors).await
         }
-        Scenario::Picture => print!("{}", picture::measure().await),
         Scenario::Readme {
             published,
             registry,
