@@ -57,6 +57,15 @@ fn has_pinots_image(container: &Container) -> bool {
     container.image.iter().any(|image| image.contains("pinot"))
 }
 
+/// The container that declares this port.
+pub fn listener(pod: &PodSpec, port: u16) -> Option<&Container> {
+    let mut containers = pod
+        .containers
+        .iter()
+        .chain(pod.init_containers.iter().flatten());
+    containers.find(|it| (it.ports.iter().flatten()).any(|it| it.container_port == i32::from(port)))
+}
+
 /// The container that runs Pinot. A proxy may declare the broker's port, so ports say nothing.
 pub fn broker(pod: &PodSpec) -> anyhow::Result<&Container> {
     let signs: [fn(&Container) -> bool; 4] = [

@@ -174,6 +174,12 @@ fn addition(
         .map(|it| Access::of(&live.workload.pod, it));
     let in_policy = chosen.existing.and_then(|it| it.spec.sidecar.as_ref());
     let port = in_policy.map_or(SIDECAR_PORT, |sidecar| sidecar.port());
+    if let Some(other) = pod::listener(original, port) {
+        bail!(
+            "container {} has port {port}, on which the sidecar would listen: first write a policy whose sidecar.port is a free one",
+            other.name
+        );
+    }
     let token_secret = in_policy.and_then(|sidecar| sidecar.token_secret.as_ref());
     let mut addition = Addition {
         broker: broker.name.clone(),

@@ -86,6 +86,14 @@ fn a_proxy_beside_the_broker_gets_no_mount_even_if_it_declares_the_port() {
 }
 
 #[test]
+fn a_pod_that_has_the_sidecars_port_already_is_refused() {
+    let mut cluster = Cluster::new();
+    cluster.broker()["ports"] = json!([{"containerPort": 8099}, {"containerPort": 8199}]);
+
+    cluster.assert_refused("", "container broker has port 8199");
+}
+
+#[test]
 fn a_broker_that_is_not_root_needs_an_fs_group_for_a_claim() {
     for context in [json!({"runAsUser": 1000}), json!({"runAsNonRoot": true})] {
         let mut in_container = Cluster::new();
