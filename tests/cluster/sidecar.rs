@@ -128,7 +128,9 @@ async fn deletes_that_free_nothing_are_told_and_the_store_keeps_its_true_size() 
     ns.until_status("pinot", json!({"fullest": {"used": "90.0Mi"}}))
         .await;
     broker.heal();
-    until("the low mark", || broker.disk_bytes() <= 60 * MI).await;
+    // Responses that have been set aside meanwhile raise the low mark.
+    until("room again", || broker.disk_bytes() < 80 * MI).await;
+    ns.until_condition("pinot", "Guarded", "True").await;
 }
 
 #[tokio::test]

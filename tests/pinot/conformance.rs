@@ -1,10 +1,11 @@
 //! What the simulator claims of Pinot. Each story is told of a real broker and of a simulated one.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use testkit::cluster::{assert_has, eventually, text, time};
+use testkit::cluster::{assert_has, text, time};
 use testkit::http::{Answer, Client};
 use testkit::pinot::{Broker, Controller, Damage, Login, Response};
 use testkit::real::{Options, RealBroker};
@@ -207,21 +208,28 @@ async fn every_list_fails_when_a_directory_is_misnamed_or_the_whole_is_gone() {
 
 /// Lists on one broker while `ids` are deleted on another, or the same, until a list fails.
 async fn lose_a_race(listing: Subject<'_>, deleting: Subject<'_>, ids: &[String]) {
-    let failed = eventually("a list to fail", || async {
-        let answer = listing.client().get(LIST).await;
-        (answer.status != 200)
-            .then_some(answer)
-            .ok_or(String::new())
-    });
+    let is_deleting = Cell::new(true);
+    let lists = async {
+        // A list can outlast all of the deletes.
+        while is_deleting.get() {
+            let answer = listing.client().get(LIST).await;
+            if answer.status != 200 {
+                return answer;
+            }
+        }
+        panic!("no list failed");
+    };
     let deletes = async {
         let mut client = deleting.client();
         for id in ids {
             client.delete(&path(id)).await;
         }
+        is_deleting.set(false);
+        std::future::pending().await
     };
     let failed = tokio::select! {
-        failed = failed => failed,
-        () = deletes => panic!("no list failed"),
+        failed = lists => failed,
+        never = deletes => never,
     };
 
     let words = ["(No such file or directory)", "NoSuchFileException"];
