@@ -53,6 +53,7 @@ async fn import(image: &str, files: &[(PathBuf, &str)]) {
     let build = format!(
         "buildah --root=/tmp/buildah --runroot=/run/buildah --storage-driver=vfs build
          --signature-policy=policy.json --pull-never --isolation=chroot
+         --cni-config-dir=/tmp/buildah-networks
          --build-context=build=stage
          --tag=docker-archive:image.tar:docker.io/library/{image}:{TAG} context"
     );
