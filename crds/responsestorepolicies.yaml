@@ -720,23 +720,27 @@ spec:
                     - status
                     - type
                     type: object
-                  refusal:
-                    description: A broker has refused a delete, and has taken none since. A new leader starts from this.
-                    properties:
-                      broker:
-                        description: The broker's name.
-                        type: string
-                      fingerprint:
-                        description: Tells these credentials from later ones. It is salted with the UIDs of their Secrets, so it cannot confirm a guess at a password.
-                        type: string
-                      message:
-                        description: What it said.
-                        type: string
-                    required:
-                    - broker
-                    - fingerprint
-                    - message
-                    type: object
+                  refusals:
+                    items:
+                      description: Brokers have refused a delete with the same credentials, and have taken none since. A new leader starts from this.
+                      properties:
+                        brokers:
+                          description: Their names.
+                          items:
+                            type: string
+                          type: array
+                        fingerprint:
+                          description: Tells these credentials from later ones. It is salted with the UIDs of their Secrets, so it cannot confirm a guess at a password.
+                          type: string
+                        message:
+                          description: What the first of them said.
+                          type: string
+                      required:
+                      - brokers
+                      - fingerprint
+                      - message
+                      type: object
+                    type: array
                   regularRunTime:
                     description: The next regular run. `nextRunTime` is earlier for a retry or a new generation.
                     format: date-time

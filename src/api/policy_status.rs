@@ -125,16 +125,16 @@ pub struct Scheduling {
     pub ready_by_runs: Option<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surge: Option<RememberedSurge>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub refusal: Option<Refusal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
 }
 
-/// A broker has refused a delete, and has taken none since. A new leader starts from this.
+/// Brokers have refused a delete with the same credentials, and have taken none since. A new leader starts from this.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
-    /// The broker's name.
-    pub broker: String,
-    /// What it said.
+    /// Their names.
+    pub brokers: Vec<String>,
+    /// What the first of them said.
     pub message: String,
     /// Tells these credentials from later ones. It is salted with the UIDs of their Secrets, so it cannot confirm a guess at a password.
     pub fingerprint: String,

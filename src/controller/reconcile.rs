@@ -127,7 +127,8 @@ impl Reconcile<'_> {
             .map(|hosted| hosted.guard.state().borrow().clone());
         let mut scheduler = operator.scheduler(&self.policy);
         surge::remember(&mut scheduler.status, &self.policy, guard.as_ref());
-        scheduler.status.scheduling.refusal = guard.as_ref().and(self.state.fleet.refusal());
+        let refusals = guard.as_ref().map(|_| self.state.fleet.refusals());
+        scheduler.status.scheduling.refusals = refusals.unwrap_or_default();
         let GuardState {
             condition,
             wanted,

@@ -76,10 +76,10 @@ impl Scope {
         let state = states.entry(PolicyRef::from_obj(policy)).or_default();
         if state.uid != policy.uid() {
             let status = policy.0.as_ref().ok().and_then(|it| it.status.as_ref());
-            let refusal = status.and_then(|it| it.scheduling.refusal.clone());
+            let refusals = status.map(|it| it.scheduling.refusals.clone());
             *state = Arc::new(PolicyState {
                 uid: policy.uid(),
-                fleet: Fleet::inheriting(refusal).into(),
+                fleet: Fleet::inheriting(refusals.unwrap_or_default()).into(),
                 ..PolicyState::default()
             });
             let (namespace, name) = (policy.namespace().unwrap_or_default(), policy.name_any());

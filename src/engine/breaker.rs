@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    api::Refusal,
-    pinot::{Class, Failure},
-};
+use crate::pinot::{Class, Failure};
 
 /// So many failures in a row are the broker's fault, and not that of neighbouring responses.
 const OPENS_AFTER: u32 = 48;
@@ -15,6 +12,8 @@ const OPENS_AFTER: u32 = 48;
 const TRIAL_GAP: Duration = Duration::from_millis(500);
 /// The longest `Retry-After` that is obeyed, and the time after which failures are forgotten.
 const MEMORY: Duration = Duration::from_secs(60);
+/// A delete that worked longer before a try does not show that the broker still works.
+pub const JUST_BEFORE: Duration = Duration::from_secs(10);
 
 /// What has become of one delete.
 #[derive(Debug, Clone)]
@@ -42,11 +41,13 @@ pub struct Failures {
 pub struct CircuitBreaker {
     /// When the latest delete that has worked was sent.
     worked: Option<Instant>,
+    /// The same, counting those that no look has confirmed yet.
+    accepted: Option<Instant>,
     failures: Option<Failures>,
     /// No delete is sent before this time, because of this failure.
     pause: Option<(Instant, Failure)>,
     /// The credentials that may not delete, by their fingerprint, and what the broker said.
-    refusal: Option<(u64, Failure)>,
+    pub refusal: Option<(u64, Failure)>,
 }
 
 impl CircuitBreaker {
@@ -67,25 +68,6 @@ impl CircuitBreaker {
     pub fn refusal(&self, credentials: u64) -> Option<&Failure> {
         let (refused, failure) = self.refusal.as_ref()?;
         (*refused == credentials).then_some(failure)
-    }
-
-    /// The refusal as a policy's status keeps it.
-    pub fn to_refusal(&self, broker: &str) -> Option<Refusal> {
-        self.refusal.as_ref().map(|(credentials, failure)| Refusal {
-            broker: broker.into(),
-            message: failure.message.clone(),
-            fingerprint: credentials.to_string(),
-        })
-    }
-
-    pub fn inherit(&mut self, refusal: Refusal) {
-        let failure = Failure::new(Class::Unauthorized, refusal.message);
-        self.refusal = refusal.fingerprint.parse().ok().zip(Some(failure));
-    }
-
-    /// For credentials that the broker refused for every request, and now takes again.
-    pub fn forget_refusal(&mut self) {
-        self.refusal = None;
     }
 
     /// Lets one delete through, or says until when and why it has to wait.
@@ -112,24 +94,33 @@ impl CircuitBreaker {
         if let Some(wait) = cause.retry_after {
             self.pause = Some((now + wait.min(MEMORY), cause.clone()));
         }
-        let is_refused = cause.class == Class::Unauthorized;
-        if is_refused {
-            self.refusal = Some((credentials, cause.clone()));
-        }
         let before = self.failures(now);
-        let weight = if is_refused { OPENS_AFTER } else { 1 };
-        self.failures = Some(Failures {
+        let failures = Failures {
             first: before.map_or(now, |it| it.first),
             last: now,
-            count: before.map_or(0, |it| it.count).saturating_add(weight),
+            count: before.map_or(0, |it| it.count).saturating_add(1),
             has_false_answer: is_false_answer || before.is_some_and(|it| it.has_false_answer),
             cause,
-        });
+        };
+        if failures.cause.class == Class::Unauthorized && !self.takes_others(&failures, sent) {
+            self.refusal = Some((credentials, failures.cause.clone()));
+        }
+        self.failures = Some(failures);
     }
 
-    /// A delete that was sent before the failures began says nothing of the broker since.
+    /// Whether a refusal at that time concerns single responses, and not the credentials.
+    fn takes_others(&self, failures: &Failures, then: Instant) -> bool {
+        failures.count < OPENS_AFTER && self.accepted.is_some_and(|at| then < at + JUST_BEFORE)
+    }
+
+    /// A delete that was sent before the failures began says nothing of the broker's health since.
     fn note_success(&mut self, sent: Instant) {
-        if self.failures.as_ref().is_none_or(|it| sent >= it.first) {
+        self.accepted = self.accepted.max(Some(sent));
+        if let Some(failures) = self.failures.as_ref().filter(|it| sent < it.first) {
+            if self.takes_others(failures, failures.last) {
+                self.refusal = None;
+            }
+        } else {
             self.failures = None;
             self.refusal = None;
             self.pause.take_if(|(_, cause)| cause.retry_after.is_none());
@@ -194,5 +185,36 @@ mod tests {
 
         breaker.note(now, now, 7, Outcome::Worked);
         assert!(breaker.refusal(7).is_none());
+    }
+
+    #[test]
+    fn a_refusal_beside_a_delete_that_works_is_not_one_of_the_credentials() {
+        let sent = Instant::now();
+        let (now, refused) = (sent + TRIAL_GAP, failed(Class::Unauthorized));
+        for outcomes in [
+            [Outcome::Answered, refused.clone()],
+            [refused.clone(), Outcome::Answered],
+        ] {
+            let mut breaker = CircuitBreaker::default();
+            for outcome in outcomes {
+                breaker.note(now, sent, 7, outcome);
+            }
+            assert!(breaker.refusal(7).is_none());
+
+            breaker.note(now + JUST_BEFORE, sent + JUST_BEFORE, 7, refused.clone());
+            breaker.note(now + JUST_BEFORE, sent, 7, Outcome::Worked);
+            assert!(breaker.refusal(7).is_some());
+        }
+    }
+
+    #[test]
+    fn a_right_that_is_lost_between_two_deletes_shows_once_the_breaker_opens() {
+        let (mut breaker, now) = (CircuitBreaker::default(), Instant::now());
+        breaker.note(now, now, 7, Outcome::Worked);
+        for _ in 0..OPENS_AFTER {
+            assert!(breaker.refusal(7).is_none());
+            breaker.note(now, now, 7, failed(Class::Unauthorized));
+        }
+        assert!(breaker.refusal(7).is_some());
     }
 }

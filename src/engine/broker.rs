@@ -176,7 +176,7 @@ impl Knowledge {
         match probe {
             Probe::Started(_) | Probe::Denied => {
                 if self.refuses_credentials.take().is_some() {
-                    self.deletes.forget_refusal();
+                    self.deletes.refusal = None;
                 }
             }
             Probe::Refused(failure) => self.refuses_credentials = Some(failure.clone()),

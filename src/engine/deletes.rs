@@ -152,6 +152,7 @@ impl Store {
         let (round, mut replies) = mpsc::unbounded_channel();
         let broker: Arc<str> = picks.link.name().into();
         let (mut in_flight, mut halt, mut pause, mut retry) = (0, None, None, None);
+        let mut refused = None;
         if picks.queue.is_empty() {
             picks.queue = std::mem::take(&mut picks.failed).into();
         }
@@ -194,6 +195,12 @@ impl Store {
                 in_flight += 1;
             }
             if in_flight == 0 {
+                let link = &picks.link;
+                // A refusal ends the round only if the broker takes no other delete either.
+                let credentials = link.network.credentials();
+                let refused =
+                    refused.filter(|_| link.known().deletes.refusal(credentials).is_some());
+                let halt = halt.or(refused.map(Halt::Failed));
                 let retry = retry.map(|(failure, is_brokers)| Halt::Retry(failure, is_brokers));
                 return halt.or(pause).or(retry).map_or(Ok(()), Err);
             }
@@ -210,8 +217,10 @@ impl Store {
                 }
                 Some(Reply::Failed(response, failure, is_brokers)) => {
                     picks.failed.push(response);
-                    if matches!(failure.class, Class::Unauthorized | Class::Fatal) {
-                        halt = halt.or(Some(Halt::Failed(failure.clone())));
+                    match failure.class {
+                        Class::Fatal => halt = halt.or(Some(Halt::Failed(failure.clone()))),
+                        Class::Unauthorized => refused = Some(failure.clone()),
+                        _ => {}
                     }
                     let was_brokers = retry.is_some_and(|(_, is_brokers)| is_brokers);
                     retry = Some((failure, is_brokers || was_brokers));

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::{Broker, Key, LastListing, Member, Membership, Settings};
 use crate::{
     api::{Refusal, show_bytes},
+    pinot::{Class, Failure},
     retention::Usage,
 };
 
@@ -28,7 +29,7 @@ pub struct Fleet {
     brokers: Mutex<BTreeMap<String, Enrolled>>,
     departures: Mutex<Vec<String>>,
     /// What an earlier leader has met, until the brokers have been found.
-    inherited: Mutex<Option<Refusal>>,
+    inherited: Mutex<Vec<Refusal>>,
     /// What the policy's guard has learned. `None` without one.
     pub surge: Mutex<Option<u64>>,
     /// How often the guard has found a store full.
@@ -57,22 +58,35 @@ impl Default for Fleet {
 }
 
 impl Fleet {
-    pub fn inheriting(refusal: Option<Refusal>) -> Self {
+    pub fn inheriting(refusals: Vec<Refusal>) -> Self {
         Self {
-            inherited: refusal.into(),
+            inherited: refusals.into(),
             ..Self::default()
         }
     }
 
-    /// One that the next leader could learn of only by sending a delete.
-    pub fn refusal(&self) -> Option<Refusal> {
-        let of_broker = |(name, enrolled): (&String, &Enrolled)| {
+    /// Those that the next leader could learn of only by sending a delete.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        let brokers = self.brokers.lock();
+        let mut refusals = self.inherited.lock().clone();
+        for (name, enrolled) in brokers.iter() {
             let known = enrolled.broker.known();
             let is_hidden = enrolled.absent_since.is_none() && known.refuses_credentials.is_none();
-            known.deletes.to_refusal(name).filter(|_| is_hidden)
-        };
-        let met = self.brokers.lock().iter().find_map(of_broker);
-        met.or_else(|| self.inherited.lock().clone())
+            let Some((credentials, failure)) = known.deletes.refusal.as_ref().filter(|_| is_hidden)
+            else {
+                continue;
+            };
+            let fingerprint = credentials.to_string();
+            match refusals.iter_mut().find(|it| it.fingerprint == fingerprint) {
+                Some(refusal) => refusal.brokers.push(name.clone()),
+                None => refusals.push(Refusal {
+                    brokers: vec![name.clone()],
+                    message: failure.message.clone(),
+                    fingerprint,
+                }),
+            }
+        }
+        refusals
     }
 
     /// By broker. `None` for one that has failed to be listed, and never has been.
@@ -123,10 +137,12 @@ impl Fleet {
             enrolled.broker.clone()
         };
         let present = found.iter().map(enrol).collect();
-        if let Some(refusal) = self.inherited.lock().take()
-            && let Some(enrolled) = brokers.get(&refusal.broker)
-        {
-            enrolled.broker.known().deletes.inherit(refusal);
+        for refusal in self.inherited.lock().drain(..) {
+            let failure = Failure::new(Class::Unauthorized, refusal.message);
+            let refused = refusal.fingerprint.parse().ok().zip(Some(failure));
+            for enrolled in refusal.brokers.iter().filter_map(|it| brokers.get(it)) {
+                enrolled.broker.known().deletes.refusal.clone_from(&refused);
+            }
         }
 
         let has_left = |it: &Enrolled| {

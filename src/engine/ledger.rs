@@ -15,7 +15,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Fate, Tally, breaker::Outcome, epoch::Epoch};
+use super::{
+    Fate, Tally,
+    breaker::{JUST_BEFORE, Outcome},
+    epoch::Epoch,
+};
 use crate::{
     pinot::{Class, Failure},
     protocol::MAX_QUERY_IDS,
@@ -27,8 +31,6 @@ const TRIES: u32 = 3;
 const ASIDE_FOR: Duration = Duration::from_secs(60);
 /// A broker deletes in milliseconds. A response that is still there after this long has failed.
 const STALL: Duration = Duration::from_secs(3);
-/// A delete that worked longer before a try does not show that the broker still works.
-const JUST_BEFORE: Duration = Duration::from_secs(10);
 
 /// One response on its way to being deleted.
 #[derive(Debug, Clone)]

@@ -174,6 +174,7 @@ fn random_run(seed: u64) -> Story {
         Class::Busy,
         Class::Unreachable,
         Class::TimedOut,
+        Class::Unauthorized,
     ];
     let faults = [
         Fault::StripsBodies,

@@ -69,35 +69,47 @@ async fn each_time_that_a_store_is_full_gives_one_event_and_one_count_however_lo
 }
 
 #[tokio::test]
-async fn a_refused_delete_outlasts_a_new_leader_until_a_delete_works() {
+async fn each_brokers_refused_delete_outlasts_a_new_leader_until_a_delete_works() {
     let ns = Namespace::new().await;
-    let broker = ns.broker(1, 0).await;
-    broker.fail(On::Delete, Fault::html(403));
+    let brokers = ns.brokers(2, 1, 0).await;
+    for broker in &brokers {
+        broker.fail(On::Delete, Fault::html(403));
+    }
     let release = ns.install(json!({"replicaCount": 2})).await;
     let spec = json!({"guard": {"capacity": "100Mi"}, "interval": "1d"});
     ns.policy("pinot", spec).await;
     until_reason(&ns, "pinot", "CannotEvict").await;
     ns.until_condition("pinot", "Ready", "False").await;
+    let refused_by = |names: &[&str]| json!({"scheduling": {"refusals": [{"brokers": names}]}});
+    let both = refused_by(&["pinot-broker-0", "pinot-broker-1"]);
+    ns.until_status("pinot", both).await;
     // The next leader's runs find nothing to delete, so they cannot meet the refusal.
-    broker.wipe();
+    brokers.iter().for_each(Broker::wipe);
     let (journal, first) = (ns.journal(Kind::POLICY).await, release.leader().await);
 
     ns.delete(Kind::POD, first.name()).await;
     release.successor(&first).await;
-    broker.add(1, export(10));
+    brokers[0].add(1, export(10));
 
     let looked = json!({"fullest": {"used": "10.0Mi"}});
     ns.until_status("pinot", looked).await;
     let said = until_reason(&ns, "pinot", "CannotEvict").await;
     assert!(said.contains("DeleteResponseStore"), "{said}");
+
+    let mend = |broker: &Broker, interval: &str| {
+        broker.heal();
+        broker.add(1, Response::expired());
+        ns.edit_policy("pinot", json!({"interval": interval}))
+    };
+    mend(&brokers[0], "2h").await;
+    ns.until_status("pinot", refused_by(&["pinot-broker-1"]))
+        .await;
     let was_guarded = |policy: &Value| condition(policy, "Guarded")["status"] == "True";
     assert!(!journal.changes().iter().any(|it| was_guarded(&it.object)));
 
-    broker.heal();
-    broker.add(1, Response::expired());
-    ns.edit_policy("pinot", json!({"interval": "1h"})).await;
+    mend(&brokers[1], "1h").await;
     ns.until_condition("pinot", "Guarded", "True").await;
-    let forgotten = json!({"scheduling": {"refusal": null}});
+    let forgotten = json!({"scheduling": {"refusals": null}});
     ns.until_status("pinot", forgotten).await;
 }
 

@@ -106,14 +106,14 @@ async fn a_controller_that_refuses_the_login_fails_the_run_at_once() {
 }
 
 #[tokio::test]
-async fn a_user_who_may_list_but_not_delete_is_stopped_at_the_first_403() {
+async fn a_user_who_may_list_but_not_delete_is_stopped_when_the_breaker_opens() {
     let broker = Broker::holding(100, 0);
     broker.fail(On::Delete, Fault::status(403, "Permission denied"));
 
     let swept = logged_in(sweep_of([&broker], json!({}))).run().await;
 
     swept.ended("PartiallyFailed", "Unauthorized").says("403");
-    assert!(broker.deletes().len() <= 4);
+    assert!((48..=52).contains(&broker.deletes().len()));
 }
 
 #[tokio::test]

@@ -41,6 +41,17 @@ fn the_oldest_being_stuck_holds_up_no_other_and_causes_no_listing() {
 }
 
 #[test]
+fn a_403_for_some_responses_holds_up_no_other() {
+    for stuck in [1, 100] {
+        let refuses = Fault::Stuck(stuck, Class::Unauthorized);
+        let played = play(&Story::one_run(500).with(0, refuses, ALWAYS));
+
+        assert_eq!(played.cost(), (500 - stuck, stuck, 1));
+        assert_eq!(played.run().reason, "DeletesFailed");
+    }
+}
+
+#[test]
 fn a_500_gets_three_attempts() {
     let played = play(&Story::one_run(10).with(0, Fault::Stuck(1, Class::ServerError), ALWAYS));
     assert_eq!((played.cost(), played.deletes_sent()), ((9, 1, 1), 12));
