@@ -195,11 +195,7 @@ impl Store {
                 in_flight += 1;
             }
             if in_flight == 0 {
-                let link = &picks.link;
-                // A refusal ends the round only if the broker takes no other delete either.
-                let credentials = link.network.credentials();
-                let refused =
-                    refused.filter(|_| link.known().deletes.refusal(credentials).is_some());
+                let refused = refused.filter(|_| self.takes_no_delete(&picks.link));
                 let halt = halt.or(refused.map(Halt::Failed));
                 let retry = retry.map(|(failure, is_brokers)| Halt::Retry(failure, is_brokers));
                 return halt.or(pause).or(retry).map_or(Ok(()), Err);
@@ -228,6 +224,12 @@ impl Store {
                 Some(Reply::GivenUp) | None => {}
             }
         }
+    }
+
+    /// Whether the broker refuses the credentials, and no answer that awaits a look says otherwise.
+    fn takes_no_delete(&self, link: &Link) -> bool {
+        let credentials = link.network.credentials();
+        !self.is_unsettled() && link.known().deletes.refusal(credentials).is_some()
     }
 
     /// Whether the next pick may be sent. After any sign of a restart, it asks the broker first.

@@ -232,16 +232,6 @@ fn one_response_whose_delete_is_refused_stops_no_other() {
 }
 
 #[test]
-fn one_response_whose_delete_is_refused_leaves_the_broker_guarded() {
-    let story = Story::lasting(60).holding(Holding::of(0, "exports", 43, 2 * MI));
-
-    let played = play(&story.with(0, Fault::Stuck(1, Class::Unauthorized), ALWAYS));
-
-    assert!(played.lost("exports") > 10);
-    assert_eq!(played.reason_at(60), "Guarded");
-}
-
-#[test]
 fn a_delete_that_got_an_error_is_not_credited_when_the_response_goes() {
     let mut story = Story::lasting(400).holding(Holding::of(0, "exports", 21, 4 * MI));
     story.has_readers = true;

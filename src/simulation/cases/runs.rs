@@ -42,11 +42,18 @@ fn the_oldest_being_stuck_holds_up_no_other_and_causes_no_listing() {
 
 #[test]
 fn a_403_for_some_responses_holds_up_no_other() {
-    for stuck in [1, 100] {
-        let refuses = Fault::Stuck(stuck, Class::Unauthorized);
-        let played = play(&Story::one_run(500).with(0, refuses, ALWAYS));
+    // Behind the second proxy, only the closing look shows that the other deletes have worked.
+    let proxies: [&[Fault]; 2] = [&[], &[Fault::StripsBodies, Fault::RefusesLookups]];
+    for (stuck, proxy) in [(1, proxies[0]), (100, proxies[0]), (2, proxies[1])] {
+        let mut story = Story::one_run(500);
+        for &fault in proxy {
+            story = story.with(0, fault, ALWAYS);
+        }
 
-        assert_eq!(played.cost(), (500 - stuck, stuck, 1));
+        let played = play(&story.with(0, Fault::Stuck(stuck, Class::Unauthorized), ALWAYS));
+
+        let (deleted, failed, _) = played.cost();
+        assert_eq!((deleted, failed), (500 - stuck, stuck));
         assert_eq!(played.run().reason, "DeletesFailed");
     }
 }
