@@ -12,8 +12,8 @@ use testkit::real::{Options, Pinot, RealBroker, Tuning};
 use tokio::time::{interval, sleep};
 
 use crate::install::{Installed, namespace};
+use crate::mount::Mount;
 use crate::report::Report;
-use crate::volume::Volume;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: usize = 1 << 20;
@@ -111,7 +111,7 @@ pub async fn four_at_once(report: &mut Report) -> Result<()> {
 
 /// Six exports of 90 MiB, each too large for what a store below its high mark has left of 400Mi.
 pub async fn into_too_little_room(report: &mut Report) -> Result<()> {
-    let volume = Volume::of("400m")?;
+    let volume = Mount::volume("400m")?;
     let options = Options::default().data_in(volume.path());
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     for has_sidecar in [true, false] {
@@ -149,7 +149,7 @@ pub async fn into_too_little_room(report: &mut Report) -> Result<()> {
 
 /// Three clients export 1 to 35 MiB as fast as they can, beside five small cursors a second.
 pub async fn on_a_gibibyte(report: &mut Report) -> Result<()> {
-    let volume = Volume::of("1g")?;
+    let volume = Mount::volume("1g")?;
     let options = Options::default().data_in(volume.path());
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     let _sidecar = broker.sidecar().await;

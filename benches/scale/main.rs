@@ -15,13 +15,13 @@ mod heaviest;
 mod idle_policies;
 mod install;
 mod listing;
+mod mount;
 mod policies;
 mod process;
 mod records;
 mod report;
 mod sidecar;
 mod tenants;
-mod volume;
 
 use std::time::Instant;
 
@@ -34,7 +34,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure. Default: all but `exports`, `tight`, the two of tenants, `policies` and `runs`, in about an hour.
+    /// What to measure. Default: all but `exports`, `tight`, the two of tenants, `sidecars`, `policies` and `runs`, in about an hour.
     scenarios: Vec<Scenario>,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
@@ -141,13 +141,14 @@ async fn measure(mut scenarios: Vec<Scenario>) -> Result<()> {
     ensure!(chosen, "run this through scripts/bench");
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
-        // The first four mount a file system, and the others wait out thousands of scheduled runs.
+        // The first five mount something, and the others wait out thousands of scheduled runs.
         scenarios.retain(|scenario| {
             ![
                 Scenario::Exports,
                 Scenario::Tight,
                 Scenario::Tenants,
                 Scenario::TenantsUnguarded,
+                Scenario::Sidecars,
                 Scenario::Policies,
                 Scenario::Runs,
             ]

@@ -16,6 +16,7 @@ use testkit::sidecar::Sidecar;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::install::{Installed, namespace};
+use crate::mount::Mount;
 use crate::process::Process;
 use crate::report::Report;
 
@@ -231,6 +232,8 @@ pub async fn five_hundred_idle(report: &mut Report) -> Result<()> {
 /// answer each delete with 404 and free nothing. So every store stays above its high mark, and the
 /// guard goes on looking and trying.
 pub async fn thirty_at_once(report: &mut Report) -> Result<()> {
+    // Each sidecar takes an eighth of the limit that it reads, and here all 30 are on one node.
+    let _limit = Mount::over_file("/proc/sys/fs/inotify/max_user_watches", "8192")?;
     let (data, ns) = (store_of(RESPONSES)?, namespace().await);
     let (brokers, mut sidecars) = (ns.brokers(30, 0, 0).await, Vec::new());
     for broker in &brokers {

@@ -14,8 +14,8 @@ use testkit::real::{Options, Pinot, RealBroker, Tuning};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 use crate::install::{Installed, namespace};
+use crate::mount::Mount;
 use crate::report::Report;
-use crate::volume::Volume;
 
 const CAPACITY_MIB: u64 = 1024;
 /// Every cursor on `exports` has this size, so neither table nor size tells the runaway's apart.
@@ -150,7 +150,7 @@ async fn protect(broker: &RealBroker) -> (Namespace, Installed) {
 }
 
 pub async fn beside_a_runaway(report: &mut Report, is_protected: bool) -> Result<()> {
-    let volume = Volume::of(&format!("{CAPACITY_MIB}m"))?;
+    let volume = Mount::volume(&format!("{CAPACITY_MIB}m"))?;
     let options = Options::default().data_in(volume.path());
     let broker = Pinot::tuned(Tuning::Chart).await.broker_with(options).await;
     let _protection = match is_protected {
